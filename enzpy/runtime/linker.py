@@ -5,6 +5,7 @@ import ctypes
 import itertools
 import struct
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -56,13 +57,16 @@ def _jit() -> Any:
 
 
 def _expose_symbols() -> None:
-    """Make libpython and libm visible to the linker, in a host program that loaded them privately."""
+    """Make the libraries that generated code calls visible to the linker, where they were loaded privately."""
     process = ctypes.CDLL(None)
     if not hasattr(process, "Py_IsInitialized"):
         # An extension module that loaded in such a process depends on libpython, which is promoted along with it.
         ctypes.CDLL(_ctypes.__file__, ctypes.RTLD_GLOBAL)
     if not hasattr(process, "tanh"):
         ctypes.CDLL("libm.so.6", ctypes.RTLD_GLOBAL)  # Only glibc keeps libm apart from libc.
+    if not hasattr(process, "__powidf2"):
+        with suppress(OSError):  # Few programs need it: LLVM calls it for `llvm.powi` and 128-bit division.
+            ctypes.CDLL("libgcc_s.so.1", ctypes.RTLD_GLOBAL)
 
 
 @cache

@@ -57,6 +57,17 @@ def test_failed_links_leave_the_loader_usable():
     assert load_scaled_tanh().address("scaled_tanh")
 
 
+def test_the_compilers_own_helpers_resolve():
+    text = """
+        declare double @llvm.powi.f64.i32(double, i32)
+        define double @power(double %x, i32 %n) {
+          %power = call double @llvm.powi.f64.i32(double %x, i32 %n)
+          ret double %power
+        }"""
+    loaded = loader.load(llvm.emit_object(text), ["power"])
+    assert ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double, ctypes.c_int32)(loaded.address("power"))(2.0, 5) == 32.0
+
+
 def test_threads_load_at_once():
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(lambda _: load_scaled_tanh().builtin("scaled_tanh")(0.0), range(8))) == {0.0}
