@@ -1,0 +1,77 @@
+"""Weighted sums of a structure's floats, as closures that enzpy can compile.
+
+They reduce any result to one float for reverse mode. The weights are captured, so new ones do not recompile.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from enzpy import Ref
+from enzpy.testing.layout import is_array
+from enzpy.testing.paths import Path, is_record, parts
+
+Sum = Callable[..., Any]
+
+
+def weighted_sum(example: Any, weights: Mapping[Path, Any], path: Path = ()) -> Sum:
+    """A function of a structure like `example`: the sum of its leaves at the paths in `weights`, times those."""
+    if path in weights:
+        return _array_term(weights[path]) if is_array(weights[path]) else _float_term(weights[path])
+    if not any(weighted[: len(path)] == path for weighted in weights):
+        return _nothing
+    terms = [weighted_sum(part, weights, (*path, step)) for step, part in (parts(example) or {}).items()]
+    if isinstance(example, tuple):
+        return _unpacked(_sum_of_arguments(terms))
+    if isinstance(example, list | dict):
+        keys = example if isinstance(example, dict) else range(len(example))
+        return _total([_of_item(key, term) for key, term in zip(keys, terms, strict=True)])
+    if isinstance(example, Ref):
+        return _of_value(terms[0])
+    if is_record(example):
+        return _total([_of_field(field.name, term) for field, term in zip(fields(example), terms, strict=True)])
+    raise TypeError("check_gradients cannot reach the floats in a closure that is returned, or differentiated twice")
+
+
+def _nothing(*_: Any) -> float:
+    return 0.0
+
+
+def _float_term(weight: float) -> Sum:
+    return lambda x: weight * x
+
+
+def _array_term(weights: Any) -> Sum:
+    return lambda x: np.sum(weights * x)
+
+
+def _unpacked(term: Sum) -> Sum:
+    return lambda items: term(*items)
+
+
+def _of_item(key: Any, term: Sum) -> Sum:
+    return lambda x: term(x[key])
+
+
+def _of_value(term: Sum) -> Sum:
+    return lambda box: term(box.value)
+
+
+def _of_field(name: str, term: Sum) -> Sum:
+    return lambda x: term(getattr(x, name))
+
+
+def _sum_of_arguments(terms: Sequence[Sum]) -> Sum:
+    if not terms:
+        return _nothing
+    first, others = terms[0], _sum_of_arguments(terms[1:])
+    return lambda head, *rest: first(head) + others(*rest)
+
+
+def _total(terms: Sequence[Sum]) -> Sum:
+    if not terms:
+        return _nothing
+    first, others = terms[0], _total(terms[1:])
+    return lambda x: first(x) + others(x)
