@@ -28,4 +28,12 @@ def _recover(code: types.CodeType, namespace: dict[str, Any]) -> Source:
     for text in candidate_texts(code, namespace):
         if source := find_in_text(text, code, namespace):
             return source
-    raise SourceUnavailable(f"`{code.co_name}` has no source text; put the function in a file and import it")
+    from . import decompiler  # Most programs never need it.
+
+    try:
+        return decompiler.decompile(code)
+    except decompiler.Unsupported as reason:
+        raise SourceUnavailable(
+            f"no text in {code.co_filename} matches `{code.co_name}`, and its bytecode {reason}; "
+            "put the function in a file and import it, or reload its module if the file has changed"
+        ) from reason
