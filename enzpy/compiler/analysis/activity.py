@@ -1,0 +1,190 @@
+"""Which values and which memory carry a derivative: those that both vary with an input and matter to an output."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from enzpy.compiler.analysis.aliases import Aliases
+from enzpy.compiler.analysis.flow import Flows, reachable
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import Block, Stmt, Value
+from enzpy.compiler.ir.regions import Region
+
+_FLAT = (ops.STOP, ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT)
+_CHOICES = (ops.SELECT, ops.MIN, ops.MAX, ops.STRONG_MUL)
+_Edges = dict[Value, list[Value]]
+
+
+def governs(stmt: Stmt, level: int) -> bool:
+    """Whether the statement is a rule for the derivative at this level."""
+    return stmt.op is ops.CUSTOM and stmt.attrs["rule"].level == level
+
+
+class Activity:
+    """Memory is judged by classes: pointers that may stand for one another all have shadows, or none has.
+
+    Note [Guarded derivatives]
+    A branch not taken contributes nothing, even if it is infinite. Its zero must therefore survive being multiplied
+    by the partials of whatever was computed before the choice (after it, in forward mode). `guarded` says which
+    derivatives may be such a zero. A loop may run no times, which guards the scalars that it uses in the same way.
+    """
+
+    def __init__(self, stmt: Stmt, aliases: Aliases) -> None:
+        region, body = Region.of(stmt), stmt.body
+        self._level, self._reverse = region.settings.level, stmt.op is ops.REVERSE
+        self._parents: dict[Value, Value] = {}
+        self._held: dict[Value, Value] = {}  # for a class of arrays of pointers: the class of those pointers
+        self._flows = Flows()
+        self._unify(body, aliases)
+
+        self._successors: _Edges = defaultdict(list)
+        self._predecessors: _Edges = defaultdict(list)
+        self._chosen: list[Value] = []
+        self._looped: list[Value] = []
+        self._trace(body, False)
+        inputs = [self._innermost(param) for param in body.params]
+        shadowed = [node for node, param in zip(inputs, body.params, strict=True) if param.type.is_pointer]
+        outputs = [self._innermost(result) for result in body.results[: region.outputs] if result.serial]
+        arrays = [self._innermost(result) for result in body.results[: region.outputs] if result.type.is_pointer]
+        self._varied = reachable(inputs, self._successors)
+        self._active = self._varied & reachable(outputs + shadowed, self._predecessors)
+        self._active.update(arrays)
+        for pushed in (nested for nested in _primal(body) if nested.op is ops.PUSH):
+            if any(slot.type.is_float and slot in self for slot in self.slots(pushed)):
+                self._active.add(self._node(pushed.args[0]))
+        self._compared = set(self._chosen)
+
+        if region.settings.guarded:
+            self._chosen += outputs + shadowed
+        edges = self._predecessors if self._reverse else self._successors
+        scalars = {node: [x for x in others if x.type.is_float] for node, others in edges.items()}
+        self._guarded = reachable(self._chosen, edges) | reachable(self._looped, scalars)
+        self._strong = region.settings.strong_zero
+
+    def __contains__(self, value: Value) -> bool:
+        """Whether a float has a derivative, or a pointer a shadow."""
+        return bool(value.serial) and self._innermost(value) in self._active
+
+    def varies(self, value: Value) -> bool:
+        return bool(value.serial) and self._innermost(value) in self._varied
+
+    def may_be_passed_over(self, value: Value) -> bool:
+        """Whether a choice is made on the value itself, so that its adjoint is often zero."""
+        return value in self._compared
+
+    def guarded(self, value: Value) -> bool:
+        return self._strong or self._node(value) in self._guarded
+
+    def slots(self, stmt: Stmt) -> list[Value]:
+        return list(self._flows.slots(stmt))
+
+    def same_class(self, first: Value, second: Value) -> bool:
+        return self._node(first) is self._node(second)
+
+    # Classes of memory.
+
+    def _node(self, value: Value) -> Value:
+        leader = value
+        while leader in self._parents:
+            leader = self._parents[leader]
+        if leader is not value:
+            self._parents[value] = leader
+        return leader
+
+    def _innermost(self, value: Value) -> Value:
+        while value.type.is_pointer and value.type.pointee.is_pointer:
+            value = self._contents(value)
+        return self._node(value)
+
+    def _contents(self, container: Value) -> Value:
+        return self._held.setdefault(self._node(container), Value(container.type.pointee))
+
+    def _merge(self, first: Value, second: Value) -> None:
+        if not (first.serial and second.serial) or (first := self._node(first)) is (second := self._node(second)):
+            return
+        self._parents[first] = second
+        if first in self._held:
+            self._merge(self._held.pop(first), self._contents(second))
+
+    def _unify(self, body: Block, aliases: Aliases) -> None:
+        outside: dict[Value, Value] = {}
+        for pointer in body.free:
+            for root in aliases.roots(pointer):
+                self._merge(pointer, outside.setdefault(root, pointer))
+        for stmt in _primal(body):
+            pairs: Iterable[tuple[Value, Value]] = self._flows.of(stmt)
+            if stmt.op.pure or stmt.op is ops.SNAPSHOT:
+                pairs = ((arg, stmt.result) for arg in stmt.args if arg.type.is_pointer)
+            elif stmt.op.data_operands is not None and stmt.args[0].type.pointee.is_pointer:
+                pairs = [(self._contents(stmt.args[0]), (stmt.results or stmt.args)[-1])]
+            for source, target in pairs:
+                if target.type.is_pointer:
+                    self._merge(source, target)
+
+    # The graph along which derivatives flow.
+
+    def _link(self, source: Value, target: Value) -> None:
+        if source.serial and _holds_floats(source) and _holds_floats(target):
+            source, target = self._node(source), self._node(target)
+            self._successors[source].append(target)
+            self._predecessors[target].append(source)
+
+    def _trace(self, block: Block, conditional: bool) -> None:
+        for stmt in block.stmts:
+            for source, target in self._edges(stmt):
+                self._link(source, target)
+            self._note_choices(stmt, conditional)
+            if not governs(stmt, self._level):
+                for nested in _primal_blocks(stmt):
+                    self._trace(nested, conditional or _is_choice(stmt))
+
+    def _edges(self, stmt: Stmt) -> Iterator[tuple[Value, Value]]:
+        op = stmt.op
+        if op.pure:
+            if op not in _FLAT and stmt.results[0].type.is_float:
+                yield from ((arg, stmt.results[0]) for arg in stmt.args[: 1 if op is ops.COPYSIGN else None])
+        elif governs(stmt, self._level):
+            changed = [stmt.args[k] for k in stmt.attrs["changes"]]
+            outputs = [*stmt.results[: stmt.attrs["rule"].outputs], *changed]
+            yield from ((arg, output) for arg in stmt.args for output in outputs)
+            yield from ((arg, arg) for arg in changed)
+        elif stmt.blocks or op in (ops.PUSH, ops.POP, ops.RECURSE):
+            yield from self._flows.of(stmt)
+        elif op is not ops.CLOBBER and not stmt.attrs.get("inactive"):
+            sources = (*ops.pointers_read(stmt), *(arg for arg in stmt.args if arg.type.is_float))
+            yield from ((source, target) for source in sources for target in (*stmt.results, *ops.pointers_written(stmt)))
+
+    def _note_choices(self, stmt: Stmt, conditional: bool) -> None:
+        if not self._reverse:
+            chosen = list(stmt.results) if stmt.op in _CHOICES or _is_choice(stmt) else []
+            chosen += ops.pointers_written(stmt) if conditional else ()
+            chosen += stmt.args[:1] if stmt.op is ops.STRONG_MUL else ()
+        elif stmt.op in _CHOICES:
+            chosen = list(stmt.args)
+        elif _is_choice(stmt):
+            chosen = [value for value in stmt.free if value.type.is_float]
+        else:
+            chosen = list(ops.pointers_read(stmt)) if conditional and stmt.op is not ops.ACCUMULATE else []
+        self._chosen += [self._node(value) for value in chosen if _holds_floats(value)]
+        if stmt.op is ops.FOR and self._reverse and stmt.args[0].low <= 0:
+            self._looped += [value for value in stmt.body.free if value.type.is_float]
+
+
+def _is_choice(stmt: Stmt) -> bool:
+    return stmt.op is ops.WHILE or (stmt.op is ops.IF and not stmt.attrs.get("loop_guard"))
+
+
+def _holds_floats(value: Value) -> bool:
+    return (value.type.element or value.type).is_float
+
+
+def _primal_blocks(stmt: Stmt) -> tuple[Block, ...]:
+    return stmt.blocks[:1] if stmt.op is ops.CUSTOM else stmt.blocks
+
+
+def _primal(block: Block) -> Iterator[Stmt]:
+    for stmt in block.stmts:
+        yield stmt
+        for nested in _primal_blocks(stmt):
+            yield from _primal(nested)

@@ -1,0 +1,165 @@
+"""Which memory each pointer may point into, and which memory each statement may touch.
+
+A root stands for a piece of memory: a function's parameter, or every allocation made by one statement.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from enzpy.compiler.analysis.flow import Flows
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value
+from enzpy.compiler.ir.regions import Region, flat
+
+Roots = frozenset[Value]
+NO_ROOTS: Roots = frozenset()
+_MAKE_MEMORY = (ops.ALLOC, ops.SNAPSHOT, ops.NEW_STACK, ops.CALLBACK, ops.FORWARD)
+
+
+class Effects(NamedTuple):
+    reads: Roots
+    writes: Roots
+
+
+def base_of(pointer: Value) -> Value:
+    while moved := pointer.made_by(ops.OFFSET):
+        pointer = moved.args[0]
+    return pointer
+
+
+class Aliases:
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.makers: dict[Value, Stmt] = {}  # the statement behind each root that is not a parameter
+        self.contents: dict[Value, set[Value]] = defaultdict(set)  # the roots whose pointers a root may hold
+        self._roots: dict[Value, set[Value]] = defaultdict(set)
+        self._rotations: dict[Value, tuple[Stmt, int]] = {}
+        self._effects: dict[Stmt, Effects] = {}
+        parameters = [param for param in function.body.params if param.type.is_pointer]
+        for param in parameters:
+            self._roots[param].add(parameters[0] if function.overlapping else param)
+        self._solve(function.body)
+        self._frozen = {value: frozenset(roots) for value, roots in self._roots.items()}
+        self.all: Roots = NO_ROOTS.union(*self._frozen.values())
+        self.stored: Roots = NO_ROOTS.union(*self.contents.values())
+
+    def roots(self, pointer: Value) -> Roots:
+        return self._frozen.get(pointer, NO_ROOTS)
+
+    def roots_of(self, values: Iterable[Value]) -> Roots:
+        return NO_ROOTS.union(*map(self.roots, values))
+
+    def may_alias(self, first: Value, second: Value) -> bool:
+        """For two pointers that are in scope together."""
+        if self.roots(first).isdisjoint(self.roots(second)):
+            return False
+        one, other = self._rotations.get(base_of(first)), self._rotations.get(base_of(second))
+        return not (one and other and one[0] is other[0] and one[1] != other[1])
+
+    def effects(self, stmt: Stmt) -> Effects:
+        """What the statement may read and write, its blocks included."""
+        if not (stmt.blocks or stmt.op.reads or stmt.op.writes or stmt.op is ops.RECURSE):
+            return _NO_EFFECTS
+        if stmt not in self._effects:
+            self._effects[stmt] = self._gather(stmt)
+        return self._effects[stmt]
+
+    def private_to(self, block: Block) -> Roots:
+        """The memory that is made anew each time the block runs, and cannot be reached afterwards."""
+        made = {result for stmt in block.walk() if stmt.op in _MAKE_MEMORY for result in stmt.results}
+        escaping = set(self.roots_of(block.results))
+        if not made.isdisjoint(self.stored):
+            escaping.update(*(held for holder, held in self.contents.items() if holder not in made))
+            pending = list(escaping)
+            while pending:
+                found = self.contents.get(pending.pop(), set()) - escaping
+                escaping |= found
+                pending += found
+        return frozenset(made - escaping) & self.all
+
+    def _gather(self, stmt: Stmt) -> Effects:
+        if stmt.op is ops.SUSPEND or stmt.attrs.get("fence"):
+            return Effects(self.all, self.all)
+        parts = [self.effects(nested) for block in stmt.blocks for nested in block.stmts]
+        if stmt.op is ops.RECURSE:
+            body = self._recursions[stmt.attrs["label"]]
+            parts = [self.effects(leaf) for leaf in body.walk() if not leaf.blocks and leaf.op is not ops.RECURSE]
+            parts += [self._own(nested) for nested in body.walk() if nested.blocks]
+            if any(leaf.op is ops.RECURSE and leaf.attrs["label"] != stmt.attrs["label"] for leaf in body.walk()):
+                return Effects(self.all, self.all)
+        parts.append(self._own(stmt))
+        return Effects(NO_ROOTS.union(*(p.reads for p in parts)), NO_ROOTS.union(*(p.writes for p in parts)))
+
+    def _own(self, stmt: Stmt) -> Effects:
+        return Effects(self.roots_of(ops.pointers_read(stmt)), self.roots_of(ops.pointers_written(stmt)))
+
+    def _solve(self, body: Block) -> None:
+        self._recursions: dict[object, Block] = {}
+        flows, copies, loops = Flows(), [], []
+        loads: list[tuple[Value, Value]] = []
+        stores: list[tuple[Value, Value]] = []
+        for stmt in body.walk():
+            if stmt.op.pure:
+                if stmt.results[0].type.is_pointer:
+                    copies += [(arg, stmt.result) for arg in stmt.args if arg.type.is_pointer]
+                continue
+            copies += [(source, target) for source, target in flows.of(stmt) if target.type.is_pointer]
+            if stmt.op in _MAKE_MEMORY:
+                copies += self._make(stmt)
+            elif stmt.op is ops.STOP_ARRAY:
+                copies.append((stmt.args[0], stmt.result))
+            elif stmt.op is ops.LOAD and stmt.result.type.is_pointer:
+                loads.append((stmt.args[0], stmt.result))
+            elif stmt.op in (ops.STORE, ops.PUSH):
+                stores += [(arg, stmt.args[0]) for arg in stmt.args[1:] if arg.type.is_pointer]
+            elif stmt.op is ops.CUSTOM:
+                shadows = [p for p in stmt.blocks[1].params[len(stmt.results) :] if p.type.is_pointer]
+                for shadow in shadows:
+                    self._roots[shadow].add(shadows[0])
+            elif stmt.op is ops.RECURSIVE:
+                self._recursions[stmt.attrs["label"]] = stmt.body
+            elif stmt.op in ops.LOOPS:
+                loops.append(stmt)
+        self._propagate(copies, loads, stores)
+        for loop in loops:
+            self._find_rotation(loop)
+
+    def _make(self, stmt: Stmt) -> list[tuple[Value, Value]]:
+        own = stmt.results[len(stmt.body.results) if stmt.blocks else 0 :]
+        made = [result for result in own if result.type.is_pointer]
+        for result in made:
+            # The tangents of a region's results may be one another, or the shadows that it was given.
+            self._roots[result].add(made[0] if stmt.op is ops.FORWARD else result)
+            self.makers[result] = stmt
+        shadows = flat(Region.of(stmt).partners) if stmt.op is ops.FORWARD else ()
+        return [(shadow, result) for shadow in shadows if shadow.type.is_pointer for result in made]
+
+    def _propagate(
+        self, copies: list[tuple[Value, Value]], loads: list[tuple[Value, Value]], stores: list[tuple[Value, Value]]
+    ) -> None:
+        roots, size = self._roots, -1
+        while size != (size := sum(map(len, (*roots.values(), *self.contents.values())))):
+            for source, target in copies:
+                roots[target] |= roots[source]
+            for stored, container in stores:
+                for holder in roots[container]:
+                    self.contents[holder] |= roots[stored]
+            for container, loaded in loads:
+                roots[loaded].update(*(self.contents.get(holder, ()) for holder in list(roots[container])))
+
+    def _find_rotation(self, loop: Stmt) -> None:
+        """Buffers that start apart and only trade places are apart in every iteration."""
+        carried = loop.body.params[1:]
+        positions = [k for k, value in enumerate(loop.body.results) if value.type.is_pointer and value in carried]
+        if {loop.body.results[k] for k in positions} != {carried[k] for k in positions}:
+            return
+        starts = [self._roots[loop.args[1 + k]] for k in positions]
+        if sum(map(len, starts)) == len(set().union(*starts)):
+            for k in positions:
+                self._rotations[carried[k]] = (loop, k)
+
+
+_NO_EFFECTS = Effects(NO_ROOTS, NO_ROOTS)

@@ -1,0 +1,60 @@
+"""Whether what a statement read is still there when a block ends."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from functools import cache
+
+from enzpy.compiler.analysis.aliases import Aliases
+from enzpy.compiler.analysis.dependence import comparable, distance, never_equal
+from enzpy.compiler.analysis.flow import defined_inside
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import Block, Stmt, Value
+
+_REPEATING = (*ops.LOOPS, ops.RECURSIVE)
+
+
+class Overwrites:
+    def __init__(self, block: Block, aliases: Aliases) -> None:
+        self._aliases = aliases
+        self._places: dict[Stmt, tuple[int, tuple[Stmt, ...]]] = {}  # its rank in program order, and its loops
+        self._writers: dict[Value, list[Stmt]] = defaultdict(list)
+        self._inside = cache(defined_inside)
+        self._private = cache(aliases.private_to)
+        self._scan(block, ())
+
+    def _scan(self, block: Block, loops: tuple[Stmt, ...]) -> None:
+        for stmt in block.stmts:
+            if stmt.op.pure:
+                continue
+            self._places[stmt] = (len(self._places), loops)
+            written = self._aliases.all if stmt.op is ops.SUSPEND else self._aliases.roots_of(ops.pointers_written(stmt))
+            for root in written:
+                self._writers[root].append(stmt)
+            for nested in stmt.blocks:
+                self._scan(nested, (*loops, stmt) if stmt.op in _REPEATING else loops)
+
+    def changes_after(self, reader: Stmt, pointer: Value) -> bool:
+        """Whether a write that runs after `reader` may change what it read through `pointer`."""
+        return any(
+            self._may_follow(reader, writer, root)
+            for root in self._aliases.roots(pointer)
+            for writer in reversed(self._writers.get(root, ()))
+        )
+
+    def _may_follow(self, reader: Stmt, writer: Stmt, root: Value) -> bool:
+        (read_at, read_loops), (write_at, write_loops) = self._places[reader], self._places[writer]
+        elementwise = reader.op.data_operands is not None and writer.op.data_operands is not None
+        common = [loop for loop, other in zip(read_loops, write_loops, strict=False) if loop is other]
+        fresh = [k for k, loop in enumerate(common) if root in self._private(loop.body)]
+        for loop in common[fresh[-1] + 1 :] if fresh else common:
+            if not elementwise or loop.op is ops.RECURSIVE:
+                return True
+            later = distance(reader.access, writer.access, loop, self._inside(loop))
+            if later != 0:
+                return later is None or later > 0
+        if write_at < read_at:
+            return False
+        if not (elementwise and comparable(reader.access, writer.access)):
+            return True
+        return not never_equal(reader.access, writer.access)

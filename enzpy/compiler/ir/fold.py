@@ -1,0 +1,267 @@
+"""Simplifications of single pure ops, applied as each is built. None changes a float's value, bar a zero's sign."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.linear import Linear, linear
+from enzpy.compiler.ir.nodes import FALSE, TRUE, ZERO, Const, Value, const, literal
+from enzpy.compiler.ir.ops import Op
+from enzpy.compiler.ir.types import BOOL, F32, INT, INT_MAX, INT_MIN, Type
+
+if TYPE_CHECKING:
+    from enzpy.compiler.ir.builder import Builder
+
+_Rule = Callable[..., Value | None]
+_RULES: dict[Op, _Rule] = {}
+_EXACT = {wrapping: exact for exact, wrapping in ops.WRAPPING.items()}
+_TESTED = {fits: exact for exact, fits in ops.FITS.items()}
+
+
+def simplify(b: Builder, op: Op, args: Sequence[Value], type_: Type) -> Value | None:
+    """Something simpler that has the value of `op(*args)` here, if there is anything."""
+    if op is ops.CAST:
+        return _cast(args[0], type_)
+    if op.fold is not None and not any(arg.serial for arg in args):
+        with np.errstate(all="ignore"):
+            return const(type_, op.fold(*map(_number, args)))
+    rule = _RULES.get(op)
+    return rule(b, op, *args) if rule else None
+
+
+def typed_literal(type_: Type, number: float) -> Const:
+    if type_ is not F32:
+        return const(type_, number)
+    with np.errstate(all="ignore"):
+        return const(F32, np.float32(number))
+
+
+def _number(value: Value) -> Any:
+    number = literal(value)
+    if value.type.is_float:
+        return np.float32(number) if value.type is F32 else np.float64(number)
+    return number
+
+
+def linear_result(op: Op, args: Sequence[Value]) -> Linear | None:
+    if op is ops.ADD:
+        return linear(args[0]) + linear(args[1])
+    if op is ops.SUB:
+        return linear(args[0]) - linear(args[1])
+    if op is ops.NEG:
+        return -linear(args[0])
+    if op is ops.MUL and isinstance(args[1], Const):
+        return linear(args[0]) * args[1].value
+    return None
+
+
+def interval(op: Op, args: Sequence[Value]) -> tuple[int, int]:
+    """Bounds on an integer result, over the true integers."""
+    a, b = args[-2:] if len(args) > 1 else (args[0], args[0])
+    if op is ops.ADD:
+        return a.low + b.low, a.high + b.high
+    if op is ops.SUB:
+        return a.low - b.high, a.high - b.low
+    if op is ops.MUL:
+        corners = [x * y for x in (a.low, a.high) for y in (b.low, b.high)]
+        return min(corners), max(corners)
+    if op in (ops.MIN, ops.MAX):
+        pick = min if op is ops.MIN else max
+        return pick(a.low, b.low), pick(a.high, b.high)
+    if op is ops.SELECT:
+        return min(a.low, b.low), max(a.high, b.high)
+    if op is ops.CAST and a.type is BOOL:
+        return 0, 1
+    if op is ops.AND and max(a.low, b.low) >= 0:
+        return 0, min(x.high for x in (a, b) if x.low >= 0)
+    if op in (ops.MOD, ops.UNSIGNED_MOD) and b.low >= 0:
+        return 0, max(b.high - 1, 0)
+    if op in (ops.FLOOR_DIV, ops.SHIFT_RIGHT) and b.low >= 0:
+        return min(a.low, 0), max(a.high, 0)
+    if op in (ops.UNSIGNED_DIV, ops.UNSIGNED_SHIFT_RIGHT) and a.low >= 0:
+        return 0, a.high
+    if op is ops.WRAP_INDEX:
+        return min(a.low + b.low, 0), max(a.high, b.high)
+    return INT_MIN, INT_MAX
+
+
+def _rule(*targets: Op) -> Callable[[_Rule], _Rule]:
+    def register(rule: _Rule) -> _Rule:
+        _RULES.update(dict.fromkeys(targets, rule))
+        return rule
+
+    return register
+
+
+def _cast(x: Value, type_: Type) -> Value | None:
+    if x.type is type_:
+        return x
+    if not isinstance(x, Const) or (type_ is INT and not abs(x.value) < 2**63):
+        return None
+    return typed_literal(type_, x.value)
+
+
+@_rule(ops.ADD, ops.SUB)
+def _sum(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
+    return x if literal(y) == 0 else None
+
+
+@_rule(ops.MUL)
+def _product(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
+    if literal(y) == 1:
+        return x
+    return b.emit(ops.NEG, x) if literal(y) == -1 else None
+
+
+@_rule(ops.STRONG_MUL)
+def _strong_product(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
+    if literal(x) == 0:
+        return x
+    harmless = isinstance(x, Const) or (isinstance(y, Const) and math.isfinite(y.value))
+    return b.mul(x, y) if harmless else None
+
+
+@_rule(ops.DIV)
+def _quotient(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
+    if isinstance(y, Const) and abs(math.frexp(y.value)[0]) == 0.5 and 1e-30 < abs(y.value) < 1e30:
+        return b.mul(x, 1 / y.value)  # exact, for a power of two
+    return None
+
+
+@_rule(ops.POW)
+def _power(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
+    exponent = literal(y)
+    if exponent == 0.5:
+        return b.emit(ops.SQRT, x)
+    if exponent is None or not (abs(exponent) <= 16 and exponent.is_integer()):
+        return None
+    power: Value = const(x.type, 1)
+    for bit in format(int(abs(exponent)), "b"):
+        power = b.mul(power, power)
+        power = b.mul(power, x) if bit == "1" else power
+    return b.emit(ops.DIV, 1.0, power) if exponent < 0 else power
+
+
+@_rule(ops.NEG, ops.NOT)
+def _involution(b: Builder, op: Op, x: Value) -> Value | None:
+    if inner := x.made_by(op):
+        return inner.args[0]
+    if (test := x.made_by(ops.LT, ops.LE)) and test.args[0].type is INT:
+        return b.emit(ops.LE if test.op is ops.LT else ops.LT, *reversed(test.args))
+    if test := x.made_by(ops.EQ, ops.NE):
+        return b.emit(ops.NE if test.op is ops.EQ else ops.EQ, *test.args)
+    return None
+
+
+@_rule(ops.MIN, ops.MAX)
+def _extreme(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
+    if x is y:
+        return x
+    if x.type is INT:
+        for small, large in ((x, y), (y, x)):
+            if b.facts.at_most(small, large):
+                return small if op is ops.MIN else large
+    return None
+
+
+@_rule(ops.AND, ops.OR)
+def _logic(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
+    if x is y:
+        return x
+    if x.type is BOOL and isinstance(y, Const):
+        return x if y.value == (op is ops.AND) else y
+    return None
+
+
+@_rule(ops.LT, ops.LE)
+def _ordering(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
+    if x.type is not INT:
+        return None
+    gap = linear(y) - linear(x) - (op is ops.LT)
+    return TRUE if b.facts.nonnegative(gap) else FALSE if b.facts.nonnegative(-gap - 1) else None
+
+
+@_rule(ops.EQ, ops.NE)
+def _equality(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
+    if x.type is not INT:
+        return None
+    gap, holds = linear(y) - linear(x), b.facts.nonnegative
+    if holds(gap - 1) or holds(-gap - 1):
+        return const(BOOL, op is ops.NE)
+    return const(BOOL, op is ops.EQ) if holds(gap) and holds(-gap) else None
+
+
+@_rule(ops.SELECT)
+def _select(b: Builder, op: Op, condition: Value, x: Value, y: Value) -> Value | None:
+    condition = b.decide(condition)
+    if isinstance(condition, Const) or x is y:
+        return y if condition is FALSE else x
+    if negation := condition.made_by(ops.NOT):
+        return b.select(negation.args[0], y, x)
+    if x.type is BOOL and isinstance(y, Const):
+        return b.or_(b.not_(condition), x) if y.value else b.and_(condition, x)
+    if x.type is BOOL and isinstance(x, Const):
+        return b.or_(condition, y) if x.value else b.and_(b.not_(condition), y)
+    if x.type is INT and (test := condition.made_by(ops.LT, ops.LE)) and set(test.args) == {x, y}:
+        return b.emit(ops.MIN if test.args[0] is x else ops.MAX, x, y)
+    return None
+
+
+def _cannot_overflow(b: Builder, exact: Op, x: Value, y: Value) -> bool:
+    low, high = interval(exact, (x, y))
+    if low >= INT_MIN and high <= INT_MAX:
+        return True
+    form = linear_result(exact, (x, y))
+    return form is not None and b.facts.nonnegative(form - INT_MIN) and b.facts.nonnegative(-form + INT_MAX)
+
+
+@_rule(*_TESTED)
+def _fits(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
+    return TRUE if _cannot_overflow(b, _TESTED[op], x, y) else None
+
+
+@_rule(*_EXACT)
+def _wrapping(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
+    return b.emit(_EXACT[op], x, y) if _cannot_overflow(b, _EXACT[op], x, y) else None
+
+
+@_rule(ops.FLOOR_DIV, ops.MOD)
+def _division(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
+    if literal(y) == 1:
+        return x if op is ops.FLOOR_DIV else ZERO
+    if not (b.facts.nonnegative(linear(x)) and b.facts.nonnegative(linear(y))):
+        return None
+    if b.facts.nonnegative(linear(y) - linear(x) - 1):
+        return ZERO if op is ops.FLOOR_DIV else x
+    return b.emit(ops.UNSIGNED_DIV if op is ops.FLOOR_DIV else ops.UNSIGNED_MOD, x, y)
+
+
+@_rule(ops.IN_BOUNDS)
+def _in_bounds(b: Builder, op: Op, index: Value, extent: Value) -> Value | None:
+    return b.lt(index, extent) if b.facts.nonnegative(linear(index) + linear(extent)) else None
+
+
+@_rule(ops.WRAP_INDEX)
+def _wrap_index(b: Builder, op: Op, index: Value, extent: Value) -> Value | None:
+    if b.facts.nonnegative(linear(index)):
+        return index
+    return b.add(index, extent) if b.facts.nonnegative(-linear(index) - 1) else None
+
+
+@_rule(ops.OFFSET)
+def _offset(b: Builder, op: Op, pointer: Value, elements: Value) -> Value | None:
+    return pointer if elements is ZERO else None
+
+
+@_rule(ops.DISTANCE)
+def _distance(b: Builder, op: Op, pointer: Value, base: Value) -> Value | None:
+    if pointer is base:
+        return ZERO
+    if moved := pointer.made_by(ops.OFFSET):
+        return b.add(b.emit(ops.DISTANCE, moved.args[0], base), moved.args[1])
+    return None

@@ -1,0 +1,76 @@
+"""Checks that IR is well formed. The tests run it after every pass."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value
+from enzpy.compiler.ir.types import BOOL, INT, Type
+
+_MIXED_OPERANDS = (ops.SELECT, ops.OFFSET)
+
+
+class MalformedError(AssertionError):
+    pass
+
+
+def verify(function: Function) -> None:
+    _Verifier().block(function.body)
+
+
+def _types(values: Iterable[Value]) -> list[Type]:
+    return [value.type for value in values]
+
+
+class _Verifier:
+    def __init__(self) -> None:
+        self.visible: set[Value] = set()
+        self.seen: set[Value] = set()
+        self.recursions: dict[object, Stmt] = {}
+
+    def define(self, values: Iterable[Value]) -> None:
+        for value in values:
+            if value in self.seen or not value.serial:
+                raise MalformedError(f"{value} is defined twice")
+            self.seen.add(value)
+            self.visible.add(value)
+
+    def use(self, values: Iterable[Value], user: object) -> None:
+        for value in values:
+            if value.serial and value not in self.visible:
+                raise MalformedError(f"{value} is not defined where `{user}` uses it")
+
+    def block(self, block: Block) -> None:
+        self.define(block.params)
+        for stmt in block.stmts:
+            self.use(stmt.args, stmt)
+            if stmt.op is ops.RECURSIVE:
+                self.recursions[stmt.attrs["label"]] = stmt
+            for nested in stmt.blocks:
+                self.block(nested)
+            if not self.well_typed(stmt):
+                raise MalformedError(f"`{stmt}` has operands {_types(stmt.args)} and results {_types(stmt.results)}")
+            self.define(stmt.results)
+        self.use(block.results, "yield")
+        self.visible.difference_update(block.defined())
+
+    def well_typed(self, stmt: Stmt) -> bool:
+        op, args, results = stmt.op, _types(stmt.args), _types(stmt.results)
+        if op is ops.SELECT:
+            return args == [BOOL, *results, *results]
+        if op.pure:
+            return stmt.result.source is stmt and (op in _MIXED_OPERANDS or len(set(args)) == 1)
+        if op.data_operands is not None:
+            pointer, subscripts, strides = stmt.access
+            data = {*args[len(args) - op.data_operands :], *results}
+            return set(_types(subscripts + strides)) <= {INT} and data == {pointer.type.pointee.loaded}
+        if op is ops.IF:
+            return args == [BOOL] and all(_types(block.results) == results for block in stmt.blocks)
+        if op in ops.LOOPS:
+            flagged = op is ops.FOR or results[:1] == [BOOL]
+            return flagged and args == _types(stmt.body.params) == [INT, *results] == [INT, *_types(stmt.body.results)]
+        if op in (ops.RECURSIVE, ops.RECURSE):
+            body = self.recursions[stmt.attrs["label"]].body
+            return args == _types(body.params) and results == _types(body.results)
+        return op is not ops.CHECK or args[0] is BOOL

@@ -1,0 +1,1 @@
+"""Optimisations. Each is a pure function from IR to IR."""

@@ -1,0 +1,151 @@
+"""Moves checks and loads out of loops, so that what is left can be vectorised and needs less tape.
+
+A check that holds at both ends of a loop, and cannot fail in between, is made once ahead of it. An exception then
+comes before the iterations that precede the bad one, which is allowed: written arguments are unspecified after it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from enzpy.compiler.analysis.aliases import Aliases
+from enzpy.compiler.analysis.dependence import never_equal
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.linear import linear
+from enzpy.compiler.ir.nodes import ONE, TRUE, ZERO, Block, Function, Stmt, Value, zero
+from enzpy.compiler.ir.rewriter import Rewriter
+from enzpy.compiler.ir.types import INT
+
+_INTERVAL_TESTS = (ops.LT, ops.LE, ops.IN_BOUNDS, ops.ADD_FITS, ops.SUB_FITS)
+
+
+def hoist_checks(function: Function) -> Function:
+    return _CheckHoister().run(function)
+
+
+def hoist_loads(function: Function) -> Function:
+    return _LoadHoister(function).run(function)
+
+
+class _Shape:
+    """How the pure values of a loop's body depend on its counter."""
+
+    def __init__(self, body: Block) -> None:
+        self.counter, self.inside = body.params[0], set(body.defined())
+
+    def affine(self, value: Value) -> bool:
+        if value not in self.inside:
+            return True
+        return value.type is INT and all(map(self.affine_atom, linear(value).terms))
+
+    def affine_atom(self, atom: Value) -> bool:
+        if atom is self.counter or atom not in self.inside:
+            return True
+        product = atom.made_by(ops.MUL)
+        return product is not None and self.scales(product)
+
+    def scales(self, product: Stmt) -> bool:
+        return all(map(self.affine, product.args)) and not self.inside.issuperset(product.args)
+
+    def convex(self, condition: Value) -> bool:
+        """Whether the counters for which it holds form an interval."""
+        if condition not in self.inside:
+            return True
+        if (stmt := condition.source) is None:
+            return False
+        if stmt.op is ops.AND or (stmt.op is ops.OR and not self.inside.issuperset(stmt.args)):
+            return all(map(self.convex, stmt.args))
+        if stmt.op is ops.MUL_FITS:
+            return self.scales(stmt)
+        return stmt.op in _INTERVAL_TESTS and stmt.args[0].type is INT and all(map(self.affine, stmt.args))
+
+    def computable(self, value: Value) -> bool:
+        if value is self.counter or value not in self.inside:
+            return True
+        return value.source is not None and all(map(self.computable, value.source.args))
+
+
+def _must_keep_order(body: Block) -> bool:
+    """Whether the body does something that a failure in a later iteration must not come before."""
+    return ops.RECURSE in body.ops or any(
+        stmt.op.observable and (stmt.op is not ops.CHECK or stmt.attrs["failure"].explicit) for stmt in body.walk()
+    )
+
+
+class _CheckHoister(Rewriter):
+    def copy(self, stmt: Stmt) -> Sequence[Value]:
+        results = super().copy(stmt)
+        if stmt.op is ops.FOR and ops.CHECK in stmt.ops:
+            stmts = self.b.scope.stmts
+            loop = stmts.pop()
+            if not _must_keep_order(loop.body):
+                loop = loop.replace(blocks=(self.hoist(loop.args[0], loop.body),))
+            stmts.append(loop)
+        return results
+
+    def hoist(self, count: Value, body: Block) -> Block:
+        b, shape, kept = self.b, _Shape(body), []
+        skipped = b.le(count, 0)
+        for stmt in body.stmts:
+            if stmt.op is ops.CHECK and shape.convex(stmt.args[0]) and all(map(shape.computable, stmt.args)):
+                b.span = stmt.span
+                for end in (ZERO, b.sub(count, ONE)):
+                    condition, *details = map(self.evaluator(shape, end), stmt.args)
+                    b.check(b.or_(skipped, condition), stmt.attrs["failure"], *details)
+            else:
+                kept.append(stmt)
+        return body.with_stmts(kept)
+
+    def evaluator(self, shape: _Shape, counter: Value) -> Callable[[Value], Value]:
+        values = {shape.counter: counter}
+
+        def evaluate(value: Value) -> Value:
+            if value not in values and value in shape.inside:
+                assert value.source is not None
+                values[value] = self.b.emit(value.source.op, *map(evaluate, value.source.args), type_=value.type)
+            return values.get(value, value)
+
+        return evaluate
+
+
+class _LoadHoister(Rewriter):
+    def __init__(self, function: Function) -> None:
+        super().__init__()
+        self.aliases = Aliases(function)
+        self.hoisted: set[Stmt] = set()
+
+    def statement(self, stmt: Stmt) -> None:
+        if stmt in self.hoisted:
+            return
+        if stmt.op is ops.FOR and (loads := self.invariant_loads(stmt)):
+            b = self.b
+            runs = b.lt(0, self[stmt.args[0]])
+            values = b.branch(
+                runs,
+                lambda: [b.load(self.access(load)) for load in loads],
+                lambda: [zero(load.result.type) for load in loads],
+                {} if runs is TRUE else {"loop_guard": True},
+            )
+            self.bind((load.result for load in loads), values)
+            self.hoisted.update(loads)
+        super().statement(stmt)
+
+    def invariant_loads(self, loop: Stmt) -> list[Stmt]:
+        if loop.attrs:
+            return []
+        inside, written, loads = set(loop.body.defined()), self.aliases.effects(loop).writes, []
+        for stmt in loop.body.stmts:
+            if any(op.observable for op in stmt.ops):
+                break  # a later load may rely on this check
+            if stmt.op is ops.LOAD and inside.isdisjoint(stmt.args):
+                if written.isdisjoint(self.aliases.roots(stmt.args[0])) or self.spared(stmt, loop):
+                    loads.append(stmt)
+        return loads
+
+    def spared(self, load: Stmt, loop: Stmt) -> bool:
+        roots = self.aliases.roots(load.args[0])
+        return all(
+            stmt.op.data_operands is not None and never_equal(load.access, stmt.access)
+            for stmt in loop.body.walk()
+            if not stmt.blocks and not roots.isdisjoint(self.aliases.effects(stmt).writes)
+        ) and not (loop.ops & {ops.REVERSE, ops.FORWARD})
