@@ -1,0 +1,1 @@
+"""Differentiation, from IR to IR. It knows no target."""

@@ -1,0 +1,342 @@
+"""The reverse sweep: the adjoint of every statement, last to first."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from enzpy.compiler.analysis.activity import governs
+from enzpy.compiler.autodiff.context import PRIMAL, Context, Key
+from enzpy.compiler.autodiff.fusion import Fusion, only_sums
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.builder import Builder, Kind
+from enzpy.compiler.ir.nodes import FALSE, Access, Block, Stmt, Value, const, zero
+from enzpy.compiler.ir.regions import Lanes, Region, flat, grouped
+from enzpy.compiler.ir.rewriter import Rewriter
+from enzpy.compiler.ir.types import BOOL, INT
+from enzpy.errors import CompileError
+from enzpy.rules.partials import scale
+
+
+class Memory(Protocol):
+    """Where the reverse sweep gets the primal's values from."""
+
+    def get(self, key: Key) -> Value: ...
+
+    def begin(self, block: Block, counter: Value | None) -> None:
+        """The adjoint of a block starts in the current scope. `counter` says which iteration it is of."""
+
+    def trips(self, loop: Stmt) -> Value: ...
+
+    def uses_stack(self, stmt: Stmt) -> bool: ...
+
+    def ran_late(self, stmt: Stmt, results: Sequence[Value]) -> None: ...
+
+
+class Adjoints:
+    def __init__(self, context: Context, fusion: Fusion, b: Builder, memory: Memory) -> None:
+        self.context, self.fusion, self.b, self.memory = context, fusion, b, memory
+        self.active, self.width = context.active, context.settings.width
+        self.bar: dict[Value, Lanes] = {}
+        self.recursions: dict[object, tuple[Block, list[Value]]] = {}  # each one's body and outer floats
+        self.renamed: dict[object, object] = defaultdict(object)  # labels and slots
+
+    # Adjoints of values.
+
+    def floats(self, values: Iterable[Value]) -> list[Value]:
+        return [value for value in values if value.type.is_float and value in self.active]
+
+    def read(self, values: Iterable[Value]) -> list[Value]:
+        return flat([self.bar.get(value) or (zero(value.type),) * self.width for value in values])
+
+    def write(self, values: Sequence[Value], lanes: Sequence[Value]) -> None:
+        self.bar.update(zip(values, grouped(lanes, self.width), strict=True))
+
+    def add(self, value: Value, lanes: Sequence[Value]) -> None:
+        if value in self.active:
+            self.b.contract = True
+            self.bar[value] = tuple(map(self.b.add, self.read([value]), lanes))
+            self.b.contract = False
+
+    def add_each(self, values: Sequence[Value], lanes: Sequence[Value]) -> None:
+        for value, group in zip(values, grouped(lanes, self.width), strict=True):
+            self.add(value, group)
+
+    def primal(self, value: Value) -> Value:
+        return self.memory.get((value, PRIMAL)) if value.serial else value
+
+    def shadows(self, pointer: Value) -> Lanes:
+        return tuple(self.memory.get((pointer, lane)) for lane in self.context.lanes)
+
+    def shadow_accesses(self, stmt: Stmt) -> list[Access]:
+        pointer, subscripts, strides = stmt.access
+        where = tuple(map(self.primal, subscripts)), tuple(map(self.primal, strides))
+        return [Access(shadow, *where) for shadow in self.shadows(pointer)]
+
+    # Blocks.
+
+    def sweep(self, block: Block) -> None:
+        for stmt in reversed(block.stmts):
+            self.b.span = stmt.span
+            if stmt.op.pure:
+                if stmt.results[0] in self.bar:
+                    self.pure(stmt)
+            elif stmt in self.fusion:
+                self.fused(stmt)
+            elif self.context.touches_derivatives(stmt) or self.calls_outer_recursion(stmt):
+                _ADJOINTS.get(stmt.op, Adjoints.opaque)(self, stmt)
+
+    def nested(
+        self,
+        block: Block,
+        seeds: Sequence[tuple[Value, Lanes]],
+        outer: Sequence[Value],
+        totals: Sequence[Value],
+        counter: Value | None = None,
+    ) -> Callable[[Sequence[Value]], list[Value]]:
+        """Reverse a block that adds to the `totals` of `outer` values. The result reads the adjoints that it leaves."""
+        saved, self.bar = self.bar, {}
+        self.write(outer, totals)
+        self.memory.begin(block, counter)
+        for value, lanes in seeds:
+            self.add(value, lanes)
+        self.sweep(block)
+        left, self.bar = self.bar, saved
+        return lambda values: flat([left.get(value) or (zero(value.type),) * self.width for value in values])
+
+    def outer_floats(self, stmt: Stmt) -> list[Value]:
+        """The active floats from outside that the statement's blocks use, themselves or by a recursive call."""
+        used = [value for block in stmt.blocks for value in block.free]
+        for call in stmt.walk() if ops.RECURSE in stmt.ops else ():
+            if call.op is ops.RECURSE and call.attrs["label"] in self.recursions:
+                used += self.recursions[call.attrs["label"]][1]
+        return self.floats(dict.fromkeys(used))
+
+    def positions(self, values: Sequence[Value]) -> Callable[[Sequence[Value]], list[Value]]:
+        """Picks, from any list like `values`, the places where `values` has an active float."""
+        chosen = [k for k, value in enumerate(values) if value.type.is_float and value in self.active]
+        return lambda others: [others[k] for k in chosen]
+
+    def seeds(self, values: Sequence[Value], lanes: Sequence[Value]) -> list[tuple[Value, Lanes]]:
+        return list(zip(values, grouped(lanes, self.width), strict=True))
+
+    # Statements.
+
+    def pure(self, stmt: Stmt) -> None:
+        b, lanes, guarded = self.b, self.bar.pop(stmt.result), self.active.guarded(stmt.result)
+        b.contract = True
+        partials = list(self.context.active_partials(b, stmt, self.primal))
+        b.contract = False
+        for operand, partial in partials:
+            self.add(operand, [b.cast(scale(b, lane, partial, guarded), operand.type) for lane in lanes])
+
+    def load(self, stmt: Stmt) -> None:
+        if stmt.result in self.bar:
+            for access, lane in zip(self.shadow_accesses(stmt), self.bar.pop(stmt.result), strict=True):
+                self.b.accumulate(access, lane)
+
+    def store(self, stmt: Stmt) -> None:
+        value = stmt.args[-1]
+        if not value.type.is_float or (stmt.op is ops.ACCUMULATE and value not in self.active):
+            return
+        accesses = self.shadow_accesses(stmt)
+        if value in self.active:
+            self.add(value, [self.b.load(access) for access in accesses])
+        for access in accesses if stmt.op is ops.STORE else ():
+            self.b.store(access, zero(value.type))
+
+    def stack(self, stmt: Stmt) -> None:
+        pick = self.positions(self.active.slots(stmt))
+        values = pick(stmt.args[1:] if stmt.op is ops.PUSH else stmt.results)
+        if values:
+            shadow, attrs = self.shadows(stmt.args[0])[0], {"slot": self.renamed[stmt.attrs["slot"]]}
+            if stmt.op is ops.POP:
+                self.b.add_stmt(ops.PUSH, [shadow, *self.read(values)], attrs=attrs)
+            else:
+                lanes = [Value(value.type) for value in values for _ in self.context.lanes]
+                self.add_each(values, self.b.add_stmt(ops.POP, [shadow], lanes, attrs=attrs))
+
+    def branch(self, stmt: Stmt) -> None:
+        outer, pick = self.outer_floats(stmt), self.positions(stmt.results)
+        totals, lanes = self.read(outer), self.read(pick(stmt.results))
+
+        def arm(block: Block) -> Callable[[], list[Value]]:
+            return lambda: self.nested(block, self.seeds(pick(block.results), lanes), outer, totals)(outer)
+
+        self.write(outer, self.b.branch(self.primal(stmt.args[0]), *map(arm, stmt.blocks), attrs=stmt.attrs))
+
+    def loop(self, stmt: Stmt) -> None:
+        b, body, context = self.b, stmt.body, self.context
+        outer, pick = self.outer_floats(stmt), self.positions(body.params[1:])
+        carried, lanes = pick(body.params[1:]), self.read(pick(stmt.results))
+        trips = self.memory.trips(stmt)
+        unordered = context.optimise and not self.memory.uses_stack(stmt) and only_sums(stmt, context)
+        in_order = unordered or bool(stmt.attrs.get("parallel"))
+
+        def iteration(step: Value, state: Sequence[Value]) -> list[Value]:
+            counter = step if in_order else b.sub(b.sub(trips, 1), step)
+            seeds = self.seeds(pick(body.results), state[: len(lanes)])
+            adjoints = self.nested(body, seeds, outer, state[len(lanes) :], counter)([*carried, *outer])
+            b.span = stmt.span
+            return adjoints
+
+        start = [*lanes, *self.read(outer)]
+        run = lambda: b.loop(trips, start, iteration, ops.FOR, stmt.attrs)  # noqa: E731
+        if unordered and lanes and self.is_often_unused(stmt, pick(stmt.results)):
+            any_seed: Value = FALSE
+            for lane in lanes:
+                any_seed = b.or_(any_seed, b.ne(lane, 0.0))
+            finish = b.branch(any_seed, run, lambda: start)
+        else:
+            finish = run()
+        self.write(outer, finish[len(lanes) :])
+        self.add_each(pick(stmt.args[1:]), finish[: len(lanes)])
+
+    def is_often_unused(self, loop: Stmt, results: Sequence[Value]) -> bool:
+        """Whether to skip its adjoint when its seeds are zero. An outer derivative would miss their own derivatives."""
+        writes = (pointer for stmt in loop.walk() for pointer in ops.pointers_written(stmt))
+        outermost = self.context.settings.level == 0 and not loop.attrs and not loop.ops & {ops.RECURSE, ops.CUSTOM}
+        return outermost and all(map(self.active.may_be_passed_over, results)) and not any(p in self.active for p in writes)
+
+    def recursion(self, stmt: Stmt) -> None:
+        b, label, blocks = self.b, stmt.attrs["label"], []
+        if stmt.blocks:
+            self.recursions[label] = (stmt.body, self.outer_floats(stmt))
+        body, outer = self.recursions[label]
+        returned, given = self.positions(body.results), self.positions(body.params)
+        lanes = self.read(returned(stmt.results))
+        args = [*lanes, *self.read(outer)]
+        if stmt.blocks:
+            with b.inside(b.open(Kind.SEALED, [Value(arg.type) for arg in args])) as scope:
+                seeds = self.seeds(returned(body.results), scope.params[: len(lanes)])
+                left = self.nested(body, seeds, outer, scope.params[len(lanes) :])
+                blocks.append(scope.block(left([*given(body.params), *outer])))
+            del self.recursions[label]
+        b.span = stmt.span
+        results = [Value(value.type) for value in (*given(body.params), *outer) for _ in self.context.lanes]
+        b.add_stmt(stmt.op, args, results, blocks, {"label": self.renamed[label]})
+        split = len(given(body.params)) * self.width
+        self.write(outer, results[split:])
+        self.add_each(given(stmt.args), results[:split])
+
+    def calls_outer_recursion(self, stmt: Stmt) -> bool:
+        calls = (call for call in stmt.walk() if call.op is ops.RECURSE) if self.recursions else ()
+        return any(call.attrs["label"] in self.recursions for call in calls)
+
+    def rule(self, stmt: Stmt) -> None:
+        context, rule = self.context, stmt.blocks[1]
+        if not governs(stmt, context.settings.level):
+            return
+        for pointer in rule.free:
+            read = any(context.aliases.roots(pointer) & context.aliases.effects(s).reads for s in rule.stmts)
+            if read and context.overwrites.changes_after(stmt, pointer):
+                raise CompileError(
+                    f"the rule for `{stmt.attrs['rule'].name}` reads a captured array that may change before it runs",
+                    stmt.span,
+                    "pass that array as an argument",
+                )
+        outputs = stmt.results[: stmt.attrs["rule"].outputs]
+        used = {value for nested in rule.stmts for value in nested.free}.union(rule.results)
+        results = [self.primal(x) if p in used else zero(x.type) for x, p in zip(stmt.results, rule.params, strict=False)]
+        wanted = [const(BOOL, value in self.active) for value in (*stmt.args, *outputs)]
+        copier = self.copier(rule.free)
+        per_lane = []
+        for lane in context.lanes:
+            shadows = [self.derivative(arg, lane) for arg in stmt.args if arg.type.is_pointer]
+            seeds = [self.derivative(output, lane) for output in outputs]
+            per_lane.append(copier.inline(rule, [*results, *wanted, const(INT, lane), *shadows, *seeds]))
+        for k, arg in enumerate(arg for arg in stmt.args if arg.type.is_float):
+            self.add(arg, [adjoints[k] for adjoints in per_lane])
+
+    def derivative(self, value: Value, lane: int) -> Value:
+        if value.type.is_float:
+            return self.read([value])[lane]
+        return self.memory.get((value, lane)) if value in self.active else zero(value.type)
+
+    def opaque(self, stmt: Stmt) -> None:
+        if stmt.op is not ops.CLOBBER:
+            self.context.refuse_opaque(stmt)
+
+    # Fused statements: see `fusion.py`.
+
+    def copier(self, needed: Iterable[Value]) -> Rewriter:
+        copier = Rewriter(self.b)
+        copier.env = {value: self.primal(value) for value in needed}
+        return copier
+
+    def fused(self, stmt: Stmt) -> None:
+        copier, outer = self.copier(stmt.free), self.outer_floats(stmt)
+        pick = self.positions(stmt.results if stmt.op is ops.IF else stmt.body.params[1:])
+        free = dict.fromkeys(value for block in stmt.blocks for value in block.free)
+        pointers = [value for value in free if value.type.is_pointer and value in self.active]
+        seeds = tuple(grouped(self.read(pick(stmt.results)), self.width))
+        guarded = any(map(self.active.guarded, (*pick(stmt.results), *self.written(stmt, pointers))))
+        region = Region(
+            replace(self.context.settings, piece=True, guarded=guarded, split=False),
+            tuple(copier.values([*outer, *pointers])),
+            (*(() for _ in outer), *map(self.shadows, pointers)),
+            len(seeds),
+            seeds,
+        )
+
+        def piece(block: Block, args: Sequence[Value], totals: Sequence[Value]) -> list[Value]:
+            return self.piece(copier, region, [*outer, *pointers], block, args, pick, totals)
+
+        if stmt.op is ops.IF:
+            totals = self.read(outer)
+            both = copier.branch(stmt, lambda: piece(stmt.blocks[0], (), totals), lambda: piece(stmt.blocks[1], (), totals))
+            results, totals = both[: len(stmt.results)], list(both[len(stmt.results) :])
+            self.write(outer, totals)
+        else:
+            results, sums = copier.extend(stmt, self.read(outer), lambda args, totals: piece(stmt.body, args, totals))
+            self.write(outer, sums)
+            self.add_each(pick(stmt.args[1:]), flat(seeds))
+        if stmt in self.fusion.delayed:
+            self.memory.ran_late(stmt, results)
+
+    def written(self, stmt: Stmt, pointers: Sequence[Value]) -> list[Value]:
+        aliases = self.context.aliases
+        return [pointer for pointer in pointers if aliases.roots(pointer) & aliases.effects(stmt).writes]
+
+    def piece(
+        self,
+        copier: Rewriter,
+        region: Region,
+        inputs: Sequence[Value],
+        block: Block,
+        args: Sequence[Value],
+        pick: Callable[[Sequence[Value]], list[Value]],
+        totals: Sequence[Value],
+    ) -> list[Value]:
+        """Emit a block as a region of its own. Returns its results, and `totals` with its adjoints added."""
+        b, span = self.b, self.b.span
+        inner = Rewriter(b)
+        inner.env = dict(copier.env)
+        with b.inside(b.open(Kind.SEALED, [value.like() for value in inputs])) as scope:
+            inner.bind(inputs, scope.params)
+            yielded = inner.inline(block, args)
+        b.span = span
+        body = scope.block([*pick(yielded), *yielded])
+        results, adjoints = [value.like() for value in body.results], [Value(total.type) for total in totals]
+        b.add_stmt(ops.REVERSE, region.args, [*results, *adjoints], (body,), region.attrs)
+        b.contract = True
+        added = list(map(b.add, totals, adjoints))
+        b.contract = False
+        return [*results[region.outputs :], *added]
+
+
+_ADJOINTS: dict[ops.Op, Callable[[Adjoints, Stmt], None]] = {
+    ops.LOAD: Adjoints.load,
+    ops.STORE: Adjoints.store,
+    ops.ACCUMULATE: Adjoints.store,
+    ops.PUSH: Adjoints.stack,
+    ops.POP: Adjoints.stack,
+    ops.IF: Adjoints.branch,
+    ops.FOR: Adjoints.loop,
+    ops.WHILE: Adjoints.loop,
+    ops.RECURSIVE: Adjoints.recursion,
+    ops.RECURSE: Adjoints.recursion,
+    ops.CUSTOM: Adjoints.rule,
+}

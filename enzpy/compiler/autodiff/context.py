@@ -1,0 +1,98 @@
+"""What both modes need to know about one region, and the errors that they share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+from enzpy.compiler.analysis.activity import Activity
+from enzpy.compiler.analysis.aliases import Aliases
+from enzpy.compiler.analysis.overwrites import Overwrites
+from enzpy.compiler.analysis.sums import Sums
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.builder import Builder
+from enzpy.compiler.ir.nodes import Stmt, Value
+from enzpy.compiler.ir.regions import Region
+from enzpy.errors import CompileError
+from enzpy.rules.partials import PARTIALS, Partial, Term
+
+# A value of the primal, or one lane of its tangent or shadow.
+Key = tuple[Value, int]
+PRIMAL = -1
+
+
+class Context:
+    def __init__(self, stmt: Stmt, aliases: Aliases, optimise: bool) -> None:
+        self.stmt, self.body, self.region = stmt, stmt.body, Region.of(stmt)
+        self.settings, self.aliases, self.optimise = self.region.settings, aliases, optimise
+        self.lanes = range(self.settings.width)
+        self.active = Activity(stmt, aliases)
+
+    @cached_property
+    def overwrites(self) -> Overwrites:
+        return Overwrites(self.body, self.aliases)
+
+    @cached_property
+    def sums(self) -> Sums:
+        return Sums(self.body)
+
+    def touches_derivatives(self, stmt: Stmt) -> bool:
+        """Whether the statement has an active result or writes active memory."""
+        own = [*(result for result in stmt.results if result.type.is_float), *ops.pointers_written(stmt)]
+        if stmt.op in (ops.CUSTOM, ops.CALLBACK):
+            own += [*stmt.results, *(stmt.args[k] for k in stmt.attrs.get("changes", ()))]
+        nested = (inner for block in stmt.blocks[: 1 if stmt.op is ops.CUSTOM else None] for inner in block.stmts)
+        return any(value in self.active for value in own) or any(map(self.touches_derivatives, nested))
+
+    def active_partials(
+        self, b: Builder, stmt: Stmt, fetch: Callable[[Value], Value]
+    ) -> Iterator[tuple[Value, Partial]]:
+        """Each active operand of a pure op, with the partial of the result in it."""
+        terms = [Term(b, lambda value=value: fetch(value)) for value in (*stmt.args, stmt.result)]  # type: ignore[misc]
+        for operand, partial in zip(stmt.args, PARTIALS[stmt.op], strict=True):
+            if partial is not None and operand in self.active:
+                yield operand, partial(*terms)
+
+    def borrowed_pointers(self) -> list[Value]:
+        """The constant arrays that need a shadow for the time being, since derivatives pass through them."""
+        return [value for value in self.body.free if value.type.is_pointer and value in self.active]
+
+    def refuse_ambiguous_aliases(self) -> None:
+        """An array that is changed cannot be both differentiated and constant."""
+        if self.settings.piece:
+            return
+        roots = self.aliases.roots_of
+        written = roots(p for stmt in self.body.walk() if stmt.op is not ops.CLOBBER for p in ops.pointers_written(stmt))
+        if written & roots(self.body.params) & roots(self.body.free):
+            raise CompileError(
+                "an array that the function changes reaches it both with a shadow and without one",
+                self.stmt.span,
+                "pass the same shadow wherever the array is passed, or pass a copy",
+            )
+
+    def refuse_opaque(self, stmt: Stmt) -> None:
+        if self.touches_derivatives(stmt) and any(map(self.active.varies, stmt.args)):
+            name, mode = stmt.attrs.get("name", stmt.op.name), self.stmt.op.name
+            raise CompileError(
+                f"cannot differentiate `{name}`: it has no {mode} rule",
+                stmt.span,
+                f"give it one with `enzpy.rules.{mode}_rule`, or mark it with `enzpy.rules.inactive`",
+            )
+
+    def refuse_incomplete_rule(self, stmt: Stmt) -> None:
+        """A rule accounts only for its arguments, and only a split rule for changes to them."""
+        name, roots = stmt.attrs["rule"].name, self.aliases.roots_of
+        if any(map(self.active.varies, stmt.body.free)):
+            raise CompileError(
+                f"`{name}` has a rule, but captures a value that is being differentiated",
+                stmt.span,
+                "pass that value as an argument, so that the rule can give its derivative",
+            )
+        written = roots(pointer for nested in stmt.body.walk() for pointer in ops.pointers_written(nested))
+        declared = roots(stmt.args[k] for k in stmt.attrs["changes"])
+        if (written - declared) & roots(arg for arg in stmt.args if arg in self.active):
+            raise CompileError(
+                f"`{name}` changes an array that is being differentiated, which its rule cannot describe",
+                stmt.span,
+                "use `enzpy.rules.split_rule` for reverse mode, or have the function return a new array",
+            )

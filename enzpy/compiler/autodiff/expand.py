@@ -1,0 +1,58 @@
+"""Replaces the innermost regions of a function by their derivatives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from enzpy.compiler.analysis.activity import governs
+from enzpy.compiler.analysis.aliases import Aliases
+from enzpy.compiler.autodiff.companions import RuleDropper
+from enzpy.compiler.autodiff.context import Context
+from enzpy.compiler.autodiff.forward import forward
+from enzpy.compiler.autodiff.reverse import Plan, reverse
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import Function, Stmt, Value
+from enzpy.compiler.ir.rewriter import Rewriter
+
+_REGIONS = frozenset((ops.REVERSE, ops.FORWARD))
+Observer = Callable[[Context, Plan | None], None]
+
+
+def regions_of(function: Function) -> list[Stmt]:
+    return [stmt for stmt in function.body.walk() if stmt.op in _REGIONS] if _REGIONS & function.body.ops else []
+
+
+def expand(function: Function, optimise: bool, observe: Observer | None = None) -> Function:
+    """One step towards a function without regions. `observe` is told how each region was treated."""
+    aliases = Aliases(function)
+    innermost = [stmt for stmt in regions_of(function) if _REGIONS.isdisjoint(stmt.body.ops)]
+    contexts = {stmt: Context(stmt, aliases, optimise) for stmt in innermost}
+    overruled = {stmt for context in contexts.values() for stmt in _overruled(context)}
+    return (RuleDropper(overruled.__contains__) if overruled else _Expander(contexts, observe)).run(function)
+
+
+def _overruled(context: Context) -> list[Stmt]:
+    """Rules for outer derivatives, around code that this derivative has no rule for and must look into."""
+    found, pending = [], list(context.body.stmts) if ops.CUSTOM in context.body.ops else []
+    while pending:
+        stmt = pending.pop()
+        if stmt.op is not ops.CUSTOM:
+            pending += (nested for block in stmt.blocks for nested in block.stmts)
+        elif not governs(stmt, context.settings.level) and context.touches_derivatives(stmt):
+            found.append(stmt)
+    return found
+
+
+class _Expander(Rewriter):
+    def __init__(self, contexts: dict[Stmt, Context], observe: Observer | None) -> None:
+        super().__init__()
+        self.contexts, self.observe = contexts, observe
+
+    def copy(self, stmt: Stmt) -> Sequence[Value]:
+        context = self.contexts.get(stmt)
+        if context is None:
+            return super().copy(stmt)
+        plan = Plan(context) if stmt.op is ops.REVERSE else None
+        if self.observe:
+            self.observe(context, plan)
+        return reverse(plan, self) if plan else forward(context, self)

@@ -1,0 +1,69 @@
+"""Forward mode: each active value has its tangents beside it."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+from enzpy.compiler.autodiff.companions import Companions
+from enzpy.compiler.autodiff.context import Context
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import Stmt, Value, const, zero
+from enzpy.compiler.ir.rewriter import Rewriter
+from enzpy.compiler.ir.types import BOOL
+from enzpy.rules.partials import scale
+
+
+def forward(context: Context, outer: Rewriter) -> list[Value]:
+    tangents = _Tangents(context, outer)
+    results = tangents.enter()
+    outputs = context.body.results[: context.region.outputs]
+    return [*results, *(tangents.get((output, lane)) for output in outputs for lane in context.lanes)]
+
+
+class _Tangents(Companions):
+    def has_companion(self, value: Value) -> bool:
+        return value in self.context.active
+
+    def copies_elements_of(self, pointer: Value) -> bool:
+        return True
+
+    def accompany(self, stmt: Stmt) -> None:
+        b, context = self.b, self.context
+        if stmt.op.pure and stmt.result.type.is_float:
+            if stmt.result in context.active:
+                self.apply_chain_rule(stmt)
+        elif stmt.op is ops.ACCUMULATE:
+            if stmt.args[0] in context.active and stmt.args[-1] in context.active:
+                for lane in context.lanes:
+                    access = self.access(stmt).through(self.get((stmt.args[0], lane)))
+                    b.add_stmt(stmt.op, (*access.args, self.get((stmt.args[-1], lane))), attrs=stmt.attrs)
+        elif stmt.op is ops.CALLBACK:
+            context.refuse_opaque(stmt)
+        else:
+            super().accompany(stmt)
+
+    def apply_chain_rule(self, stmt: Stmt) -> None:
+        b, context, result = self.b, self.context, stmt.result
+        b.contract = True
+        partials = list(context.active_partials(b, stmt, self.__getitem__))
+        for lane in context.lanes:
+            if stmt.op is ops.SELECT:
+                total = b.select(self[stmt.args[0]], *(self.get((case, lane)) for case in stmt.args[1:]))
+            else:
+                terms = [scale(b, self.get((x, lane)), partial, context.active.guarded(x)) for x, partial in partials]
+                total = b.cast(reduce(b.add, terms), result.type)
+            self.put([(result, lane)], [total])
+        b.contract = False
+
+    def through_rule(self, stmt: Stmt) -> None:
+        context = self.context
+        results = self.primal_only().inline(stmt.body, self.values(stmt.args))
+        self.bind(stmt.results, results)
+        outputs = stmt.results[: stmt.attrs["rule"].outputs]
+        if not any(output in context.active for output in outputs):
+            return
+        wanted = [const(BOOL, arg in context.active) for arg in stmt.args]
+        for lane in context.lanes:
+            tangents = [self.get((arg, lane)) if arg in context.active else zero(arg.type) for arg in stmt.args]
+            derived = self.primal_only().inline(stmt.blocks[1], [*results, *wanted, *tangents])
+            self.put([(output, lane) for output in outputs], derived)

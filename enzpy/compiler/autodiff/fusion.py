@@ -1,0 +1,125 @@
+"""Decides which loops and branches are differentiated one iteration at a time, with no tape across iterations.
+
+If a loop's iterations meet only in sums, every iteration has the same seed, so its forward and reverse can run back
+to back. That is done when the loop's turn comes in the reverse sweep. If nothing before then needs the loop to have
+run, it is *delayed* and runs only then. Otherwise it runs in the forward sweep too, and is *replayed*.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from enzpy.compiler.analysis.dependence import independent_iterations
+from enzpy.compiler.analysis.flow import defined_inside
+from enzpy.compiler.autodiff.context import Context
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import Block, Stmt, Value
+
+_LINEAR = (ops.ADD, ops.SUB, ops.NEG, ops.CAST)
+_NEED_TAPES = frozenset((*ops.LOOPS, ops.RECURSIVE, ops.ALLOC))
+
+
+class Fusion:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.delayed: set[Stmt] = set()
+        self.dependents: set[Stmt] = set()  # pure statements that must wait for a delayed one
+        self.replayed: set[Stmt] = set()
+        if not context.optimise:
+            return
+        stmts = context.body.stmts
+        for position in reversed(range(0 if context.settings.split else len(stmts))):
+            if self._is_separable(stmts[position]):
+                self._try_delaying(stmts[position], stmts[position + 1 :])
+        if not context.settings.piece:
+            self._find_replays(context.body)
+
+    def __contains__(self, stmt: Stmt) -> bool:
+        return stmt in self.delayed or stmt in self.replayed
+
+    def _is_separable(self, stmt: Stmt) -> bool:
+        context = self.context
+        if stmt.op is ops.IF:
+            worthwhile = not _NEED_TAPES.isdisjoint(stmt.ops)
+        else:
+            worthwhile = stmt.op in ops.LOOPS and "snapshots" not in stmt.attrs
+        if not worthwhile or any(result.type.is_pointer for result in stmt.results):
+            return False
+        if not context.touches_derivatives(stmt) or _reaches_outside(stmt, context):
+            return False
+        return stmt.op is ops.IF or only_sums(stmt, context)
+
+    def _try_delaying(self, stmt: Stmt, later: Sequence[Stmt]) -> None:
+        aliases, late, dependents = self.context.aliases, set(stmt.results), []
+        reads, writes = aliases.effects(stmt)
+        ordered = _is_ordered(stmt)
+        for other in later:
+            if not late.isdisjoint(other.free):
+                if not self._can_wait(other, late):
+                    return
+                late.add(other.result)
+                dependents.append(other)
+            elif not other.op.pure:
+                other_reads, other_writes = aliases.effects(other)
+                if other_writes & (reads | writes) or other_reads & writes:
+                    return
+                if (ordered and any(op.observable or op is ops.WHILE for op in other.ops)) or ops.CALLBACK in other.ops:
+                    return
+        self.delayed.add(stmt)
+        self.dependents.update(dependents)
+
+    def _can_wait(self, stmt: Stmt, late: set[Value]) -> bool:
+        """Whether the statement's adjoint can be taken without knowing the late values."""
+        active = self.context.active
+        if not stmt.op.pure or stmt.result.type.is_pointer:
+            return False
+        if stmt.result not in active or stmt.op in _LINEAR:
+            return True
+        factors = stmt.args[1:] if stmt.op is ops.DIV else stmt.args if stmt.op is ops.MUL else ()
+        return any(factor not in late and factor not in active for factor in factors)
+
+    def _find_replays(self, block: Block) -> None:
+        for stmt in block.stmts:
+            if stmt in self.delayed or stmt.op is ops.CUSTOM:
+                continue
+            # Within a loop that has no inner ones, the tape planner can recompute just as much.
+            if stmt.op in ops.LOOPS and not _NEED_TAPES.isdisjoint(stmt.body.ops):
+                if self._is_separable(stmt) and self._is_repeatable(stmt):
+                    self.replayed.add(stmt)
+                    continue
+            for nested in stmt.blocks:
+                self._find_replays(nested)
+
+    def _is_repeatable(self, loop: Stmt) -> bool:
+        aliases, overwrites = self.context.aliases, self.context.overwrites
+        private = aliases.private_to(loop.body)
+        if ops.CALLBACK in loop.ops or not aliases.effects(loop).writes <= private:
+            return False
+        return not any(
+            not aliases.roots(pointer) <= private and overwrites.changes_after(stmt, pointer)
+            for stmt in loop.walk()
+            for pointer in ops.pointers_read(stmt)
+        )
+
+
+def only_sums(loop: Stmt, context: Context) -> bool:
+    """Whether derivatives pass between the iterations only through sums, so that their order is free."""
+    carried = loop.body.params[1:]
+    return all(
+        context.sums.is_sum(loop, k) for k, param in enumerate(carried) if param.type.is_float and param in context.active
+    ) and independent_iterations(loop, context.aliases, defined_inside(loop), context.active.__contains__)
+
+
+def _is_ordered(stmt: Stmt) -> bool:
+    return any(s.op.observable and (s.op is not ops.CHECK or s.attrs["failure"].explicit) for s in stmt.walk())
+
+
+def _reaches_outside(stmt: Stmt, context: Context) -> bool:
+    """Whether it holds one half of a pair whose other half lies outside it: a push or pop, or a recursive call."""
+    labels = {nested.attrs["label"] for nested in stmt.walk() if nested.op is ops.RECURSIVE}
+    private = frozenset().union(*map(context.aliases.private_to, stmt.blocks))
+    return any(
+        (nested.op is ops.RECURSE and nested.attrs["label"] not in labels)
+        or (nested.op in (ops.PUSH, ops.POP) and not context.aliases.roots(nested.args[0]) <= private)
+        for nested in stmt.walk()
+    )

@@ -1,0 +1,58 @@
+"""The middle of the compiler: optimise, differentiate, and optimise again."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+
+from enzpy.compiler.autodiff.expand import Observer, expand, regions_of
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import Function
+from enzpy.compiler.ir.verifier import MalformedError, verify
+from enzpy.compiler.passes.allocation import allocate_results, hoist_allocations, resolve_snapshots
+from enzpy.compiler.passes.dead_code import drop_dead_code
+from enzpy.compiler.passes.hoisting import hoist_checks, hoist_loads
+from enzpy.compiler.passes.memory_forwarding import forward_memory
+from enzpy.compiler.passes.privatise import privatise
+from enzpy.compiler.passes.scalarise import scalarise
+from enzpy.compiler.passes.simplify import simplify
+
+Pass = Callable[[Function], Function]
+
+_BEFORE_DIFFERENTIATION: Sequence[Pass] = (
+    *(drop_dead_code, simplify, resolve_snapshots, hoist_checks, scalarise, forward_memory, drop_dead_code),
+    *(hoist_loads, privatise, scalarise, forward_memory, drop_dead_code),
+)
+_AFTER_DIFFERENTIATION: Sequence[Pass] = (
+    *(drop_dead_code, simplify, scalarise, forward_memory, drop_dead_code, hoist_loads),
+)
+_LAST: Sequence[Pass] = (allocate_results, hoist_allocations, simplify, drop_dead_code)
+# The plain pipeline tapes everything and optimises nothing. Tests hold the other one to it.
+_PLAIN: Sequence[Pass] = (resolve_snapshots,)
+
+
+def transform(function: Function, optimise: bool, observe: Observer | None = None) -> Function:
+    """From what the front end built to what the back end takes."""
+    function = _run((), function)
+    if not regions_of(function):
+        return _run((*_BEFORE_DIFFERENTIATION, *_LAST) if optimise else (*_PLAIN, allocate_results), function)
+    while regions := regions_of(function):
+        # The pieces of a region were optimised with the rest of it.
+        if not any(region.attrs["settings"].piece for region in regions):
+            function = _run(_BEFORE_DIFFERENTIATION if optimise else _PLAIN, function)
+        function = _run((lambda f: expand(f, optimise, observe),), function)
+    assert ops.CUSTOM not in function.body.ops
+    return _run((*_AFTER_DIFFERENTIATION, *_LAST) if optimise else (allocate_results,), function)
+
+
+def _run(passes: Sequence[Pass], function: Function) -> Function:
+    checking = bool(os.environ.get("ENZPY_VERIFY"))
+    for step in passes or [lambda unchanged: unchanged]:
+        function = step(function)
+        if checking:
+            try:
+                verify(function)
+            except MalformedError as error:
+                error.add_note(f"after {step.__name__}")
+                raise
+    return function
