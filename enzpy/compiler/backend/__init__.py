@@ -1,0 +1,1 @@
+"""From IR to LLVM. One lowering serves every target, and it knows no derivative."""
