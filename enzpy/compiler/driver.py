@@ -1,0 +1,65 @@
+"""The way through the compiler, stage by stage."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+
+import enzpy.library  # noqa: F401 (it fills the registry)
+from enzpy import llvm
+from enzpy.compiler import pipeline
+from enzpy.compiler.analysis.aliases import Aliases
+from enzpy.compiler.autodiff.expand import Observer
+from enzpy.compiler.backend.entry import lower_for_cpu
+from enzpy.compiler.frontend.trace import trace
+from enzpy.compiler.ir import ops
+from enzpy.compiler.job import Arguments, Job
+from enzpy.errors import CompileError
+
+_RECURSION_LIMIT = 12_000  # the compiler recurses once or more for each level of nesting in the user's code
+
+
+@contextmanager
+def _room_to_recurse() -> Iterator[None]:
+    with llvm.lock:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+        try:
+            yield
+        except RecursionError:
+            raise CompileError("the function is nested too deeply to compile", remedy="split it into flatter parts") from None
+        finally:
+            sys.setrecursionlimit(limit)
+
+
+class Compilation:
+    """One job. The later stages run when their results are asked for."""
+
+    def __init__(self, job: Job, arguments: Arguments, fix_globals: bool = True, observe: Observer | None = None) -> None:
+        self.job = job
+        with _room_to_recurse():
+            traced = trace(job, arguments, fix_globals)
+            self.ir = pipeline.transform(traced.function, job.optimise, observe)
+            self.interface, self._signature = traced.interface, traced.signature
+            self._note_writes()
+
+    def _note_writes(self) -> None:
+        aliases, parameters = Aliases(replace(self.ir, overlapping=False)), self.interface.parameters
+        written = aliases.roots_of(
+            pointer for stmt in self.ir.body.walk() if stmt.op is not ops.SUSPEND for pointer in ops.pointers_written(stmt)
+        )
+        for k, values in enumerate(self._signature):
+            parameters[k] = parameters[k]._replace(written=values[0] in written)
+
+    @cached_property
+    def llvm(self) -> str:
+        """The module before LLVM has optimised it."""
+        with _room_to_recurse():
+            text, self.interface.requests = lower_for_cpu(self.ir, list(zip(self.interface.parameters, self._signature, strict=True)))
+        return text
+
+    def binary(self) -> bytes:
+        return llvm.emit_object(self.llvm)

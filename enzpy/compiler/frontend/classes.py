@@ -1,0 +1,61 @@
+"""Makes instances of the user's classes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from enzpy.compiler.frontend.attributes import find_method
+from enzpy.compiler.frontend.binding import match
+from enzpy.compiler.frontend.importer import GLOBAL
+from enzpy.compiler.frontend.tracer import Tracer
+from enzpy.compiler.frontend.values import Cell, Host, Namespace, Object, Record
+from enzpy.errors import CompileError
+
+
+def instantiate(t: Tracer, cls: Namespace, args: Sequence[Object], kwargs: Mapping[str, Object]) -> Object:
+    python, name = cls.object, cls.object.__name__
+    if issubclass(python, tuple) and hasattr(python, "_fields"):
+
+        def default(field: str) -> Cell | None:
+            known = field in python._field_defaults
+            return Cell(t.importer.load(_table(t, cls, "_field_defaults"), "item", field, GLOBAL), -1) if known else None
+
+        return tuple.__new__(python, match(t, name, python._fields, python._fields, args, kwargs, default).values())
+    if python.__new__ is not object.__new__:
+        raise CompileError(f"cannot make a `{name}` in compiled code", remedy="make it outside, and pass it in")
+    fields = [field.name for field in dataclasses.fields(python)] if dataclasses.is_dataclass(python) else None
+    record = Record(cls, {}, t.clock, fields)
+    initialiser = find_method(t, record, "__init__")
+    if fields is not None and python.__init__.__code__.co_filename.startswith("<string"):  # `dataclass` wrote it
+        _fill_dataclass(t, record, cls, args, kwargs)
+    elif initialiser is not None:
+        t.call(initialiser, *args, **kwargs)
+    else:
+        match(t, name, (), (), args, kwargs, lambda _: None)
+    return record
+
+
+def _table(t: Tracer, cls: Namespace, name: str) -> Host:
+    return t.importer.pass_through(Host(cls.object, cls.step), "attr", name)
+
+
+def _fill_dataclass(t: Tracer, record: Record, cls: Namespace, args: Sequence[Object], kwargs: Mapping[str, Object]) -> None:
+    fields = {field.name: field for field in dataclasses.fields(cls.object)}
+
+    def default(name: str) -> Cell | None:
+        field = t.importer.pass_through(_table(t, cls, "__dataclass_fields__"), "item", name)
+        if fields[name].default is not dataclasses.MISSING:
+            return t.cell(t.importer.load(field, "attr", "default", GLOBAL))
+        if fields[name].default_factory is not dataclasses.MISSING:
+            return t.cell(t.call(t.importer.load(field, "attr", "default_factory", GLOBAL)))
+        return None
+
+    named = [name for name, field in fields.items() if field.init]
+    positional = [name for name in named if not fields[name].kw_only]
+    values = match(t, cls.object.__name__, positional, named, args, kwargs, default)
+    for name in fields:
+        if cell := t.cell(values[name]) if name in values else default(name):
+            cell.name, record.attributes[name] = name, cell
+    if (finish := find_method(t, record, "__post_init__")) is not None:
+        t.call(finish)

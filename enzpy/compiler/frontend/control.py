@@ -1,0 +1,285 @@
+"""Branches and loops over traced code: the cells that they assign become the results of IR statements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any, NamedTuple
+
+from enzpy.compiler.frontend.layouts import (
+    Bundle,
+    Conflict,
+    Horizon,
+    Layout,
+    Number,
+    flatten,
+    join,
+    layout_of,
+    loosen,
+    same,
+)
+from enzpy.compiler.frontend.tracer import Tracer, Unreachable
+from enzpy.compiler.frontend.values import (
+    DEAD,
+    FLOAT64,
+    UNBOUND,
+    Cell,
+    Either,
+    Entity,
+    Maybe,
+    Object,
+    Unusable,
+    decompose,
+    is_number,
+)
+from enzpy.compiler.frontend.views import View
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.builder import Scope
+from enzpy.compiler.ir.nodes import FALSE, Const, Failure, Value
+from enzpy.errors import CompileError
+
+_MOST_ATTEMPTS = 24  # at finding the layouts of a loop's variables
+
+
+class Path(NamedTuple):
+    """One way through some code."""
+
+    scope: Scope
+    writes: dict[Cell, Object]
+    raises: bool
+
+
+def trace_path(t: Tracer, scope: Scope, code: Callable[[], object]) -> Path:
+    span, raises = t.b.span, False
+    with t.b.inside(scope), t.journal() as writes:
+        try:
+            code()
+        except Unreachable:
+            raises = True
+    t.b.span = span
+    return Path(scope, writes, raises)
+
+
+def new_cells(value: Object, horizon: Horizon) -> Iterator[Cell]:
+    """The cells made after the horizon that the value holds directly."""
+    if isinstance(value, Entity):
+        if value.born >= horizon.clock:
+            yield from (cell for cell in value.cells().values() if cell.born >= horizon.clock)
+    else:
+        inner = (value.value,) if isinstance(value, Maybe) else value.options if isinstance(value, Either) else None
+        for part in inner or decompose(value) or ():
+            yield from new_cells(part, horizon)
+
+
+class Meeting:
+    """Carries what several paths did to the place where they meet."""
+
+    def __init__(self, t: Tracer, paths: Sequence[Path], horizon: Horizon) -> None:
+        self.t = t
+        self.layouts: dict[Cell, Layout] = {}
+        self.brought: list[dict[Cell, Object]] = [{} for _ in paths]
+        live = [(path, brought) for path, brought in zip(paths, self.brought, strict=True) if not path.raises]
+        pending = [(cell, live) for path, _ in live for cell in path.writes if cell.born < horizon.clock]
+        # Objects made on a path are inspected as that path left them.
+        for path, _ in live:
+            for cell, value in path.writes.items():
+                if cell.born >= horizon.clock:
+                    cell.value = value
+        for cell, sources in pending:
+            if cell in self.layouts:
+                continue
+            values = [path.writes.get(cell, cell.value) for path, _ in sources]
+            layouts = [layout_of(t, value, horizon, keep_objects=True) for value in values]
+            self.layouts[cell] = reduce(lambda a, b: join(t, a, b, horizon), layouts)
+            for source, value in zip(sources, values, strict=True):
+                source[1][cell] = value
+                pending += [(inner, [source]) for inner in new_cells(value, horizon)]
+        self.yields = [self._flatten(path, brought) for path, brought in zip(paths, self.brought, strict=True)]
+
+    def _flatten(self, path: Path, brought: dict[Cell, Object]) -> list[Value]:
+        t = self.t
+        with t.b.inside(path.scope), t.journal():
+            for cell, value in path.writes.items():
+                t.assign(cell, value)
+            return [ir for cell, layout in self.layouts.items() for ir in flatten(t, layout, brought.get(cell, DEAD))]
+
+    def holes(self) -> list[Value]:
+        return [hole for layout in self.layouts.values() for hole in layout.holes()]
+
+    def arrive(self, results: Iterable[Value]) -> None:
+        assign_built(self.t, self.layouts, results)
+
+
+def assign_built(t: Tracer, layouts: Mapping[Cell, Layout], values: Iterable[Value]) -> None:
+    parts = iter(values)
+    for cell, layout in layouts.items():
+        t.assign(cell, layout.build(t, parts))
+
+
+def branch(t: Tracer, condition: Value, then: Callable[[], Object], otherwise: Callable[[], Object]) -> Object:
+    b = t.b
+    condition = b.decide(condition)
+    if isinstance(condition, Const):
+        return then() if condition.value else otherwise()
+    result = t.cell(DEAD)
+    horizon = Horizon.here(t)
+    first = trace_path(t, b.open_arm(condition, True), lambda: t.assign(result, then()))
+    if first.raises:
+        _raise_if(t, condition, first.scope)
+        return otherwise()
+    second = trace_path(t, b.open_arm(condition, False), lambda: t.assign(result, otherwise()))
+    meeting = Meeting(t, (first, second), horizon)
+    meeting.arrive(b.join(condition, first.scope.block(meeting.yields[0]), second.scope.block(meeting.yields[1])))
+    return result.value
+
+
+def _raise_if(t: Tracer, condition: Value, arm: Scope) -> None:
+    b = t.b
+    if len(arm.stmts) == 1 and arm.stmts[0].args[:1] == (FALSE,):
+        span, b.span = b.span, arm.stmts[0].span
+        b.check(b.not_(condition), arm.stmts[0].attrs["failure"], *arm.stmts[0].args[1:])
+        b.span = span
+    else:
+        b.join(condition, arm.block(), b.open_arm(condition, False).block())
+        b.facts.assume(condition, False, b.scope)
+
+
+def when(t: Tracer, condition: Value, action: Callable[[], object]) -> None:
+    def then() -> None:
+        action()
+
+    branch(t, condition, then, lambda: None)
+
+
+def switch(t: Tracer, which: Value, cases: Sequence[Callable[[], Object]], first: int = 0) -> Object:
+    """The case that `which` names, which must be one of them."""
+    if len(cases) == 1:
+        return cases[0]()
+    half = len(cases) // 2
+    return branch(
+        t,
+        t.b.lt(which, first + half),
+        lambda: switch(t, which, cases[:half], first),
+        lambda: switch(t, which, cases[half:], first + half),
+    )
+
+
+def for_each_option(t: Tracer, value: Object, use: Callable[[Object], Object]) -> Object:
+    if not isinstance(value, Either):
+        return use(value)
+    return switch(t, value.which, [lambda option=option: use(option) for option in value.options])  # type: ignore[misc]
+
+
+def require(t: Tracer, value: Object, name: str | None = None) -> Object:
+    """The value, for a use that None or an unassigned variable would not survive."""
+    while isinstance(value, Maybe):
+        if name is not None and value.absent is None:
+            break
+        t.b.check(value.present, _absence(value.absent, name))
+        value = value.value
+    if value is UNBOUND or value is DEAD:
+        t.fail(_absence(UNBOUND, name))
+    if isinstance(value, Unusable):
+        raise value.refuse()
+    return value
+
+
+def _absence(absent: Object, name: str | None) -> Failure:
+    if absent is None:
+        return Failure("TypeError", "this value is None")
+    return Failure("UnboundLocalError", f"cannot access local variable '{name}' where it is not associated with a value")
+
+
+def loop(
+    t: Tracer,
+    count: Value,
+    body: Callable[[Value], object],
+    changing: Sequence[Cell] = (),
+    scratch: Collection[Cell] = (),
+    condition: Cell | None = None,
+    attrs: Mapping[str, Any] | None = None,
+) -> None:
+    """Trace `body` as a loop of `count` iterations, or fewer if the cell `condition` becomes false.
+
+    Cells that are known to be `changing` save an attempt; those that are `scratch` are never read before being set.
+    """
+    b, horizon = t.b, Horizon.here(t)
+    carried = ([condition] if condition else []) + list(changing)
+    layouts = {cell: _first_guess(t, cell.value, horizon) for cell in carried}
+    for _ in range(_MOST_ATTEMPTS):
+        scope = b.open_loop(count, _named_holes(layouts))
+
+        def iteration(layouts: dict[Cell, Layout] = layouts, scope: Scope = scope) -> None:
+            assign_built(t, layouts, scope.params[1:])
+            body(scope.params[0])
+
+        path = trace_path(t, scope, iteration)
+        wider = layouts if path.raises else widen(t, layouts, path, horizon, scratch)
+        if wider == layouts or (not t.seen_float32 and _strong(wider) == _strong(layouts)):
+            break
+        layouts = wider
+    else:
+        raise CompileError("the variables of this loop change type in every iteration", remedy="give each one type")
+    with b.inside(scope), t.journal():
+        for cell, value in path.writes.items():
+            t.assign(cell, value)
+        yielded = scope.params[1:] if path.raises else flatten_cells(t, wider)
+    results = _named_holes(wider)
+    args = [count, *flatten_cells(t, wider)]
+    b.add_stmt(ops.WHILE if condition else ops.FOR, args, results, (scope.block(yielded),), attrs or {})
+    assign_built(t, wider, results)
+
+
+def flatten_cells(t: Tracer, layouts: Mapping[Cell, Layout]) -> list[Value]:
+    return [ir for cell, layout in layouts.items() for ir in flatten(t, layout, cell.value)]
+
+
+def _named_holes(layouts: Mapping[Cell, Layout]) -> list[Value]:
+    named = []
+    for cell, layout in layouts.items():
+        for k, hole in enumerate(layout.holes()):
+            hole.name = None if k else cell.name
+            named.append(hole)
+    return named
+
+
+def _first_guess(t: Tracer, value: Object, horizon: Horizon) -> Layout:
+    return loosen(t, value, horizon) if is_number(value) or isinstance(value, View) else layout_of(t, value, horizon)
+
+
+def widen(
+    t: Tracer, layouts: Mapping[Cell, Layout], path: Path, horizon: Horizon, scratch: Collection[Cell] = ()
+) -> dict[Cell, Layout]:
+    """Layouts that also fit what the path left in the cells."""
+    cells = [
+        cell
+        for cell, value in path.writes.items()
+        if cell.born < horizon.clock and cell not in scratch
+        if cell in layouts or not (value is DEAD or same(value, cell.value))
+    ]
+    before = {cell: layouts.get(cell) or layout_of(t, cell.value, horizon) for cell in cells}
+    wider = dict(layouts)
+    with t.journal():
+        for cell, value in path.writes.items():
+            t.assign(cell, value)
+        for cell in cells:
+            wider[cell] = layout = join(t, before[cell], layout_of(t, cell.value, horizon), horizon)
+            if isinstance(layout, Conflict):
+                subject = f"`{cell.name}`" if cell.name else "a list, dict or attribute"
+                raise CompileError(
+                    layout.problem.replace("this", subject, 1).replace("the path taken", "the iteration"),
+                    remedy="give it the same type and length before the loop and after each iteration",
+                )
+    return wider
+
+
+def _strong(layouts: Mapping[Cell, Layout]) -> dict[Cell, Layout]:
+    """Python's floats differ from NumPy's only beside a float32."""
+
+    def strong(layout: Layout) -> Layout:
+        if isinstance(layout, Bundle):
+            return replace(layout, parts=tuple(map(strong, layout.parts)))
+        return Number(FLOAT64, False) if layout == Number(FLOAT64, True) else layout
+
+    return {cell: strong(layout) for cell, layout in layouts.items()}

@@ -1,0 +1,239 @@
+"""Calls of functions that have rules, are inactive, or are external."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from enzpy.compiler.frontend.control import Meeting, branch, require, trace_path, when
+from enzpy.compiler.frontend.describe import describe
+from enzpy.compiler.frontend.export import Exporter
+from enzpy.compiler.frontend.layouts import Horizon, same
+from enzpy.compiler.frontend.numbers import as_ir, convert, number, type_of
+from enzpy.compiler.frontend.tracer import Tracer, Unreachable
+from enzpy.compiler.frontend.trees import has_derivative, is_float, leaves, like, map_leaves, moved, stopped
+from enzpy.compiler.frontend.values import DEAD, Cell, Foreign, Known, Maybe, Object, is_list, storage
+from enzpy.compiler.frontend.views import View, require_same_shape
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.builder import Kind
+from enzpy.compiler.ir.nodes import Block, Value, zero
+from enzpy.compiler.ir.regions import Rule
+from enzpy.compiler.ir.types import BOOL, INT, MAX_EXTENT, pointer
+from enzpy.errors import CompileError
+from enzpy.rules.custom import Rules
+from enzpy.signatures import ArrayType
+
+Body = Callable[..., Object]
+
+
+def call_with_rules(t: Tracer, name: str, rules: Rules, args: Sequence[Object], kwargs: Mapping[str, Object], body: Body) -> Object:
+    if rules.inactive:
+        return _call_inactive(t, args, body)
+    for_mode = {"forward": rules.forward, "reverse": rules.reverse or rules.split, None: None}
+    levels = [level for level, mode in enumerate(t.modes) if for_mode[mode] is not None]
+    if not levels:
+        return body(*args)
+    if any(map(has_derivative, leaves(t, tuple(kwargs.values())))):
+        raise CompileError(f"`{name}` has a rule, so its floats and arrays must be passed by position")
+
+    def primal(*inner: Object) -> Object:
+        if rules.split and mode == "reverse":
+            return t.call(rules.split[0], *inner)
+        return call_with_rules(t, name, rules, inner, kwargs, body), None
+
+    level = levels[-1]
+    mode = t.modes[level]
+    return _RuledCall(t, name, level, rules).trace(args, primal)
+
+
+def _call_inactive(t: Tracer, args: Sequence[Object], body: Body) -> Object:
+    born = t.tick()
+    with t.setting(modes=(None,) * len(t.modes), inert=True), t.journal() as writes:
+        result = body(*args)
+    for cell, value in writes.items():
+        cell.value, before = value, cell.value
+        if cell.born < born:
+            cell.value = before
+            t.assign(cell, value if same(value, before) else stopped(t, value))
+    return stopped(t, result)
+
+
+def _operand(t: Tracer, leaf: Object) -> Value:
+    return leaf.pointer if isinstance(leaf, View) else as_ir(t, leaf)
+
+
+def _fill(t: Tracer, tree: Object, make: Callable[[Object], Object], other: Callable[[Object], Object] = lambda x: x) -> Object:
+    return map_leaves(t, lambda leaf: make(leaf) if has_derivative(leaf) else other(leaf), tree)
+
+
+def _frozen(t: Tracer, tree: Object) -> Object:
+    """The tree with its arrays as they are now."""
+    return map_leaves(t, lambda leaf: leaf.snapshot(t.b) if isinstance(leaf, View) else leaf, tree)
+
+
+class _RuledCall:
+    """Builds one `custom` statement: see `Rule`."""
+
+    def __init__(self, t: Tracer, name: str, level: int, rules: Rules) -> None:
+        self.t, self.name, self.level, self.rules = t, name, level, rules
+        self.reverse = t.modes[level] == "reverse"
+        self.split = self.reverse and rules.split is not None
+
+    def trace(self, args: Sequence[Object], primal: Body) -> Object:
+        t, b, level = self.t, self.t.b, self.level
+        self.args = _fill(t, tuple(args), lambda leaf: leaf.plain(b) if isinstance(leaf, View) else leaf)
+        self.inputs = [leaf for leaf in leaves(t, self.args) if has_derivative(leaf)]
+        operands = [_operand(t, leaf) for leaf in self.inputs]
+        self.remembered = _frozen(t, self.args) if self.reverse else self.args
+        self.state = t.cell(DEAD)
+        horizon, outputs = Horizon.here(t), []
+        scope = b.open(Kind.SEALED, [operand.like() for operand in operands])
+
+        def run() -> None:
+            params = iter(scope.params)
+            given = _fill(t, self.args, lambda leaf: moved(leaf, next(params)))
+            y, saved = self.pair(primal(*given), "an augmented function", 2)
+            y = _fill(t, y, lambda leaf: leaf.copy(b) if isinstance(leaf, View) else leaf)
+            outputs.extend(_operand(t, leaf) for leaf in leaves(t, y) if has_derivative(leaf))
+            t.assign(self.state, (y, _frozen(t, (y, saved)) if self.reverse else (y, None)))
+
+        with t.setting(modes=(*t.modes[:level], None, *t.modes[level + 1 :])):
+            path = trace_path(t, scope, run)
+        self.refuse_changes(path.writes, horizon)
+        self.meeting = Meeting(t, [path], horizon)
+        self.holes = [*(Value(output.type) for output in outputs), *self.meeting.holes()]
+        self.outputs = len(outputs)
+        with t.setting(modes=(*t.modes[:level], *(None for _ in t.modes[level:]))):
+            rule = self.rule_block(path.raises)
+        changes = [k for k, operand in enumerate(operands) if operand.type.is_pointer and self.split]
+        attrs = {"rule": Rule(self.name, level, self.outputs), "changes": tuple(changes)}
+        b.add_stmt(ops.CUSTOM, operands, self.holes, (scope.block([*outputs, *self.meeting.yields[0]]), rule), attrs)
+        if path.raises:
+            raise Unreachable
+        return self.arrive(self.holes)[0]
+
+    def refuse_changes(self, writes: Mapping[Cell, Object], horizon: Horizon) -> None:
+        if any(cell.born < horizon.clock and cell is not self.state for cell in writes):
+            raise CompileError(f"`{self.name}` has a rule, so it cannot change variables or attributes outside it")
+
+    def arrive(self, results: Sequence[Value]) -> tuple[Object, Object]:
+        """The function's result, and the result and the saved values as the rule is to see them."""
+        self.meeting.arrive(results[self.outputs :])
+        (y, for_rule), outputs = self.state.value, iter(results)
+        return _fill(self.t, y, lambda leaf: like(leaf, next(outputs))), for_rule
+
+    def pair(self, value: Object, source: str, count: int) -> Sequence[Object]:
+        value = value.cell.value if is_list(value) else value
+        if not isinstance(value, tuple) or len(value) != count:
+            raise CompileError(f"{source} of `{self.name}` must return a tuple of {count}, not {describe(value)}")
+        return value
+
+    def rule_block(self, unreachable: bool) -> Block:
+        t, outputs = self.t, self.holes[: self.outputs]
+        operands = [_operand(t, leaf) for leaf in self.inputs]
+        results = [hole.like() for hole in self.holes]
+        wanted = [Value(BOOL) for _ in (*operands, *(outputs if self.reverse else ()))]
+        incoming = [*(x for x in operands if x.type.is_pointer), *outputs] if self.reverse else operands
+        derivatives = [Value(x.type) for x in incoming]
+        scope = t.b.open(Kind.SEALED, [*results, *wanted, *[Value(INT)] * self.reverse, *derivatives])
+        yielded: list[Value] = []
+
+        def run() -> None:
+            y, (seen, saved) = self.arrive(results)
+            if self.reverse:
+                yielded.extend(self.pull_back(y, seen, saved, iter(wanted), iter(derivatives)))
+            else:
+                yielded.extend(self.push_forward(y, iter(wanted), iter(derivatives)))
+
+        if unreachable or trace_path(t, scope, run).raises:
+            yielded = [zero(x.type) for x in ([x for x in operands if x.type.is_float] if self.reverse else outputs)]
+        return scope.block(yielded)
+
+    def derivative(self, leaf: Object, exists: Value, ir: Value) -> Object:
+        """A tangent or adjoint for a rule to read: zero if there is none."""
+        if not isinstance(leaf, View):
+            return like(leaf, ir)
+        return branch(self.t, exists, lambda: like(leaf, ir), lambda: leaf.zeros_like(self.t.b))
+
+    def push_forward(self, y: Object, wanted: Iterator[Value], given: Iterator[Value]) -> list[Value]:
+        t, yielded = self.t, []
+        tangents = _fill(t, self.args, lambda leaf: self.derivative(leaf, next(wanted), next(given)), _zero_number)
+
+        def collect(leaf: Object, tangent: Object) -> None:
+            if is_float(leaf):
+                yielded.append(convert(t, 0.0 if tangent is None else require(t, tangent), type_of(leaf)[0]))
+            elif has_derivative(leaf):
+                fresh = leaf.zeros_like(t.b)
+                self.add_into(fresh, tangent)
+                yielded.append(fresh.pointer)
+
+        map_leaves(t, collect, y, t.call(self.rules.forward, self.args, y, tangents))
+        return yielded
+
+    def pull_back(self, y: Object, seen: Object, saved: Object, wanted: Iterator[Value], given: Iterator[Value]) -> list[Value]:
+        t, yielded = self.t, []
+        places = [(next(wanted), next(given) if isinstance(leaf, View) else None) for leaf in self.inputs]
+        dy = _fill(t, y, lambda leaf: self.derivative(leaf, next(wanted), next(given)), _zero_number)
+        remaining = iter(places)
+
+        def shadow(leaf: Object) -> Object:
+            exists, ir = next(remaining)
+            return ir and Maybe(exists, like(leaf, ir), None)
+
+        shadows = _fill(t, self.args, shadow, lambda _: None)
+        if self.rules.split:
+            cotangents = t.call(self.rules.split[1], self.remembered, shadows, saved, dy)
+        else:
+            cotangents = t.call(self.rules.reverse, self.remembered, seen, dy)
+
+        def collect(leaf: Object, target: Object, cotangent: Object = None) -> None:
+            if is_float(leaf):
+                yielded.append(convert(t, 0.0 if cotangent is None else require(t, cotangent), type_of(leaf)[0]))
+            elif has_derivative(leaf):
+                when(t, target.present, lambda: self.add_into(target.value, cotangent))
+
+        for arg, target, cotangent in zip(self.args, shadows, self.pair(cotangents, "the rule", len(self.args)), strict=True):
+            map_leaves(t, collect, arg, target, *([] if cotangent is None else [cotangent]))
+        return yielded
+
+    def add_into(self, target: View, derivative: Object) -> None:
+        t, b = self.t, self.t.b
+        if derivative is None:
+            return
+        source = t.call(Known("numpy.asarray"), derivative)
+        if source.ndim != target.ndim:
+            raise CompileError(f"the rule for `{self.name}` gives {describe(derivative)} for {describe(target)}")
+        require_same_shape(b, source, target, "a rule gave a derivative of shape {} for an array of shape {}")
+        b.nest(target.shape, lambda i: b.accumulate(target.access(b, i), convert(t, source.load(b, i), target.dtype)))
+
+
+def _zero_number(leaf: Object) -> Object:
+    return 0.0 if isinstance(leaf, int) or hasattr(leaf, "ir") else None
+
+
+def call_external(t: Tracer, function: Foreign, args: Sequence[Object], kwargs: Mapping[str, Object]) -> Object:
+    b, exporter, results = t.b, Exporter(t, lending=True), []
+    recipe = exporter.recipe((tuple(args), t.new_dict(kwargs)))
+
+    def receive(specimen: Object) -> Callable[[], Object]:
+        """Adds the results that it needs, and gives a function that builds the value once they exist."""
+        if isinstance(specimen, tuple):
+            parts = [receive(item) for item in specimen]
+            return lambda: tuple(part() for part in parts)
+        if specimen is None:
+            return lambda: None
+        if isinstance(specimen, ArrayType):
+            first = Value(pointer(storage(specimen.dtype)))
+            shape = [Value(INT, None, 0, MAX_EXTENT) for _ in range(specimen.ndim)]
+            results.extend((first, *shape))
+            return lambda: View.dense(b, first, specimen.dtype, shape).copy(b)
+        weak = type(specimen) in (bool, int, float)
+        if not weak and not hasattr(specimen, "dtype"):
+            raise CompileError("an external function can return only numbers, arrays, tuples of them, or None")
+        dtype = type_of(specimen)[0] if weak else specimen.dtype
+        results.append(ir := Value(storage(dtype).loaded))
+        return lambda: number(ir, dtype, weak)
+
+    build = receive(function.object.returns)
+    attrs = {"request": ("external", recipe, function.step), "writes": (), "name": function.object.__name__}
+    b.add_stmt(ops.CALLBACK, exporter.values, results, attrs=attrs)
+    return build()

@@ -1,0 +1,161 @@
+"""Sends values back to Python: as a flat list of numbers, and a recipe for putting them together again."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from enzpy.compiler.frontend.describe import describe
+from enzpy.compiler.frontend.importer import ShadowArray
+from enzpy.compiler.frontend.layouts import same
+from enzpy.compiler.frontend.tracer import Tracer
+from enzpy.compiler.frontend.values import (
+    Container,
+    DType,
+    Either,
+    Entity,
+    Entries,
+    Foreign,
+    Function,
+    Known,
+    Maybe,
+    Namespace,
+    Object,
+    Partial,
+    Range,
+    Record,
+    Scalar,
+    Text,
+    Unusable,
+    storage,
+)
+from enzpy.compiler.frontend.views import View
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import Value, zero
+from enzpy.compiler.ir.types import pointer
+from enzpy.compiler.job import Outcome
+from enzpy.errors import CompileError
+
+Recipe = list[Any]  # `runtime/recipes.py` follows them
+
+
+def python_zeros(t: Tracer, dtype: DType, shape: Sequence[Value]) -> View:
+    """An array that Python owns from the start, so that it can be filled between the passes of split mode."""
+    index, first = t.tick(), Value(pointer(storage(dtype)))
+    t.b.add_stmt(ops.CALLBACK, shape, (first,), attrs={"request": ("array", index, dtype.name, True)})
+    t.python_arrays[first] = index
+    return View.dense(t.b, first, dtype, shape)
+
+
+class Exporter:
+    def __init__(self, t: Tracer, lending: bool = False) -> None:
+        self.t, self.values = t, []
+        self.lending = lending  # to a call into Python, which copies arrays from where they are
+        self._arrays: dict[View, Recipe] = {}
+        self._open: list[Entity] = []
+
+    def outcome(self, result: Object) -> Outcome:
+        """The result, and the changes that have been made to Python's objects."""
+        recipe, updates = self.recipe(result), []
+        for cell, (first, step, access, key) in list(self.t.importer.slots.items()):
+            if not same(cell.value, first):
+                updates.append([step, access, key, self.recipe(cell.value)])
+        return Outcome(recipe, updates)
+
+    def position(self, ir: Value) -> int:
+        self.values.append(ir)
+        return len(self.values) - 1
+
+    def each(self, items: Any) -> list[Recipe]:
+        return [self.recipe(item) for item in items]
+
+    def recipe(self, x: Object) -> Recipe:
+        match x:
+            case None | bool() | int() | float() | str():
+                return ["constant", x]
+            case Scalar():
+                return ["number", self.position(x.ir), None if x.weak else x.dtype.name]
+            case View():
+                return self._arrays.get(x) or self._arrays.setdefault(x, self._array(x))
+            case tuple() if type(x) is not tuple and type(x) in self.t.importer.classes:
+                return ["namedtuple", self.t.importer.classes[type(x)].step, self.each(x)]
+            case tuple():
+                return ["tuple", self.each(x)]
+            case Entries():
+                return ["dict", self.each(x.keys), self.each(x.values)]
+            case Range():
+                return ["range", self.each((x.start, x.stop, x.step))]
+            case Text():
+                return ["text", x.template, self.each(x.details)]
+            case Maybe(absent=None):
+                return ["choice", self.position(x.present), [["constant", None], self._if(x.present, x.value)]]
+            case Either():
+                return ["choice", self.position(x.which), self.each(x.options)]
+            case ShadowArray():
+                return ["input", x.host.step]
+            case Namespace() | Foreign() if x.step is not None:
+                return ["input", x.step]
+            case Known():
+                return ["known", x.name]
+            case np.dtype():
+                return ["dtype", x.name]
+            case Partial(args=(_,), keywords=()):
+                return ["method", *self.each((x.function, *x.args))]
+            case Entity():
+                return self._entity(x)
+            case Unusable():
+                raise x.refuse()
+        raise CompileError(f"{describe(x)} cannot be handed to Python", remedy="return numbers, arrays or structures of them")
+
+    def _if(self, condition: Value, x: Object) -> Recipe:
+        """Arrays that may not exist are exported only if they do."""
+        b, inner, recipes = self.t.b, Exporter(self.t, self.lending), []
+        inner.values = list(self.values)
+        start = len(self.values)
+
+        def present() -> list[Value]:
+            recipes.append(inner.recipe(x))
+            return inner.values[start:]
+
+        self.values += b.branch(condition, present, lambda: [zero(ir.type) for ir in inner.values[start:]])
+        return recipes[0] if recipes else ["constant", None]
+
+    def _array(self, view: View) -> Recipe:
+        t, b = self.t, self.t.b
+        if view.pointer in t.python_arrays:
+            return ["array", t.python_arrays[view.pointer]]
+        position = t.importer.position_of(view.pointer)
+        if position is not None and not self.lending:
+            step = t.importer.parameters[position].step
+            if view == t.importer.views.get(view.pointer):
+                return ["input", step]
+            if not view.sequence:
+                where = (b.dot(view.origin, view.strides), *view.shape, *view.axis_strides(b))
+                return ["view", step, [self.position(ir) for ir in where], view.readonly]
+        plain = view.plain(b)
+        where = (plain.pointer, *plain.shape, *plain.strides)
+        if self.lending:
+            recipe = ["memory", view.dtype.name, [self.position(ir) for ir in where]]
+        else:
+            recipe = ["array", t.tick()]
+            b.add_stmt(ops.EXPORT, where, attrs={"index": recipe[1], "dtype": view.dtype.name, "whole": plain.contiguous})
+        return ["sequence", view.sequence.__name__, recipe] if view.sequence else recipe
+
+    def _entity(self, x: Entity) -> Recipe:
+        unchanged = all(same(c.value, self.t.importer.slots.get(c, (c.value,))[0]) for c in x.cells().values())
+        if x.step is not None and x.born < 0 and (unchanged or not self.lending):
+            return ["input", x.step]
+        if x in self._open:
+            raise CompileError("an object that contains itself cannot be handed to Python")
+        self._open.append(x)
+        contents = {name: self.recipe(cell.value) for name, cell in x.cells().items()}
+        self._open.pop()
+        if isinstance(x, Container):
+            return ["list", contents[None]] if x.cls is list else contents[None]
+        if isinstance(x, Record):
+            return ["record", self.recipe(x.cls), contents]
+        if isinstance(x, Function) and x.step is not None:
+            return ["closure", x.step, list(contents.values())]
+        raise CompileError("a function that was made in compiled code cannot be handed to Python")

@@ -1,0 +1,75 @@
+"""The variables of one call, and where in the source the tracer is."""
+
+from __future__ import annotations
+
+import ast
+from collections import ChainMap
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from enzpy.compiler.frontend.control import require
+from enzpy.compiler.frontend.scopes import Definition, variables
+from enzpy.compiler.frontend.tracer import Tracer
+from enzpy.compiler.frontend.values import UNBOUND, Cell, Function, Object, Scalar
+from enzpy.compiler.frontend.views import View
+from enzpy.errors import CompileError, Span
+
+N = TypeVar("N", ast.expr, ast.stmt)
+
+
+class Frame:
+    def __init__(self, t: Tracer, function: Function, arguments: Mapping[str, Object]) -> None:
+        self.t, self.function, self.caller = t, function, t.b.span
+        tree, self.source = function.tree()
+        self.variables = variables(tree)
+        self.locals = {name: t.cell(arguments.get(name, UNBOUND), name) for name in self.variables.locals}
+        self.cells: Mapping[str, Cell] = ChainMap(self.locals, function.captured())  # type: ignore[arg-type]
+
+    def span(self, node: ast.expr | ast.stmt) -> Span:
+        home, line = self.function.home, node.lineno
+        text = self.source.lines.get(line, "").rstrip("\r\n")
+        start, end = node.col_offset, node.end_col_offset if node.end_lineno == line else None
+        if not text.isascii():  # the offsets count bytes
+            start, end = (len(text.encode()[:offset].decode(errors="ignore")) for offset in (start, end))
+        anchor = None if home.step is None else (home.step, line - home.object.__code__.co_firstlineno)
+        return Span(self.source.filename, line, start, end or len(text), text, self.function.name, self.caller, anchor)
+
+    def at(self, node: N, action: Callable[[N], Object]) -> Object:
+        """Run `action` on a node, which whatever it emits or raises then points to."""
+        b = self.t.b
+        outer, span = b.span, self.span(node)
+        b.span = span
+        try:
+            return action(node)
+        except CompileError as error:
+            error._locate(span)
+            raise
+        finally:
+            b.span = outer
+
+    def cell(self, name: str) -> Cell:
+        if name in self.cells and name not in self.variables.globals:
+            return self.cells[name]
+        return self.t.importer.global_cell(self.function.home, name)
+
+    def read(self, name: str) -> Object:
+        cell = self.cell(name)
+        if cell.value is UNBOUND and cell.born < 0:
+            raise CompileError(f"name `{name}` is not defined", remedy="define or import it before the call")
+        return require(self.t, cell.value, name)
+
+    def write(self, name: str, value: Object) -> None:
+        ir = value.ir if isinstance(value, Scalar) else value.pointer if isinstance(value, View) else None
+        if ir is not None and ir.serial and ir.name is None:
+            ir.name = name
+        self.t.mutate(self.cell(name), value)
+
+    def define(self, tree: Definition, defaults: Mapping[str, Object]) -> Function:
+        """A nested function."""
+        t, source = self.t, self.source
+        captured = {name: self.cells[name] for name in sorted(variables(tree).free) if name in self.cells}
+        cells = {name: t.cell(value) for name, value in defaults.items()}
+        name = tree.name if isinstance(tree, ast.FunctionDef) else "<lambda>"
+        # Its defaults are kept among its cells, under names that no variable has, so that they travel with it.
+        captured |= {f"default {key}": cell for key, cell in cells.items()}
+        return Function(lambda: (tree, source), name, self.function.home, lambda: captured, None, t.clock)

@@ -1,0 +1,212 @@
+"""Subscripts, of arrays and of Python's containers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from enzpy.compiler.frontend.attributes import find_method
+from enzpy.compiler.frontend.control import for_each_option, require, switch
+from enzpy.compiler.frontend.describe import describe
+from enzpy.compiler.frontend.iteration import items_of, range_length
+from enzpy.compiler.frontend.numbers import as_index, kind_of, static_int, static_value, stored
+from enzpy.compiler.frontend.tracer import Tracer
+from enzpy.compiler.frontend.values import Either, Entries, Known, Object, Range, Unusable, is_dict, is_list, is_number
+from enzpy.compiler.frontend.views import Axis, View
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.builder import Builder
+from enzpy.compiler.ir.nodes import ONE, ZERO, Failure, Value, const, literal
+from enzpy.compiler.ir.types import INT
+from enzpy.errors import CompileError
+
+_READ_ONLY = Failure("ValueError", "assignment destination is read-only")
+
+
+def checked_index(b: Builder, index: Value, size: Value, where: str) -> Value:
+    """An index wrapped as Python does it. One that is out of range raises."""
+    failure = Failure("IndexError", f"index {{}} is out of bounds for {where} with size {{}}")
+    b.check(b.emit(ops.IN_BOUNDS, index, size), failure, index, size)
+    return b.emit(ops.WRAP_INDEX, index, size)
+
+
+def slice_range(t: Tracer, key: slice, size: Value) -> tuple[Value, Value, Value]:
+    """The first index, the number of elements and the step."""
+    b = t.b
+    step = ONE if key.step is None else as_index(t, require(t, key.step), "a slice's step")
+    b.check(b.ne(step, 0), Failure("ValueError", "slice step cannot be zero"))
+    backwards, last = b.lt(step, 0), b.sub(size, 1)
+    lowest, highest = b.select(backwards, -1, 0), b.select(backwards, last, size)
+
+    def bound(given: Object, default: Value) -> Value:
+        if given is None:
+            return default
+        index = b.emit(ops.WRAP_INDEX, as_index(t, require(t, given), "a slice's bound"), size)
+        return b.min(b.max(index, lowest), highest)
+
+    start = bound(key.start, b.select(backwards, last, ZERO))
+    stop = bound(key.stop, b.select(backwards, const(INT, -1), size))
+    return start, b.max(range_length(t, start, stop, step), 0), step
+
+
+def is_basic(key: Object) -> bool:
+    if is_number(key):
+        return kind_of(key) != "b"
+    return key is None or key is ... or isinstance(key, slice)
+
+
+def spelled_out(view: View, keys: Sequence[Object]) -> list[Object]:
+    """Basic keys, with `...` and the missing axes replaced by full slices."""
+    used = sum(key is not None and key is not ... for key in keys)
+    if used > view.ndim:
+        raise CompileError(f"too many indices: the array is {view.ndim}-dimensional, but {used} were given")
+    dots = [k for k, key in enumerate(keys) if key is ...] or [len(keys)]
+    if len(dots) > 1:
+        raise CompileError("an index can have only one `...`")
+    return [*keys[: dots[0]], *[slice(None)] * (view.ndim - used), *keys[dots[0] + 1 :]]
+
+
+def subview(t: Tracer, view: View, keys: Sequence[Object]) -> View:
+    b, axes, starts, remaining = t.b, [], [], iter(enumerate(view.axes))
+    contiguous, sliced = view.contiguous, False
+    for key in spelled_out(view, keys):
+        if key is None:
+            axes.append(Axis(ONE))
+            continue
+        number, axis = next(remaining)
+        if isinstance(key, slice):
+            start, count, step = slice_range(t, key, axis.size)
+            axes.append(Axis(count, tuple((k, b.mul(old, step)) for k, old in axis.steps)))
+            contiguous &= step is ONE and (not sliced or count is axis.size)
+            sliced = True
+        else:
+            start = checked_index(b, as_index(t, key), axis.size, f"axis {number}")
+            contiguous &= not sliced
+        starts.append(start)
+    return replace(view, axes=tuple(axes), origin=view.moved(b, view.axes, starts), contiguous=contiguous)
+
+
+def _keys(t: Tracer, key: Object) -> list[Object]:
+    keys = key if isinstance(key, tuple) else (key,)
+    keys = [item if item is None else require(t, item) for item in keys]
+    return [item.load(t.b, ()) if isinstance(item, View) and item.ndim == 0 else item for item in keys]
+
+
+def _names_an_element(view: View, keys: Sequence[Object]) -> bool:
+    return len(keys) == view.ndim and all(map(is_number, keys))
+
+
+def get_item(t: Tracer, x: Object, key: Object) -> Object:
+    x = require(t, x)
+    if (method := find_method(t, x, "__getitem__")) is not None:
+        return t.call(method, key)
+    if isinstance(x, View):
+        keys = _keys(t, key)
+        if not all(map(is_basic, keys)):
+            return t.call(Known("ndarray.__getitem__"), x, tuple(keys))
+        part = subview(t, x, keys)
+        if _names_an_element(x, keys):
+            return part.load(t.b, ())
+        return replace(part.copy(t.b), sequence=list) if x.sequence is list else part
+    if isinstance(x, Known) or _fixed_kind(x) is None:
+        return t.call(Known(f"{x.name if isinstance(x, Known) else 'operator'}.getitem"), x, key)
+    key = require(t, key)
+    if is_dict(x):
+        return for_each_option(t, key, lambda known: require(t, x.cell.value.values[_position(t, x.cell.value, known)], ""))
+    if isinstance(x, Range) and not isinstance(key, slice):
+        items = items_of(t, x)
+        return items.get(checked_index(t.b, as_index(t, key), t.b.max(items.count, 0), "a range"))
+    items = x.cell.value if is_list(x) else x
+    if isinstance(key, slice) and isinstance(items, tuple | str):
+        return t.new_list(items[static_slice(t, key)]) if is_list(x) else items[static_slice(t, key)]
+    return require(t, _at(t, items, key, lambda k: items[k]), "")
+
+
+def _fixed_kind(x: Object) -> type | None:
+    if isinstance(x, tuple | str | Range):
+        return type(x)
+    return x.cls if is_dict(x) or (is_list(x) and isinstance(x.cell.value, tuple)) else None
+
+
+def static_slice(t: Tracer, key: slice) -> slice:
+    bounds = (key.start, key.stop, key.step)
+    return slice(*(None if x is None else static_int(t, x, "the slice of a list or tuple") for x in bounds))
+
+
+def _at(t: Tracer, items: Sequence[Object], key: Object, use: Callable[[int], Object]) -> Object:
+    if isinstance(items, Range):
+        raise CompileError("a range cannot be sliced", remedy="write the range that you want")
+    index = as_index(t, static_value(key) if isinstance(key, bool) else key)
+    known = literal(index)
+    if not items or (known is not None and not -len(items) <= known < len(items)):
+        t.fail(Failure("IndexError", f"index {{}} is out of range for a sequence of {len(items)}"), index)
+    if known is not None:
+        return use(known % len(items))
+    position = checked_index(t.b, index, const(INT, len(items)), "a sequence")
+    chosen = switch(t, position, [lambda k=k: use(k) for k in range(len(items))])  # type: ignore[misc]
+    if isinstance(chosen, Unusable):
+        raise CompileError(
+            "the items of this list or tuple differ in type, so its index must be known when compiling",
+            remedy="loop over the items themselves, or pass the index as `Val(...)`",
+        )
+    return chosen
+
+
+def dict_key(t: Tracer, key: Object) -> Object:
+    if isinstance(key, tuple):
+        return tuple(dict_key(t, part) for part in key)
+    if is_number(key):
+        return static_int(t, key, "a dict's key")
+    if not isinstance(key, str):
+        raise CompileError(f"a dict's key must be a string or an integer, but this is {describe(key)}")
+    return key
+
+
+def _position(t: Tracer, entries: Entries, key: Object) -> int:
+    key = dict_key(t, key)
+    if key not in entries.keys:
+        t.fail(Failure("KeyError", str(key).replace("{", "{{").replace("}", "}}")))
+    return entries.keys.index(key)
+
+
+def require_writable(t: Tracer, view: View) -> None:
+    if view.readonly:
+        t.fail(_READ_ONLY)
+
+
+def set_item(t: Tracer, x: Object, key: Object, value: Object) -> None:
+    x = require(t, x)
+    if (method := find_method(t, x, "__setitem__")) is not None:
+        t.call(method, key, value)
+    elif isinstance(x, View):
+        _set_elements(t, x, _keys(t, key), require(t, value))
+    elif isinstance(key, Either):
+        for_each_option(t, key, lambda known: set_item(t, x, known, value))
+    elif is_dict(x):
+        entries = dict(zip(x.cell.value.keys, x.cell.value.values, strict=True)) | {dict_key(t, key): value}
+        t.mutate(x.cell, Entries(tuple(entries), tuple(entries.values())))
+    elif _fixed_kind(x) is list and isinstance(key, slice):
+        items = list(x.cell.value)
+        items[static_slice(t, key)] = t.call(Known("builtins.tuple"), value)
+        t.mutate(x.cell, tuple(items))
+    elif _fixed_kind(x) is list:
+        old = x.cell.value
+        _at(t, old, require(t, key), lambda k: t.mutate(x.cell, (*old[:k], value, *old[k + 1 :])))
+    else:
+        t.call(Known("operator.setitem"), x, key, value)
+
+
+def _set_elements(t: Tracer, view: View, keys: Sequence[Object], value: Object) -> None:
+    require_writable(t, view)
+    if not all(map(is_basic, keys)):
+        t.call(Known("ndarray.__setitem__"), view, tuple(keys), value)
+        return
+    part = subview(t, view, keys)
+    if not is_number(value):
+        t.call(Known("numpy.copyto"), part, value, casting="unsafe")
+        return
+    if view.dtype.kind in "iu" and kind_of(value) == "f":
+        if view.sequence:
+            raise CompileError("cannot put a float in a long list of integers", remedy="make its items floats")
+        value = t.call(Known("builtins.int"), value)
+    element = stored(t, value, view.dtype)
+    t.b.nest(part.shape, lambda index: t.b.store(part.access(t.b, index), element))

@@ -1,0 +1,160 @@
+"""What can be looped over."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from enzpy.compiler.frontend import control
+from enzpy.compiler.frontend.describe import describe
+from enzpy.compiler.frontend.numbers import OVERFLOW, as_bool, as_index, integer
+from enzpy.compiler.frontend.tracer import Tracer
+from enzpy.compiler.frontend.values import Cell, Container, Entries, Object, Range
+from enzpy.compiler.frontend.views import View
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import TRUE, ZERO, Failure, Value, const, literal
+from enzpy.compiler.ir.types import INT
+from enzpy.errors import CompileError
+
+MOST_UNROLLED = 1024
+_USUALLY_UNROLLED = 32  # for a comprehension or a built-in function
+
+
+@dataclass(frozen=True)
+class Items:
+    count: Value  # a negative one means none
+    get: Callable[[Value], Object]
+    # If set, there are at most this many, and `get` takes only literals: the items may differ in type.
+    unrolled: int | None = None
+    attrs: tuple[tuple[str, Any], ...] = ()
+
+
+class Stream:
+    """An iterator. Like Python's, it can be used once. A generator has `run`, which feeds its items to a function."""
+
+    def __init__(
+        self, t: Tracer, items: Items | None = None, run: Callable[[Callable[[Object], object], Cell | None], None] | None = None
+    ) -> None:
+        self.items, self.run, self._scope, self._used = items, run, t.b.scope, t.cell(False)
+
+    def use(self, t: Tracer) -> None:
+        if self._used.value is not False or not self._scope.active:
+            raise CompileError("an iterator can be used only once, where it was made", remedy="write it in the `for` itself")
+        t.assign(self._used, True)
+
+
+def range_length(t: Tracer, start: Value, stop: Value, step: Value) -> Value:
+    b = t.b
+    if not t.in_kernel:
+        b.check(b.emit(ops.SUB_FITS, stop, start), OVERFLOW)
+    span = b.sub(stop, start)
+    if literal(step) in (1, -1):
+        return b.mul(span, step)
+    nearer = b.sub(span, b.select(b.lt(step, 0), -1, 1))
+    return b.add(b.emit(ops.FLOOR_DIV, nearer, step), 1)
+
+
+def items_of(t: Tracer, x: Object) -> Items:
+    b, x = t.b, control.require(t, x)
+    if isinstance(x, Stream):
+        if x.items is None:
+            return items_of(t, collect(t, x))
+        x.use(t)
+        return x.items
+    if isinstance(x, Range):
+        start, stop, step = (as_index(t, bound, "a range's bound") for bound in (x.start, x.stop, x.step))
+        return Items(range_length(t, start, stop, step), lambda k: integer(b.add(start, b.mul(k, step))), None, x.attrs)
+    if isinstance(x, View) and x.ndim:
+        return Items(x.shape[0], lambda k: row(t, x, k))
+    fixed = x.cell.value if isinstance(x, Container) else x
+    fixed = fixed.keys if isinstance(fixed, Entries) else fixed
+    if not isinstance(fixed, tuple | str):
+        raise CompileError(f"cannot loop over {describe(x)}", remedy="loop over a range, an array, a tuple or a list")
+
+    def get(k: Value) -> Object:
+        now = x.cell.value if isinstance(x, Container) and x.cls is list else fixed
+        if not isinstance(now, tuple | str) or len(now) != len(fixed):
+            raise CompileError("a list cannot change its length while it is looped over", remedy="loop over a copy")
+        return now[literal(k)]
+
+    return Items(const(INT, len(fixed)), get, len(fixed))
+
+
+def row(t: Tracer, view: View, index: Value) -> Object:
+    """One item of an array, at an index that is known to be in range."""
+    part = replace(view, axes=view.axes[1:], origin=view.moved(t.b, view.axes[:1], [index]))
+    return part if part.ndim else part.load(t.b, ())
+
+
+def fixed_count(items: Items, most: int) -> int | None:
+    """How many iterations to write out, if there are few enough."""
+    count = literal(items.count) if items.unrolled is None else items.unrolled
+    return None if count is None or count > most else max(count, 0)
+
+
+def for_each(t: Tracer, x: Object, consume: Callable[[Object], object], until: Cell | None = None) -> None:
+    """Once the cell `until` is true, no more items are made."""
+    if isinstance(x, Stream) and x.run is not None:
+        x.use(t)
+        x.run(consume, until)
+        return
+    items = items_of(t, x)
+
+    def visit(k: Value) -> None:
+        wanted = t.b.not_(as_bool(t, until.value)) if until else TRUE
+        control.when(t, wanted, lambda: consume(items.get(k)))
+
+    def unroll(count: int) -> None:
+        for k in (const(INT, k) for k in range(count)):
+            control.when(t, t.b.lt(k, items.count), lambda k=k: visit(k))  # type: ignore[misc]
+
+    repeat(items, _USUALLY_UNROLLED, unroll, lambda: control.loop(t, items.count, visit))
+
+
+def repeat(items: Items, usually: int, unroll: Callable[[int], None], loop: Callable[[], None]) -> None:
+    """Write a loop out if it must be or is shorter than `usually`, and also if that is the only way to compile it."""
+    count = fixed_count(items, MOST_UNROLLED)
+    if items.unrolled is not None and count is None:
+        raise CompileError(f"cannot loop over a list or tuple of more than {MOST_UNROLLED} items", remedy="use an array")
+    if count is None or (items.unrolled is None and count > usually):
+        try:
+            loop()
+            return
+        except CompileError:
+            if count is None:
+                raise
+    unroll(count)
+
+
+def collect(t: Tracer, x: Object) -> Container:
+    """A new list of the items."""
+    result = t.new_list(())
+    for_each(t, x, lambda item: append(t, result, item))
+    return result
+
+
+def append(t: Tracer, target: Container, item: Object) -> None:
+    t.mutate(target.cell, (*control.require(t, target.cell.value), item))
+
+
+def fixed_items(t: Tracer, x: Object, purpose: str) -> tuple[Object, ...]:
+    """All the items, whose number must be known."""
+    if isinstance(x, tuple):
+        return tuple(x)
+    items = items_of(t, x)
+    count = fixed_count(items, MOST_UNROLLED)
+    if count is None or items.count.serial:
+        raise CompileError(f"{purpose} needs a length that is known when compiling, but this is {describe(x)}")
+    return tuple(items.get(const(INT, k)) for k in range(count))
+
+
+def unpack(t: Tracer, x: Object, count: int) -> list[Object]:
+    """Exactly `count` items, for an assignment."""
+    items = items_of(t, x)
+    length = t.b.max(items.count, ZERO)
+    failure = Failure("ValueError", f"expected {count} values to unpack, but got {{}}")
+    if literal(length) not in (None, count):
+        t.fail(failure, length)
+    t.b.check(t.b.eq(length, count), failure, length)
+    return [items.get(const(INT, k)) for k in range(count)]

@@ -1,0 +1,147 @@
+"""Python's and NumPy's numbers: their types, and conversions between them."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+
+from enzpy.compiler.frontend.describe import describe
+from enzpy.compiler.frontend.tracer import Tracer
+from enzpy.compiler.frontend.values import BOOL8, FLOAT32, FLOAT64, INT64, UINT64, DType, Object, Scalar, storage
+from enzpy.compiler.frontend.views import View
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.builder import Builder
+from enzpy.compiler.ir.fold import typed_literal
+from enzpy.compiler.ir.nodes import Const, Failure, Value, literal
+from enzpy.compiler.ir.types import BOOL, INT, INT_MAX, INT_MIN, NARROW_RANGES
+from enzpy.errors import CompileError
+
+NumberType = tuple[DType, bool]  # and whether it is weak
+OVERFLOW = Failure("OverflowError", "an integer does not fit in 64 bits")
+_PYTHON_TYPES = {bool: BOOL8, int: INT64, float: FLOAT64}
+
+
+def type_of(x: Object) -> NumberType:
+    if isinstance(x, Scalar):
+        return x.dtype, x.weak
+    if isinstance(x, View):
+        return x.dtype, False
+    if type(x) not in _PYTHON_TYPES:
+        raise CompileError(f"expected a number, but this is {describe(x)}")
+    return _PYTHON_TYPES[type(x)], True
+
+
+def kind_of(x: Object) -> str:
+    return type_of(x)[0].kind
+
+
+@cache
+def promote(*types: NumberType) -> NumberType:
+    """NumPy's rule: a Python number takes the type of a NumPy one, unless it is of a higher kind."""
+    if all(weak for _, weak in types):
+        return np.result_type(*(dtype for dtype, _ in types)), True
+    return np.result_type(*(dtype.type(0).item() if weak else dtype for dtype, weak in types)), False
+
+
+def floating(type_: NumberType) -> NumberType:
+    """The type in which a function of floats works on this type."""
+    dtype, weak = type_
+    return (dtype if dtype.kind == "f" else FLOAT32 if dtype.itemsize == 2 else FLOAT64), weak
+
+
+def number(ir: Value, dtype: DType, weak: bool = False) -> Object:
+    """A value for the IR. A Python number that is known is that number itself."""
+    return ir.value if weak and isinstance(ir, Const) else Scalar(ir, dtype, weak)
+
+
+def integer(ir: Value) -> Object:
+    return number(ir, INT64, weak=True)
+
+
+def boolean(ir: Value) -> Object:
+    return number(ir, BOOL8, weak=True)
+
+
+def static_value(x: Object) -> Object:
+    """The Python number that `x` is known to be, else None."""
+    if isinstance(x, Scalar):
+        known = literal(x.ir)
+        return known % 2**64 if known is not None and x.dtype == UINT64 else known
+    return x if type(x) in _PYTHON_TYPES else None
+
+
+def wrap(b: Builder, ir: Value, dtype: DType) -> Value:
+    """An integer reduced to the range of a narrower type."""
+    low, high = NARROW_RANGES.get(storage(dtype), (INT_MIN, INT_MAX))
+    if low <= ir.low and ir.high <= high:
+        return ir
+    return b.add(b.emit(ops.AND, b.emit(ops.WRAPPING_SUB, ir, low), high - low), low)
+
+
+def convert(t: Tracer, x: Object, dtype: DType) -> Value:
+    """The IR of a number as another type, as `astype` would give it."""
+    b, target = t.b, storage(dtype).loaded
+    if isinstance(x, View) and x.ndim == 0:
+        x = x.load(b, ())
+    source, weak = type_of(x)
+    t.seen_float32 |= dtype == FLOAT32
+    if not isinstance(x, Scalar):
+        if target is INT and not (x == x and abs(x) < 2**64 and _fits(int(x), dtype, t.in_kernel)):  # noqa: PLR0124
+            t.fail(Failure("OverflowError", f"Python's {x} is out of bounds for {dtype}"))
+        if target.is_float and abs(x) >= 2**1024 and isinstance(x, int):
+            t.fail(Failure("OverflowError", "int too large to convert to float"))
+        return typed_literal(target, x)
+    if source == UINT64 and target.is_float:
+        halved = b.emit(ops.OR, b.emit(ops.UNSIGNED_SHIFT_RIGHT, x.ir, 1), b.emit(ops.AND, x.ir, 1))
+        return b.select(b.lt(x.ir, 0), b.mul(b.cast(halved, target), 2.0), b.cast(x.ir, target))
+    if dtype == UINT64 and source.kind == "f":
+        high = b.emit(ops.XOR, b.cast(b.sub(x.ir, 2.0**63), INT), INT_MIN)
+        return b.select(b.lt(x.ir, 2.0**63), b.cast(x.ir, INT), high)
+    ir = b.cast(x.ir, target)
+    if target is INT and weak and source == INT64 and not t.in_kernel:
+        limits = np.iinfo(dtype)
+        fits = b.and_(b.le(int(limits.min), ir), b.le(ir, min(int(limits.max), INT_MAX)))
+        b.check(fits, Failure("OverflowError", f"Python integer {{}} out of bounds for {dtype}"), ir)
+    return wrap(b, ir, dtype) if target is INT else ir
+
+
+def _fits(value: int, dtype: DType, wraps: bool) -> bool:
+    return wraps or np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
+
+
+def as_ir(t: Tracer, x: Object) -> Value:
+    return x.ir if isinstance(x, Scalar) else convert(t, x, type_of(x)[0])
+
+
+def as_bool(t: Tracer, x: Object) -> Value:
+    return t.b.cast(x.ir, BOOL) if isinstance(x, Scalar) else typed_literal(BOOL, x)
+
+
+def as_index(t: Tracer, x: Object, purpose: str = "an index") -> Value:
+    if isinstance(x, View) and x.ndim == 0:
+        x = x.load(t.b, ())
+    if not isinstance(x, Scalar | int) or kind_of(x) == "f":
+        raise CompileError(
+            f"{purpose} must be an integer, but this is {describe(x)}",
+            remedy="convert it with `int(...)`, and divide integers with `//`" if isinstance(x, Scalar | float) else None,
+        )
+    if isinstance(x, Scalar) and x.dtype == UINT64:
+        return t.b.select(t.b.lt(x.ir, 0), INT_MAX, x.ir)
+    return convert(t, x, INT64)
+
+
+def static_int(t: Tracer, x: Object, purpose: str) -> int:
+    """An integer that must be known while compiling."""
+    known = literal(as_index(t, x, purpose))
+    if known is None:
+        raise CompileError(
+            f"{purpose} must be known when compiling", remedy="write it as a literal or a global, or pass it as `Val(...)`"
+        )
+    return int(known)
+
+
+def stored(t: Tracer, x: Object, dtype: DType) -> Value:
+    """A number made ready for an array's element."""
+    ir = convert(t, x, dtype)
+    return t.b.emit(ops.STOP, ir) if t.inert and ir.type.is_float else ir

@@ -1,0 +1,210 @@
+"""Python's operators, on whatever their operands turn out to be."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Iterable
+
+import numpy as np
+
+from enzpy.compiler.frontend import arithmetic
+from enzpy.compiler.frontend.attributes import find_method
+from enzpy.compiler.frontend.control import branch, for_each_option, require
+from enzpy.compiler.frontend.describe import describe
+from enzpy.compiler.frontend.numbers import as_bool, boolean
+from enzpy.compiler.frontend.tracer import Tracer
+from enzpy.compiler.frontend.values import (
+    Container,
+    Either,
+    Entity,
+    Entries,
+    Known,
+    Maybe,
+    Object,
+    Range,
+    Record,
+    Scalar,
+    Text,
+    is_dict,
+    is_list,
+    is_number,
+)
+from enzpy.compiler.frontend.views import View
+from enzpy.compiler.ir.nodes import FALSE, TRUE, ZERO, Failure, Value, const
+from enzpy.compiler.ir.types import BOOL
+from enzpy.errors import CompileError
+
+# For each operator: NumPy's name, Python's special method, and its symbol.
+BINARY: dict[type[ast.AST], tuple[str, str, str]] = {
+    ast.Add: ("add", "add", "+"),
+    ast.Sub: ("subtract", "sub", "-"),
+    ast.Mult: ("multiply", "mul", "*"),
+    ast.Div: ("divide", "truediv", "/"),
+    ast.FloorDiv: ("floor_divide", "floordiv", "//"),
+    ast.Mod: ("remainder", "mod", "%"),
+    ast.Pow: ("power", "pow", "**"),
+    ast.MatMult: ("matmul", "matmul", "@"),
+    ast.BitAnd: ("bitwise_and", "and", "&"),
+    ast.BitOr: ("bitwise_or", "or", "|"),
+    ast.BitXor: ("bitwise_xor", "xor", "^"),
+    ast.LShift: ("left_shift", "lshift", "<<"),
+    ast.RShift: ("right_shift", "rshift", ">>"),
+    ast.Lt: ("less", "lt", "<"),
+    ast.LtE: ("less_equal", "le", "<="),
+    ast.Gt: ("greater", "gt", ">"),
+    ast.GtE: ("greater_equal", "ge", ">="),
+    ast.Eq: ("equal", "eq", "=="),
+    ast.NotEq: ("not_equal", "ne", "!="),
+}
+UNARY: dict[type[ast.AST], tuple[str, str]] = {
+    ast.USub: ("negative", "neg"),
+    ast.UAdd: ("positive", "pos"),
+    ast.Invert: ("invert", "invert"),
+}
+_AMBIGUOUS = Failure("ValueError", "the truth value of an array of {} elements is ambiguous; use a.any() or a.all()")
+
+
+def is_array(x: Object) -> bool:
+    return isinstance(x, View) and x.sequence is None
+
+
+def binary(t: Tracer, op: type[ast.AST], x: Object, y: Object) -> Object:
+    name, special, symbol = BINARY[op]
+    if op in (ast.Eq, ast.NotEq) and not (is_array(x) or is_array(y)) and not (is_number(x) and is_number(y)):
+        same = equal(t, x, y)
+        return boolean(same if op is ast.Eq else t.b.not_(same))
+    x, y = require(t, x), require(t, y)
+    if is_number(x) and is_number(y) and name in arithmetic.BINARY:
+        return arithmetic.binary(t, name, x, y)
+    for owner, other, method in ((x, y, f"__{special}__"), (y, x, f"__r{special}__")):
+        if (found := find_method(t, owner, method)) is not None:
+            return t.call(found, other)
+    if any(is_array(operand) for operand in (x, y)):
+        return t.call(Known(f"numpy.{name}"), x, y)
+    if (joined := _on_sequences(t, op, x, y)) is not None:
+        return joined
+    raise CompileError(f"`{symbol}` is not supported between {describe(x)} and {describe(y)}")
+
+
+def _on_sequences(t: Tracer, op: type[ast.AST], x: Object, y: Object) -> Object:
+    a, b = (item.cell.value if is_list(item) else item for item in (x, y))
+    if op is ast.Add and isinstance(a, tuple) and isinstance(b, tuple) and is_list(x) == is_list(y):
+        joined = (*a, *b)
+    elif op is ast.Mult and {isinstance(a, tuple), isinstance(b, tuple)} == {True, False}:
+        items, times = (a, b) if isinstance(a, tuple) else (b, a)
+        if not isinstance(times, int):
+            raise CompileError("a list or tuple can be repeated only a fixed number of times", remedy="use `np.full`")
+        joined = tuple(items) * times
+    elif op is ast.Add and isinstance(a, str | Text) and isinstance(b, str | Text):
+        return concatenate([a, b])
+    else:
+        return None
+    return t.new_list(joined) if is_list(x) or is_list(y) else joined
+
+
+def concatenate(pieces: Iterable[str | Text]) -> str | Text:
+    texts = [x if isinstance(x, Text) else Text(x.replace("{", "{{").replace("}", "}}"), ()) for x in pieces]
+    whole = Text("".join(x.template for x in texts), tuple(detail for x in texts for detail in x.details))
+    return whole if whole.details else whole.template.format()
+
+
+def in_place(t: Tracer, op: type[ast.AST], x: Object, y: Object) -> Object:
+    name, special, _ = BINARY[op]
+    x = require(t, x)
+    if is_array(x):
+        t.call(Known(f"numpy.{name}"), x, y, out=x)
+    elif is_list(x) and op is ast.Add:
+        t.call(Known("list.extend"), x, y)
+    elif is_list(x):
+        t.mutate(x.cell, binary(t, op, x, y).cell.value)
+    elif (method := find_method(t, x, f"__i{special}__")) is not None:
+        return t.call(method, y)
+    else:
+        return binary(t, op, x, y)
+    return x
+
+
+def unary(t: Tracer, op: type[ast.AST], x: Object) -> Object:
+    (name, special), x = UNARY[op], require(t, x)
+    if is_number(x):
+        return arithmetic.UNARY[name](t, x)
+    if (method := find_method(t, x, f"__{special}__")) is not None:
+        return t.call(method)
+    if not is_array(x):
+        raise CompileError(f"this operator is not supported on {describe(x)}")
+    return t.call(Known(f"numpy.{name}"), x)
+
+
+def truth(t: Tracer, x: Object) -> Value:
+    b = t.b
+    if isinstance(x, Maybe) and x.absent is None:
+        return as_bool(t, branch(t, x.present, lambda: boolean(truth(t, x.value)), lambda: False))
+    x = require(t, x)
+    if is_number(x):
+        return as_bool(t, x)
+    if isinstance(x, Either):
+        return as_bool(t, for_each_option(t, x, lambda option: boolean(truth(t, option))))
+    if is_array(x):
+        b.check(b.eq(b.product(x.shape), 1), _AMBIGUOUS, b.product(x.shape))
+        return as_bool(t, x.load(b, [ZERO] * x.ndim))
+    if (method := find_method(t, x, "__bool__")) is not None:
+        return truth(t, t.call(method))
+    if isinstance(x, View | Container | Range) or find_method(t, x, "__len__") is not None:
+        return truth(t, t.call(Known("builtins.len"), x))
+    return const(BOOL, x)
+
+
+def _all(t: Tracer, conditions: Iterable[Value]) -> Value:
+    total: Value = TRUE
+    for condition in conditions:
+        total = t.b.and_(total, condition)
+    return total
+
+
+def equal(t: Tracer, x: Object, y: Object) -> Value:
+    for one, other in ((x, y), (y, x)):
+        if isinstance(one, Maybe) and one.absent is None:
+            cases = (lambda case=case: boolean(equal(t, case, other)) for case in (one.value, None))  # noqa: B023
+            return as_bool(t, branch(t, one.present, *cases))
+        if isinstance(one, Either):
+            return as_bool(t, for_each_option(t, one, lambda option: boolean(equal(t, option, other))))  # noqa: B023
+    x, y = require(t, x), require(t, y)
+    if (is_number(x) and is_number(y)) or is_array(x) or is_array(y):
+        return truth(t, binary(t, ast.Eq, x, y))
+    if is_list(x) and is_list(y):
+        x, y = x.cell.value, y.cell.value
+    if isinstance(x, tuple) and isinstance(y, tuple):
+        return _all(t, (equal(t, a, b) for a, b in zip(x, y, strict=True))) if len(x) == len(y) else FALSE
+    if x is not None and y is not None and any(isinstance(z, Record | Container | View | Text | Range) for z in (x, y)):
+        raise CompileError(f"`==` is not supported between {describe(x)} and {describe(y)}", remedy="compare their parts")
+    if isinstance(x, np.dtype) or isinstance(y, np.dtype):
+        x, y = (z.object if isinstance(z, Known) else z for z in (x, y))
+    return FALSE if isinstance(x, Scalar) or isinstance(y, Scalar) else const(BOOL, operator.eq(x, y))
+
+
+def identical(t: Tracer, x: Object, y: Object) -> Value:
+    for one, other in ((x, y), (y, x)):
+        if other is None:
+            if isinstance(one, Maybe) and one.absent is None:
+                return t.b.not_(one.present)
+            return const(BOOL, one is None)
+        if isinstance(other, bool) and is_number(one):
+            is_bool = isinstance(one, bool) or (isinstance(one, Scalar) and one.weak and one.ir.type is BOOL)
+            return t.b.eq(as_bool(t, one), const(BOOL, other)) if is_bool else FALSE
+    if isinstance(x, Entity) and isinstance(y, Entity) and not any(c.sealed for z in (x, y) for c in z.cells().values()):
+        return const(BOOL, x is y)
+    if any(isinstance(z, Scalar | View | Entity | tuple | float | Maybe) for z in (x, y)):
+        raise CompileError(f"`is` is not supported between {describe(x)} and {describe(y)}", remedy="use `==`, or a flag")
+    return equal(t, x, y)
+
+
+def contains(t: Tracer, collection: Object, x: Object) -> Value:
+    collection = require(t, collection)
+    if isinstance(collection, str) and isinstance(x, str):
+        return const(BOOL, x in collection)
+    items = collection.cell.value if is_list(collection) or is_dict(collection) else collection
+    items = items.keys if isinstance(items, Entries) else items
+    if isinstance(items, tuple):
+        return t.b.not_(_all(t, (t.b.not_(equal(t, x, item)) for item in items)))
+    return truth(t, t.call(Known("operator.contains"), collection, x))

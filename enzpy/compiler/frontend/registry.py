@@ -1,0 +1,85 @@
+"""The functions that the compiler knows by name. `enzpy.library` fills these tables."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+from enzpy.compiler.frontend.tracer import Tracer
+from enzpy.compiler.frontend.values import Object
+from enzpy.errors import CompileError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Intrinsic:
+    """A function that runs while compiling: it takes the tracer and the arguments' stand-ins, and emits IR."""
+
+    def __init__(self, handler: Callable[..., Object], lenient: bool = False) -> None:
+        self.handler = handler
+        self.lenient = lenient  # whether it can take an argument that may be None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise RuntimeError(f"`{self.handler.__name__}` exists only in compiled code")
+
+    def run(self, t: Tracer, name: str, args: Sequence[Object], kwargs: Mapping[str, Object]) -> Object:
+        try:
+            _signature(self.handler).bind(t, *args, **kwargs)
+        except TypeError as error:
+            accepted = list(_signature(self.handler).parameters.values())[1:]
+            usage = ", ".join(str(parameter.replace(annotation=parameter.empty)) for parameter in accepted)
+            raise CompileError(f"cannot compile this call of `{name}`: {error}", remedy=f"enzpy has `{name}({usage})`") from None
+        return self.handler(t, *args, **kwargs)
+
+
+_signature = cache(inspect.signature)
+
+# Methods are under names such as "ndarray.sum", and take their object first. So are attributes.
+FUNCTIONS: dict[str, Intrinsic | Callable[..., Any]] = {}
+ATTRIBUTES: dict[str, Callable[[Tracer, Object], Object]] = {}
+
+
+def intrinsic(*names: str, lenient: bool = False) -> Callable[[F], F]:
+    """Say what the named functions mean, by a handler that emits IR."""
+
+    def register(handler: F) -> F:
+        FUNCTIONS.update(dict.fromkeys(names, Intrinsic(handler, lenient)))
+        return handler
+
+    return register
+
+
+def overload(*names: str) -> Callable[[F], F]:
+    """Say what the named functions mean, by a function in the Python that enzpy compiles."""
+
+    def register(function: F) -> F:
+        FUNCTIONS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def primitive(handler: Callable[..., Object]) -> Any:
+    """An intrinsic with no public name, for overloads to call."""
+    return Intrinsic(handler)
+
+
+def attribute(*names: str) -> Callable[[F], F]:
+    def register(getter: F) -> F:
+        ATTRIBUTES.update(dict.fromkeys(names, getter))
+        return getter
+
+    return register
+
+
+def unknown(name: str) -> CompileError:
+    owner, _, short = name.rpartition(".")
+    siblings = [known.rpartition(".")[2] for known in (*FUNCTIONS, *ATTRIBUTES) if known.rpartition(".")[0] == owner]
+    shown = name.removeprefix("builtins.")
+    remedy = f"write it out in plain Python, or wrap it as `enzpy.rules.external({short}, returns=...)`"
+    if nearest := difflib.get_close_matches(short, siblings, n=1, cutoff=0.5):
+        remedy = f"the nearest that is supported is `{shown.removesuffix(short)}{nearest[0]}`; or {remedy}"
+    return CompileError(f"`{shown}` is not supported", remedy=remedy)

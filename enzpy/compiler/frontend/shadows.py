@@ -1,0 +1,233 @@
+"""Pairs each differentiated leaf of the arguments with its shadows, and makes it an input of the region."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from enzpy.compiler.frontend.control import require
+from enzpy.compiler.frontend.describe import describe
+from enzpy.compiler.frontend.importer import ShadowArray
+from enzpy.compiler.frontend.numbers import as_ir, convert, kind_of, number, type_of
+from enzpy.compiler.frontend.tracer import Tracer
+from enzpy.compiler.frontend.trees import children, corresponding, has_derivative, is_branch, is_float, is_float_array, leaves, moved, with_children
+from enzpy.compiler.frontend.values import (
+    FLOAT64,
+    Annotated,
+    Cell,
+    Container,
+    Entity,
+    Entries,
+    Function,
+    Maybe,
+    Object,
+    Record,
+    Unusable,
+    is_number,
+)
+from enzpy.compiler.frontend.views import View, require_same_shape
+from enzpy.compiler.ir.nodes import Value
+from enzpy.compiler.ir.regions import Lanes
+
+
+@dataclass
+class Slot:
+    """A mutable cell of a duplicated structure."""
+
+    cell: Cell
+    shadows: list[Cell]
+    inside: Object  # what the cell holds within the region
+    label: str
+
+
+@dataclass(frozen=True)
+class Pending:
+    """Stands, in a structure of derivatives, for the adjoint of a float input."""
+
+    param: Value
+    like: Object
+
+
+def is_integer(x: Object) -> bool:
+    return is_number(x) and kind_of(x) in "iu"
+
+
+def as_float(t: Tracer, x: Object) -> Object:
+    return number(convert(t, x, FLOAT64), FLOAT64, weak=True)
+
+
+def declares_float(owner: Object, name: str) -> bool:
+    cls = owner.cls.object if isinstance(owner, Record) else type(owner)
+    declared = next((vars_[name] for base in cls.__mro__ if name in (vars_ := getattr(base, "__annotations__", {}))), None)
+    return getattr(declared, "__forward_arg__", declared) in (float, "float")
+
+
+class Inputs:
+    def __init__(self, t: Tracer, reverse: bool) -> None:
+        self.t, self.reverse = t, reverse
+        self.operands: list[Value] = []
+        self.params: list[Value] = []
+        self.partners: list[Lanes] = []
+        self.slots: list[Slot] = []
+        self.originals: dict[int, tuple[Object, Object]] = {}  # by the identity of a leaf inside: it, and the outer one
+        self.shadow_of: dict[Value, list[View]] = {}  # by a pointer parameter
+        self.shadow_entities: dict[Entity, Sequence[Object]] = {}
+        self.returned: set[int] = set()  # the identities of the floats whose adjoints go to no shadow
+        self.afterwards: list[Callable[[], None]] = []
+        self._arrays: dict[tuple[object, ...], View] = {}
+        self._seen: dict[Entity | Cell, tuple[Object, ...]] = {}
+
+    def take(self, argument: Annotated, label: str) -> tuple[Object, Object]:
+        """The argument as the function is to receive it, and the structure of the derivatives to return for it."""
+        activity, value = argument.activity, argument.value
+        if activity in ("Const", "Val"):
+            return value, None
+        self.activity, value = activity, require(self.t, value)
+        if activity == "Active":
+            if not self.reverse:
+                raise TypeError(f"{label} is `Active`, which is for reverse mode; use `Duplicated(x, tangent)` with `Forward`")
+            return self._active(value, label, True)
+        if activity == "MixedDuplicated" and not self.reverse:
+            raise TypeError(f"{label} is `MixedDuplicated`, which is for reverse mode; use `Duplicated` with `Forward`")
+        if is_integer(value) and not self.reverse:
+            value = as_float(self.t, value)
+        if (isinstance(value, View) and not value.is_float) or not (
+            is_float(value) or is_branch(value) or isinstance(value, View) or children(value) is not None or isinstance(value, Function)
+        ):
+            raise TypeError(f"{label} is {describe(value)}, which has no derivative; use `Const`, or convert it to floats")
+        inside, returned = self._duplicated(value, argument.shadows, label, in_slot=False)
+        return inside, returned if activity == "MixedDuplicated" else None
+
+    def _add(self, leaf: Object, operand: Value, partners: Sequence[Value]) -> Object:
+        self.operands.append(operand)
+        self.params.append(Value(operand.type, operand.name))
+        self.partners.append(tuple(partners))
+        inside = moved(leaf, self.params[-1])
+        self.originals[id(inside)] = (inside, leaf)
+        return inside
+
+    def _active(self, x: Object, label: str, integers_count: bool) -> tuple[Object, Object]:
+        t, x = self.t, require(self.t, x)
+        x = as_float(t, x) if integers_count and is_integer(x) else x
+        if is_float(x):
+            return self._add(x, as_ir(t, x), ()), Pending(self.params[-1], x)
+        if isinstance(x, tuple):
+            names = getattr(x, "_fields", None)
+            parts = [self._active(item, f"{label}[{k}]", not names or declares_float(x, names[k])) for k, item in enumerate(x)]
+            return with_children(x, [p[0] for p in parts]), with_children(x, [p[1] for p in parts])
+        if isinstance(x, Record) and x.frozen:
+            fields = {n: self._active(c.value, f"{label}.{n}", declares_float(x, n)) for n, c in x.cells().items()}
+            return tuple(x.with_cells({n: t.cell(p[k], n) for n, p in fields.items()}, t.clock) for k in (0, 1))  # type: ignore[return-value]
+        if isinstance(x, View | Container | Record):
+            raise TypeError(f"{label} is {describe(x)}, which cannot be `Active`; use `Duplicated(x, dx)`, with a shadow")
+        if integers_count:
+            raise TypeError(f"{label} is `Active`, so it must be a float, but it is {describe(x)}")
+        return x, None
+
+    def _duplicated(self, x: Object, shadows: Sequence[Object], label: str, in_slot: bool) -> tuple[Object, Object]:
+        t = self.t
+
+        def paired() -> list[list[Object]]:
+            def mismatch(shadow: Object) -> Exception:
+                return TypeError(f"{label} is {describe(x)}, but its shadow is {_describe(shadow)} or has other keys")
+
+            return [corresponding(x, shadow, lambda shadow=shadow: mismatch(shadow)) for shadow in shadows]  # type: ignore[misc]
+
+        if isinstance(x, Unusable) and x.error is TypeError:
+            raise x.refuse()
+        if isinstance(x, Maybe):
+            raise TypeError(f"{label} may be None, so it cannot be duplicated")
+        if is_float_array(x):
+            return self._array(x, shadows, label), None
+        if is_float(x):
+            return self._float(x, shadows, label, in_slot)
+        if is_branch(x):
+            paired()
+            return self._entity(x, shadows, label)
+        if (parts := children(x)) is None:
+            return x, None
+        keys = x.keys if isinstance(x, Entries) else range(len(parts))
+        groups = zip(keys, parts, *paired(), strict=True)
+        taken = [self._duplicated(item, others, f"{label}[{key!r}]", in_slot is _DIRECT) for key, item, *others in groups]
+        return with_children(x, [p[0] for p in taken]), with_children(x, [p[1] for p in taken])
+
+    def _float(self, x: Object, shadows: Sequence[Object], label: str, in_slot: bool) -> tuple[Object, Object]:
+        t = self.t
+        if self.reverse and not in_slot and self.activity != "MixedDuplicated":
+            remedy = "use `Active`" if "[" not in label and "." not in label else "use `MixedDuplicated`"
+            raise TypeError(f"{label} is a float that cannot be changed in place, so it has no shadow; {remedy}")
+        if (in_slot or not self.reverse) and not all(map(is_number, shadows)):
+            raise TypeError(f"{label} is a float, but its shadow is {_describe(next(s for s in shadows if not is_number(s)))}")
+        tangents = [] if self.reverse else [convert(t, shadow, type_of(x)[0]) for shadow in shadows]
+        inside = self._add(x, as_ir(t, x), tangents)
+        if in_slot:
+            return inside, None
+        self.returned.add(id(inside))
+        return inside, Pending(self.params[-1], x)
+
+    def _entity(self, x: Entity, shadows: Sequence[Object], label: str) -> tuple[Object, Object]:
+        t, frozen, inside, returned = self.t, isinstance(x, Record) and x.frozen, {}, {}
+        if any(shadow is x for shadow in shadows) and self._holds_floats(x):
+            raise ValueError(f"{label} is its own shadow")
+        self.shadow_entities[x] = shadows
+        for name, cell in x.cells().items():
+            others = [shadow.cells()[name] for shadow in shadows]
+            where = label if name is None else f"{label}.{name}"
+            if cell in self._seen and not frozen:
+                if self._seen[cell] != tuple(others) and self._holds_floats(cell.value):
+                    raise ValueError(f"{where} is reached twice, with different shadows")
+                returned[name] = None
+                continue
+            self._seen[cell] = tuple(others)
+            slot = _DIRECT if isinstance(x, Container) else not frozen
+            inside[name], returned[name] = self._duplicated(cell.value, [c.value for c in others], where, slot)
+            if not frozen:
+                self.slots.append(Slot(cell, others, inside[name], where))
+
+        def rebuilt(values: dict[object, Object]) -> Entity:
+            return x.with_cells({name: t.cell(value) for name, value in values.items()}, t.clock)
+
+        holds_derivatives = len(returned) == len(inside) and isinstance(x, Record | Container)
+        return rebuilt(inside) if frozen else x, rebuilt(returned) if holds_derivatives else None
+
+    def _holds_floats(self, x: Object) -> bool:
+        return any(map(has_derivative, leaves(self.t, x)))
+
+    def _array(self, x: View, shadows: Sequence[Object], label: str) -> View:
+        t, b = self.t, self.t.b
+        key = (x, *(id(s.host.object) if isinstance(s, ShadowArray) and t.importer.merge_arrays else id(s) for s in shadows))
+        if key not in self._arrays:
+            plain = x.plain(b)
+            views = [self._shadow_array(plain, shadow, label) for shadow in shadows]
+            self._arrays[key] = self._add(plain, plain.pointer, [view.pointer for view in views])
+            self.originals[id(self._arrays[key])] = (self._arrays[key], x)
+            self.shadow_of[self.params[-1]] = views
+        return self._arrays[key]
+
+    def _shadow_array(self, primal: View, shadow: Object, label: str) -> View:
+        t, b = self.t, self.t.b
+        if isinstance(shadow, ShadowArray) and t.importer.position_of(primal.pointer) is not None:
+            return t.importer.shadow_array(shadow, primal)
+        if not isinstance(shadow, View) or (shadow.dtype, shadow.ndim) != (primal.dtype, primal.ndim):
+            raise TypeError(f"{label} is {describe(primal)}, but its shadow is {_describe(shadow)}")
+        if shadow.readonly or shadow.pointer is primal.pointer:
+            raise ValueError(f"the shadow of {label} is {'read-only' if shadow.readonly else 'part of the same array'}")
+        require_same_shape(b, primal, shadow, "an array of shape {} has a shadow of shape {}")
+        plain = shadow.plain(b)
+        if plain.strides == primal.strides or (plain.contiguous and primal.contiguous):
+            return replace(primal, pointer=plain.pointer, readonly=False)
+        aligned = primal.zeros_like(b)
+        copy_elements(t, shadow, aligned)
+        self.afterwards.append(lambda: copy_elements(t, aligned, shadow))
+        return aligned
+
+
+_DIRECT: Object = "the items of a list or dict are slots"
+
+
+def copy_elements(t: Tracer, source: View, target: View) -> None:
+    t.b.nest(target.shape, lambda index: t.b.store(target.access(t.b, index), t.b.load(source.access(t.b, index))))
+
+
+def _describe(shadow: Object) -> str:
+    return "an array" if isinstance(shadow, ShadowArray) else describe(shadow)

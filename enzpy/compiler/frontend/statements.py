@@ -1,0 +1,305 @@
+"""Executes statements. `break`, `continue` and `return` become flags that guard whatever follows them."""
+
+from __future__ import annotations
+
+import ast
+import importlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from enzpy.compiler.frontend import control, operators, scopes
+from enzpy.compiler.frontend.attributes import get_attribute, set_attribute
+from enzpy.compiler.frontend.expressions import Evaluator, unsupported
+from enzpy.compiler.frontend.indexing import get_item, set_item
+from enzpy.compiler.frontend.iteration import Items, items_of, repeat
+from enzpy.compiler.frontend.numbers import as_bool, boolean
+from enzpy.compiler.frontend.text import throw
+from enzpy.compiler.frontend.tracer import Unreachable
+from enzpy.compiler.frontend.values import DEAD, UNBOUND, Cell, Known, Object, Unusable
+from enzpy.compiler.ir.nodes import FALSE, TRUE, Value, const
+from enzpy.compiler.ir.types import INT
+from enzpy.compiler.manifest import known_name
+from enzpy.errors import CompileError
+
+_FOREVER = const(INT, 2**62)
+_UNROLLED_IN_LIBRARY = 32  # its loops over axes must be written out
+_RETURN_NONE = ast.Return(None, lineno=0, col_offset=0)
+
+
+@dataclass
+class _Loop:
+    broken: Cell  # by `break` or `return`
+    live: scopes.Names  # what may be read after an iteration ends
+
+
+class Executor(Evaluator):
+    def run(self) -> Object:
+        t, body = self.t, self.variables.body
+        self.result, self.returned, self.skipping = t.cell(DEAD), t.cell(False), t.cell(False)
+        self.loop: _Loop | None = None
+        self.block(body if scopes.always_exits(body) else [*body, _RETURN_NONE])
+        result = self.result.value
+        self.forget(frozenset(), self.locals.values())
+        return result
+
+    def block(self, body: Sequence[ast.stmt]) -> None:
+        for k, stmt in enumerate(body):
+            rest = body[k + 1 :]
+            if isinstance(stmt, ast.If) and rest and scopes.always_exits(stmt.body) != scopes.always_exits(stmt.orelse):
+                # What follows belongs to the arm that does not leave.
+                arms = [arm if scopes.always_exits(arm) else [*arm, *rest] for arm in (stmt.body, stmt.orelse)]
+                self.at(stmt, lambda _: self.choose(stmt.test, arms, rest[-1]))  # noqa: B023
+                return
+            if stmt is _RETURN_NONE:
+                self._Return(stmt)
+            else:
+                self.at(stmt, getattr(self, f"_{type(stmt).__name__}", self._refuse))
+            if self.skipping.value is not False:
+                if rest:
+                    self.unless_skipping(lambda: self.arm(rest, rest[-1]))  # noqa: B023
+                return
+
+    def unless_skipping(self, action: Callable[[], None]) -> None:
+        t = self.t
+
+        def skipped() -> None:
+            t.assign(self.skipping, True)
+            self.forget(self.loop.live if self.loop else frozenset(), self.locals.values())
+
+        def proceed() -> None:
+            self.resume()
+            action()
+
+        control.branch(t, as_bool(t, self.skipping.value), skipped, proceed)
+
+    def resume(self) -> None:
+        """Note that no exit has been taken on this path."""
+        for flag in (self.skipping, self.returned, *([self.loop.broken] if self.loop else [])):
+            if flag.value is not False:
+                self.t.assign(flag, False)
+        if self.result.value is not DEAD:
+            self.t.assign(self.result, DEAD)
+
+    def forget(self, live: scopes.Names, cells: object) -> None:
+        """Variables that will not be read again need not agree with those of other paths."""
+        for cell in cells:  # type: ignore[attr-defined]
+            name = cell.name
+            if self.locals.get(name) is cell and name not in live and name not in self.variables.captured:
+                if cell.value is not DEAD:
+                    self.t.assign(cell, DEAD)
+
+    def arm(self, body: Sequence[ast.stmt], last: ast.stmt) -> None:
+        self.block(body)
+        live = self.variables.live_after.get(last, frozenset())
+        self.forget(live | self.loop.live if self.loop else live, self.t.assigned())
+
+    def choose(self, test: ast.expr, arms: Sequence[Sequence[ast.stmt]], last: ast.stmt) -> None:
+        control.branch(self.t, self.condition(test), lambda: self.arm(arms[0], last), lambda: self.arm(arms[1], last))
+
+    # Simple statements.
+
+    def _Expr(self, stmt: ast.Expr) -> None:
+        self.evaluate(stmt.value)
+
+    def _Pass(self, stmt: ast.stmt) -> None:
+        pass
+
+    _Global = _Nonlocal = _Pass
+
+    def _Assign(self, stmt: ast.Assign) -> None:
+        value = self.evaluate(stmt.value)
+        for target in stmt.targets:
+            self.assign(target, value)
+
+    def _AnnAssign(self, stmt: ast.AnnAssign) -> None:
+        if stmt.value:
+            self.assign(stmt.target, self.evaluate(stmt.value))
+
+    def _AugAssign(self, stmt: ast.AugAssign) -> None:
+        t, target = self.t, stmt.target
+
+        def updated(old: Object) -> Object:
+            return operators.in_place(t, type(stmt.op), old, self.evaluate(stmt.value))
+
+        if isinstance(target, ast.Name):
+            self.write(target.id, updated(self.read(target.id)))
+        elif isinstance(target, ast.Attribute):
+            owner = self.evaluate(target.value)
+            old = get_attribute(t, owner, target.attr)
+            if (new := updated(old)) is not old or not operators.is_array(old):
+                set_attribute(t, owner, target.attr, new)
+        else:
+            owner, key = self.evaluate(target.value), self.evaluate(target.slice)
+            old = self.at(target, lambda _: get_item(t, owner, key))
+            new = updated(old)
+            # An array that was updated where it lies need not be put back.
+            if new is not old or not operators.is_array(old) or (operators.is_array(owner) and old.pointer is not owner.pointer):
+                set_item(t, owner, key, new)
+
+    def _Delete(self, stmt: ast.Delete) -> None:
+        for target in stmt.targets:
+            if not isinstance(target, ast.Name) or target.id not in self.locals:
+                raise CompileError("`del` is supported only on local variables")
+            self.write(target.id, UNBOUND)
+
+    def _FunctionDef(self, stmt: ast.FunctionDef) -> None:
+        decorators = [self.evaluate(decorator) for decorator in stmt.decorator_list]
+        function = self.nested_function(stmt)
+        for decorator in reversed(decorators):
+            function = self.t.call(decorator, function)
+        self.write(stmt.name, function)
+
+    def _Import(self, stmt: ast.Import) -> None:
+        for alias in stmt.names:
+            module = self.library_module(alias.name)
+            package = alias.name.partition(".")[0]
+            self.write(alias.asname or package, module if alias.asname else self.library_module(package))
+
+    def _ImportFrom(self, stmt: ast.ImportFrom) -> None:
+        module = self.library_module("." * stmt.level + (stmt.module or ""))
+        for alias in stmt.names:
+            self.write(alias.asname or alias.name, get_attribute(self.t, module, alias.name))
+
+    def library_module(self, name: str) -> Known:
+        if name.partition(".")[0] not in ("math", "numpy", "scipy", "enzpy"):
+            raise CompileError(f"`{name}` cannot be imported inside a compiled function", remedy="import it in the module")
+        module = importlib.import_module(name)
+        return Known(known_name(module) or name, module)
+
+    def _Assert(self, stmt: ast.Assert) -> None:
+        def fail() -> None:
+            message = [self.evaluate(stmt.msg)] if stmt.msg else []
+            throw(self.t, self.t.call(Known("builtins.AssertionError", AssertionError), *message))
+
+        if __debug__:
+            control.when(self.t, self.t.b.not_(self.condition(stmt.test)), fail)
+
+    def _Raise(self, stmt: ast.Raise) -> None:
+        if stmt.exc is None:
+            raise unsupported(ast.Try([], [], [], []))
+        throw(self.t, self.evaluate(stmt.exc))
+
+    # Control flow.
+
+    def _If(self, stmt: ast.If) -> None:
+        self.choose(stmt.test, (stmt.body, stmt.orelse), stmt)
+
+    def _Return(self, stmt: ast.Return) -> None:
+        self.t.assign(self.result, self.evaluate(stmt.value) if stmt.value else None)
+        self.t.assign(self.returned, True)
+        self.leave(frozenset(), breaking=True)
+
+    def _Break(self, stmt: ast.Break | ast.Continue) -> None:
+        assert self.loop is not None
+        self.leave(self.loop.live, breaking=isinstance(stmt, ast.Break))
+
+    _Continue = _Break
+
+    def leave(self, live: scopes.Names, breaking: bool) -> None:
+        self.t.assign(self.skipping, True)
+        if breaking and self.loop:
+            self.t.assign(self.loop.broken, True)
+        self.forget(live, self.locals.values())
+
+    @contextmanager
+    def looping(self, stmt: ast.For | ast.While) -> Iterator[Cell]:
+        """Around the iterations of a loop; afterwards runs its `else`. Gives the cell that says if it was broken."""
+        t, outer = self.t, self.loop
+        self.loop = inner = _Loop(t.cell(False), self.variables.live_at_head[stmt])
+        try:
+            yield inner.broken
+        finally:
+            self.loop = outer
+        if self.returned.value is not False:
+            t.assign(self.skipping, self.returned.value)
+            if outer:
+                t.assign(outer.broken, self.returned.value)
+        if stmt.orelse:
+
+            def finished() -> None:
+                self.resume()
+                self.arm(stmt.orelse, stmt)
+
+            control.when(t, t.b.not_(as_bool(t, inner.broken.value)), finished)
+
+    def iteration(self, stmt: ast.For | ast.While, item: Callable[[], Object] | None) -> None:
+        self.resume()
+        if isinstance(stmt, ast.For) and item is not None:
+            self.assign(stmt.target, item())
+        self.block(stmt.body)
+        if self.skipping.value is not False:
+            self.t.assign(self.skipping, False)
+
+    def trace_loop(
+        self, stmt: ast.For | ast.While, count: Value, body: Callable[[Value], None], going: Cell | None, attrs: object = ()
+    ) -> None:
+        t, variables = self.t, self.variables
+        header = stmt.target if isinstance(stmt, ast.For) else stmt.test
+        cells = [self.locals[name] for name in sorted(scopes.assigned([header, *stmt.body])) if name in self.locals]
+        live = variables.live_at_head[stmt]
+        kept = [c for c in cells if c.name in live or (c.name in variables.captured and c.value is not UNBOUND)]
+        scratch = [cell for cell in cells if cell not in kept]
+        assert self.loop is not None
+        flags = [self.loop.broken] * (scopes.breaks(stmt.body) or scopes.returns(stmt.body))
+        flags += [self.returned] * scopes.returns(stmt.body)
+
+        def clear() -> None:
+            for cell in scratch:
+                t.assign(cell, _out_of_reach(cell.name) if cell.name in variables.captured else DEAD)
+
+        def cleared_body(counter: Value) -> None:
+            clear()
+            body(counter)
+
+        control.loop(t, count, cleared_body, [*kept, *flags], scratch, going, dict(attrs))  # type: ignore[call-overload]
+        clear()
+
+    def _For(self, stmt: ast.For) -> None:
+        t, items = self.t, self.at(stmt.iter, lambda node: items_of(self.t, self.evaluate(node)))
+        with self.looping(stmt) as broken:
+
+            def unroll(count: int) -> None:
+                for k in (const(INT, k) for k in range(count)):
+                    runs = t.b.and_(t.b.lt(k, items.count), t.b.not_(as_bool(t, broken.value)))
+                    control.when(t, runs, lambda k=k: self.iteration(stmt, lambda: items.get(k)))  # type: ignore[misc]
+
+            usually = _UNROLLED_IN_LIBRARY if self.function.home.step is None else 0
+            repeat(items, usually, unroll, lambda: self.counted_loop(stmt, items, broken))
+
+    def counted_loop(self, stmt: ast.For, items: Items, broken: Cell) -> None:
+        t = self.t
+        going = t.cell(True, "going") if scopes.breaks(stmt.body) or scopes.returns(stmt.body) else None
+        if going and items.attrs:
+            raise CompileError("this kind of loop cannot be left early", remedy="use `continue`, or a plain `range`")
+
+        def body(counter: Value) -> None:
+            if isinstance(stmt.target, ast.Name):
+                counter.name = stmt.target.id
+            self.iteration(stmt, lambda: items.get(counter))
+            if going:
+                t.assign(going, boolean(t.b.not_(as_bool(t, broken.value))))
+
+        self.trace_loop(stmt, items.count, body, going, items.attrs)
+
+    def _While(self, stmt: ast.While) -> None:
+        t, first = self.t, self.condition(stmt.test)
+        with self.looping(stmt) as broken:
+            going = t.cell(boolean(first), "going")
+
+            def body(_: Value) -> None:
+                self.iteration(stmt, None)
+                again = control.branch(t, as_bool(t, broken.value), lambda: False, lambda: boolean(self.condition(stmt.test)))
+                t.assign(going, again)
+
+            if first is not FALSE:
+                self.trace_loop(stmt, _FOREVER, body, going)
+            if first is TRUE and isinstance(stmt.test, ast.Constant) and not scopes.breaks(stmt.body):
+                if self.result.value is DEAD:
+                    raise Unreachable
+                t.assign(self.returned, True)
+                t.assign(broken, True)
+
+
+def _out_of_reach(name: str | None) -> Unusable:
+    return Unusable(f"`{name}` comes from an earlier iteration of a loop", "give it a first value before the loop")

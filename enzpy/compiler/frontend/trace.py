@@ -1,0 +1,113 @@
+"""The front end's way in: from a job and its live arguments to a function in IR."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from enzpy.compiler.frontend.calls import call
+from enzpy.compiler.frontend.derivatives import Differentiation, Request, autodiff_result
+from enzpy.compiler.frontend.export import Exporter
+from enzpy.compiler.frontend.importer import ARGUMENT, CAPTURED, SHADOW, STATIC, Importer
+from enzpy.compiler.frontend.tracer import Lessons, Restart, Tracer, Unreachable
+from enzpy.compiler.frontend.trees import leaves
+from enzpy.compiler.frontend.values import Annotated, Object, Scalar, Unusable
+from enzpy.compiler.frontend.views import View
+from enzpy.compiler.ir.nodes import Block, Function, Value
+from enzpy.compiler.job import Arguments, Interface, Job, Outcome
+from enzpy.compiler.naming import function_name, parameter_names
+from enzpy.errors import CompileError
+
+_NOTHING = Outcome(["constant", None], [])
+
+
+@dataclass
+class Traced:
+    function: Function
+    interface: Interface
+    signature: list[list[Value]]  # the function's parameters, grouped as the interface's are
+
+
+def trace(job: Job, arguments: Arguments, fix_globals: bool = True) -> Traced:
+    """`fix_globals` compiles global integers in, which makes faster code that a change to one of them outdates."""
+    lessons = Lessons(fixed_integers="globals" if fix_globals else "none")
+    while True:
+        t = Tracer(lessons, call)
+        t.importer = Importer(t, merge_arrays=job.overlap == "identical")
+        try:
+            return _Entry(t, job, arguments).trace()
+        except Restart:
+            continue
+        except CompileError:
+            # It may have needed the value of an integer that was left to run time.
+            if not t.importer.varying_integers:
+                raise
+            lessons.fixed_integers = "all"
+
+
+class _Entry:
+    def __init__(self, t: Tracer, job: Job, arguments: Arguments) -> None:
+        self.t, self.job, self.arguments = t, job, arguments
+        self.name = function_name(arguments.values[0])
+        positional = len(arguments.values) - 1 - len(job.keywords)
+        self.names = [self.name, *parameter_names(arguments.values[0], positional), *job.keywords]
+        self.outcomes: list[Outcome] = []
+        self.late_seeds: list[object] = []
+        self.returns_nothing = False
+
+    def trace(self) -> Traced:
+        t, job, importer = self.t, self.job, self.t.importer
+        annotated = [self.load(position) for position in range(len(job.activities))]
+        no_need = (a.value for a in annotated if a.activity.endswith("NoNeed"))
+        discarded = frozenset(leaf.pointer for value in no_need for leaf in leaves(t, value) if isinstance(leaf, View))
+        exporter = Exporter(t)
+        with suppress(Unreachable):
+            self.outcomes.append(exporter.outcome(self.differentiate(annotated) if job.mode else self.call(annotated)))
+        self.outcomes += [_NOTHING] * (1 + bool(job.mode and job.mode.split) - len(self.outcomes))
+        params = [value for values in importer.signature for value in values]
+        body = Block(params, t.b.root.stmts, exporter.values)
+        function = Function(self.name, body, importer.extents, job.overlap == "any", discarded)
+        interface = Interface(self.name, importer.steps, importer.labels, importer.parameters, self.outcomes, self.late_seeds)
+        interface.extras["returns_nothing"] = self.returns_nothing
+        return Traced(function, interface, importer.signature)
+
+    def load(self, position: int) -> Annotated:
+        importer, activity, name = self.t.importer, self.job.activities[position], self.names[position]
+        role = STATIC if activity == "Val" else ARGUMENT if position else CAPTURED
+        value = importer.root(self.arguments.values[position], position, -1, role, name)
+        if isinstance(value, Unusable):
+            raise value.refuse() if not position or callable(self.arguments.values[position]) else TypeError(
+                f"{value.problem}; {value.remedy}"
+            )
+        shadows = enumerate(self.arguments.shadows[position])
+        label = f"the shadow of {name}"
+        return Annotated(activity, value, tuple(importer.root(x, position, lane, SHADOW, label) for lane, x in shadows))
+
+    def call(self, annotated: list[Annotated]) -> Object:
+        values = [argument.value for argument in annotated]
+        positional = len(values) - len(self.job.keywords)
+        return self.t.call(*values[:positional], **dict(zip(self.job.keywords, values[positional:], strict=True)))
+
+    def differentiate(self, annotated: list[Annotated]) -> Object:
+        t, mode = self.t, self.job.mode
+        assert mode is not None
+        labels = [f"argument `{name}`" if k else f"the function `{name}`" for k, name in enumerate(self.names)]
+        request = Request(mode, annotated, labels, self.job.return_activity, pause=self.pause if mode.split else None)
+        differentiation = Differentiation(t, request)
+        derived = differentiation.run()
+        self.returns_nothing = differentiation.returns_nothing
+        if not mode.split:
+            return autodiff_result(mode, derived)
+        self.late_seeds += map(self.seed_source, derived.seeds)
+        return (derived.derivatives[1:],)
+
+    def pause(self, result: Object, shadow: Object) -> list[Value]:
+        exporter = Exporter(self.t)
+        self.outcomes[:] = [exporter.outcome((result, shadow))]
+        return exporter.values
+
+    def seed_source(self, seed: Object) -> object:
+        importer = self.t.importer
+        if isinstance(seed, Scalar) and (position := importer.position_of(seed.ir)) is not None:
+            return [importer.parameters[position].step]
+        return seed if isinstance(seed, int) else None

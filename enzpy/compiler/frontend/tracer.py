@@ -1,0 +1,118 @@
+"""The state of one compilation: the IR built so far, the cells, and the calls in progress."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from enzpy.compiler.frontend.values import Cell, Container, Entries, Object
+from enzpy.compiler.ir.builder import Builder
+from enzpy.compiler.ir.nodes import FALSE, Failure, Value
+from enzpy.errors import CompileError
+
+if TYPE_CHECKING:
+    from enzpy.compiler.frontend.importer import Importer
+
+
+class Unreachable(Exception):  # noqa: N818
+    """The code that is being traced has certainly raised by now."""
+
+
+class Restart(Exception):  # noqa: N818
+    """Something has been added to the `Lessons`, and tracing must begin again."""
+
+
+@dataclass
+class Lessons:
+    """What earlier attempts at one job have shown."""
+
+    recursive: set[object] = field(default_factory=set)  # the calls that cannot be inlined
+    # Which captured integers are compiled in: "none", those that are "globals", or "all".
+    fixed_integers: str = "globals"
+
+
+class Tracer:
+    importer: Importer
+
+    def __init__(self, lessons: Lessons, call: Callable[[Tracer, Object, Sequence[Object], Mapping[str, Object]], Object]) -> None:
+        self.b, self.lessons, self._call = Builder(), lessons, call
+        self.clock = 0
+        self.activations: list[Any] = []
+        # Of the derivatives around the present code, outermost first. None for one that does not look into it.
+        self.modes: tuple[str | None, ...] = ()
+        self.inert = False  # within an `inactive` function
+        self.in_kernel = False  # where integers wrap, and `math` keeps float32
+        self.seen_float32 = False
+        self.loosening: tuple[Object, ...] = ()
+        self.python_arrays: dict[Value, int] = {}  # the index of each result that Python allocated
+        self._journals: list[dict[Cell, Object]] = []
+
+    def call(self, function: Object, /, *args: Object, **kwargs: Object) -> Object:
+        return self._call(self, function, args, kwargs)
+
+    def tick(self) -> int:
+        self.clock += 1
+        return self.clock
+
+    def cell(self, value: Object, name: str | None = None) -> Cell:
+        return Cell(value, self.clock, name)
+
+    def new_list(self, items: Sequence[Object]) -> Container:
+        return Container(list, self.cell(tuple(items)), self.clock)
+
+    def new_dict(self, entries: Mapping[Object, Object]) -> Container:
+        return Container(dict, self.cell(Entries(tuple(entries), tuple(entries.values()))), self.clock)
+
+    def assign(self, cell: Cell, value: Object) -> None:
+        if self._journals:
+            self._journals[-1].setdefault(cell, cell.value)
+        cell.value = value
+
+    def assigned(self) -> list[Cell]:
+        """The cells that the present path has assigned."""
+        return list(self._journals[-1]) if self._journals else []
+
+    @property
+    def depth(self) -> int:
+        return len(self._journals)
+
+    def changes_within(self, depth: int) -> dict[Cell, Object]:
+        """The cells assigned in the journals opened since there were `depth`, each with its value before that."""
+        return {cell: before for journal in reversed(self._journals[depth:]) for cell, before in journal.items()}
+
+    def mutate(self, cell: Cell, value: Object) -> None:
+        """Change an object's attribute or contents."""
+        if cell.sealed:
+            raise CompileError(
+                "this object is changed, but which object it is was decided at run time",
+                remedy="make a new object instead of changing it, or keep what changes in an array",
+            )
+        self.assign(cell, value)
+
+    @contextmanager
+    def journal(self) -> Iterator[dict[Cell, Object]]:
+        """Undo the assignments made within. The dict then holds the last value of each cell that was assigned."""
+        entries: dict[Cell, Object] = {}
+        self._journals.append(entries)
+        try:
+            yield entries
+        finally:
+            self._journals.pop()
+            for cell, before in entries.items():
+                entries[cell], cell.value = cell.value, before
+
+    @contextmanager
+    def setting(self, **changes: Any) -> Iterator[None]:
+        before = {name: getattr(self, name) for name in changes}
+        vars(self).update(changes)
+        try:
+            yield
+        finally:
+            vars(self).update(before)
+
+    def fail(self, failure: Failure, *details: Value) -> NoReturn:
+        """Raise at run time, if this point is reached."""
+        self.b.check(FALSE, failure, *details)
+        raise Unreachable

@@ -1,0 +1,169 @@
+"""Traced structures, seen as trees whose leaves are numbers and arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from enzpy.compiler.frontend.describe import describe
+from enzpy.compiler.frontend.numbers import as_ir, number, type_of
+from enzpy.compiler.frontend.tracer import Tracer
+from enzpy.compiler.frontend.values import (
+    Annotated,
+    Cell,
+    Container,
+    Entity,
+    Entries,
+    Function,
+    Maybe,
+    Object,
+    Partial,
+    Range,
+    Record,
+    Scalar,
+    decompose,
+    recompose,
+)
+from enzpy.compiler.frontend.views import View
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import Value
+
+
+def is_float(x: Object) -> bool:
+    return isinstance(x, float) or (isinstance(x, Scalar) and x.dtype.kind == "f")
+
+
+def is_float_array(x: Object) -> bool:
+    return isinstance(x, View) and x.is_float
+
+
+def has_derivative(x: Object) -> bool:
+    return is_float(x) or is_float_array(x)
+
+
+def is_branch(x: Object) -> bool:
+    """Whether it is an object whose cells are part of the tree."""
+    if isinstance(x, Record):
+        return x.fields is not None
+    return isinstance(x, Container) or (isinstance(x, Function) and bool(x.cells()))
+
+
+def children(x: Object) -> tuple[Object, ...] | None:
+    """The parts of an immutable node, or None if it is not one."""
+    if isinstance(x, Entries):
+        return x.values
+    if isinstance(x, Partial):
+        return (x.function, *x.args)
+    return None if isinstance(x, Range | slice | Annotated) else decompose(x)
+
+
+def with_children(x: Object, parts: Sequence[Object]) -> Object:
+    if isinstance(x, Entries):
+        return replace(x, values=tuple(parts))
+    return replace(x, function=parts[0], args=tuple(parts[1:])) if isinstance(x, Partial) else recompose(type(x), parts)
+
+
+def corresponding(x: Object, other: Object, mismatch: Callable[[], Exception]) -> list[Object]:
+    """The children of `other`, or the values in its cells, in the order of those of `x`."""
+    if isinstance(x, Entity):
+        alike = type(other) is type(x) and (isinstance(x, Function) or other.form() == x.form())
+        if not alike or list(other.cells()) != list(x.cells()):
+            raise mismatch()
+        return [cell.value for cell in other.cells().values()]
+    if isinstance(x, Entries):
+        if set(x.keys) != set(other.keys):
+            raise mismatch()
+        return [other.values[other.keys.index(key)] for key in x.keys]
+    parts = children(other)
+    if parts is None or isinstance(x, tuple) != isinstance(other, tuple) or len(parts) != len(children(x) or ()):
+        raise mismatch()
+    return list(parts)
+
+
+def map_leaves(t: Tracer, transform: Callable[..., Object], tree: Object, *others: Object, opens: Callable[[Object], bool] = is_branch) -> Object:
+    """A new structure like `tree`, of `transform` applied to each leaf and to its counterparts in `others`."""
+    made: dict[Entity | Cell, Object] = {}
+
+    def visit(x: Object, *ys: Object) -> Object:
+        def paired() -> list[list[Object]]:
+            return [corresponding(x, y, lambda y=y: _mismatch(x, y)) for y in ys]  # type: ignore[misc]
+
+        if opens(x):
+            if x not in made:
+                fresh = [cell for cell in x.cells().values() if cell not in made]
+                made.update((cell, t.cell(None, cell.name)) for cell in fresh)
+                made[x] = x.with_cells({name: made[cell] for name, cell in x.cells().items()}, t.clock)
+                for cell, *values in zip(x.cells().values(), *paired(), strict=True):
+                    if cell in fresh:
+                        made[cell].value = visit(cell.value, *values)
+            return made[x]
+        if (parts := children(x)) is not None:
+            return with_children(x, [visit(*group) for group in zip(parts, *paired(), strict=True)])
+        if isinstance(x, Maybe) and not ys and not isinstance(x.value, View):
+            return replace(x, value=visit(x.value))
+        return transform(x, *ys)
+
+    return visit(tree, *others)
+
+
+def _mismatch(x: Object, y: Object) -> Exception:
+    return TypeError(f"the structures do not match: one has {describe(x)} where the other has {describe(y)}")
+
+
+def leaves(t: Tracer, tree: Object) -> list[Object]:
+    found: list[Object] = []
+    map_leaves(t, found.append, tree)
+    return found
+
+
+def moved(leaf: Object, ir: Value) -> Object:
+    """The same float or plain array, held in another IR value."""
+    return replace(leaf, pointer=ir) if isinstance(leaf, View) else number(ir, *type_of(leaf))
+
+
+def like(leaf: Object, ir: Value) -> Object:
+    """Another float or plain array of the leaf's type and layout."""
+    return moved(replace(leaf, readonly=False) if isinstance(leaf, View) else leaf, ir)
+
+
+def zero_like(t: Tracer, leaf: Object) -> Object:
+    if isinstance(leaf, View):
+        return leaf.plain(t.b).zeros_like(t.b)
+    return like(leaf, t.b.cast(as_ir(t, 0.0), as_ir(t, leaf).type)) if is_float(leaf) else leaf
+
+
+def stopped(t: Tracer, tree: Object) -> Object:
+    """The same values, with no derivative."""
+    b = t.b
+
+    def stop(leaf: Object) -> Object:
+        if is_float_array(leaf):
+            lowest, elements = b.reach(leaf.shape, leaf.axis_strides(b))
+            args = (leaf.pointer, b.add(b.dot(leaf.origin, leaf.strides), lowest), elements)
+            return replace(leaf, pointer=b.add_stmt(ops.STOP_ARRAY, args, (leaf.pointer.like(),))[0])
+        if isinstance(leaf, Maybe):
+            return replace(leaf, value=stop(leaf.value))
+        return like(leaf, b.emit(ops.STOP, as_ir(t, leaf))) if is_float(leaf) else leaf
+
+    return map_leaves(t, stop, tree)
+
+
+def independent_copy(t: Tracer, tree: Object) -> Object:
+    """A copy of everything that could be changed. Arrays are really copied only if they need to be."""
+    b, scope = t.b, t.b.scope
+
+    def copy(leaf: Object) -> Object:
+        if isinstance(leaf, View):
+            return replace(leaf.plain(b).snapshot(b), readonly=False)
+        if not isinstance(leaf, Record):
+            return leaf
+        born = t.clock
+
+        def fetch(name: str) -> Cell | None:
+            with b.outside(scope):
+                cell = leaf.cell(name)
+                return cell and Cell(independent_copy(t, cell.value), born, name)
+
+        return Record(leaf.cls, {}, born, None, fetch)
+
+    return map_leaves(t, copy, tree)

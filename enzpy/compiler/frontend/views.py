@@ -1,0 +1,133 @@
+"""Arrays. A view is a rule for turning its own indices into the subscripts of some memory, so it costs nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from enzpy.compiler.frontend.values import DType, Scalar, storage
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.builder import Builder
+from enzpy.compiler.ir.nodes import ONE, TRUE, ZERO, Access, Failure, Value
+from enzpy.compiler.ir.types import MAX_EXTENT
+
+_NEGATIVE = Failure("ValueError", "negative dimensions are not allowed")
+_TOO_LARGE = Failure("ValueError", "array is too big")
+
+
+@dataclass(frozen=True)
+class Axis:
+    size: Value
+    steps: tuple[tuple[int, Value], ...] = ()  # how far one step along it moves each subscript; none if broadcast
+
+
+@dataclass(frozen=True)
+class View:
+    pointer: Value
+    dtype: DType
+    axes: tuple[Axis, ...]
+    origin: tuple[Value, ...]  # the subscripts of its first element
+    strides: tuple[Value, ...]  # of the subscripts, in elements
+    contiguous: bool = False
+    readonly: bool = False
+    sequence: type | None = None  # list or tuple, if that is what it was in Python: its items are Python's numbers
+
+    @staticmethod
+    def strided(pointer: Value, dtype: DType, shape: Sequence[Value], strides: Sequence[Value]) -> View:
+        axes = tuple(Axis(size, ((k, ONE),)) for k, size in enumerate(shape))
+        return View(pointer, dtype, axes, (ZERO,) * len(axes), tuple(strides))
+
+    @staticmethod
+    def dense(b: Builder, pointer: Value, dtype: DType, shape: Sequence[Value]) -> View:
+        return replace(View.strided(pointer, dtype, shape, b.dense_strides(shape)), contiguous=True)
+
+    @staticmethod
+    def empty(b: Builder, dtype: DType, shape: Sequence[Value], zeroed: bool = False) -> View:
+        elements: Value = ONE
+        for size in shape:
+            b.check(b.le(0, size), _NEGATIVE)
+            b.check(b.le(size, MAX_EXTENT), _TOO_LARGE)
+        for size in reversed(shape):
+            b.check(b.emit(ops.MUL_FITS, elements, size), _TOO_LARGE)
+            elements = b.mul(elements, size)
+        return View.dense(b, b.alloc(storage(dtype), elements, zeroed), dtype, shape)
+
+    @staticmethod
+    def generate(b: Builder, dtype: DType, shape: Sequence[Value], element: Callable[[tuple[Value, ...]], Value]) -> View:
+        """A new array, each of whose elements is a function of its index."""
+        view = View.empty(b, dtype, shape)
+        b.nest(shape, lambda index: b.store(view.access(b, index), element(index)))
+        return view
+
+    @property
+    def shape(self) -> tuple[Value, ...]:
+        return tuple(axis.size for axis in self.axes)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.axes)
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.kind == "f"
+
+    def ir_values(self) -> Iterator[Value]:
+        yield from (self.pointer, *self.origin, *self.strides, *self.shape)
+        yield from (step for axis in self.axes for _, step in axis.steps)
+
+    def moved(self, b: Builder, axes: Sequence[Axis], index: Sequence[Value]) -> tuple[Value, ...]:
+        """The subscripts that lie `index` steps along `axes` from the first element."""
+        subscripts = list(self.origin)
+        for axis, position in zip(axes, index, strict=True):
+            for k, step in axis.steps:
+                subscripts[k] = b.add(subscripts[k], b.mul(position, step))
+        return tuple(subscripts)
+
+    def access(self, b: Builder, index: Sequence[Value]) -> Access:
+        return Access(self.pointer, self.moved(b, self.axes, index), self.strides)
+
+    def load(self, b: Builder, index: Sequence[Value]) -> Scalar:
+        return Scalar(b.load(self.access(b, index)), self.dtype, weak=self.sequence is not None)
+
+    def copy(self, b: Builder) -> View:
+        return View.generate(b, self.dtype, self.shape, lambda index: b.load(self.access(b, index)))
+
+    def axis_strides(self, b: Builder) -> tuple[Value, ...]:
+        if self.contiguous:
+            return b.dense_strides(self.shape)
+        return tuple(b.dot([step for _, step in a.steps], [self.strides[k] for k, _ in a.steps]) for a in self.axes)
+
+    def plain(self, b: Builder) -> View:
+        """The same array as a pointer to its first element and a stride for each axis.
+
+        A broadcast one is copied, because the IR assumes that different subscripts name different elements.
+        """
+        if any(not axis.steps and axis.size is not ONE for axis in self.axes):
+            return replace(self.copy(b), readonly=self.readonly)
+        first = b.offset(self.pointer, b.dot(self.origin, self.strides))
+        view = View.strided(first, self.dtype, self.shape, self.axis_strides(b))
+        return replace(view, contiguous=self.contiguous, readonly=self.readonly, sequence=self.sequence)
+
+    def snapshot(self, b: Builder, against: View | None = None) -> View:
+        """Its present contents. They are copied only if they change later, or if given, may overlap `against`."""
+        first = b.dot(self.origin, self.strides)
+        lowest, elements = b.reach(self.shape, self.axis_strides(b))
+        args = [self.pointer, b.add(first, lowest), elements, *([against.pointer] if against else [])]
+        return replace(self, pointer=b.add_stmt(ops.SNAPSHOT, args, (self.pointer.like(),))[0])
+
+    def zeros_like(self, b: Builder) -> View:
+        """Zeros with the same strides, for a plain view."""
+        return replace(self, pointer=b.zeros_like(storage(self.dtype), self.shape, self.strides), readonly=False)
+
+
+def require_same_shape(b: Builder, first: View, second: View, message: str) -> None:
+    """`message` has two `{}`, for the shapes."""
+    condition: Value = TRUE
+    for a, other in zip(first.shape, second.shape, strict=True):
+        condition = b.and_(condition, b.eq(a, other))
+    failure = Failure("ValueError", message.format(shape_template(first.ndim), shape_template(second.ndim)))
+    b.check(condition, failure, *first.shape, *second.shape)
+
+
+def shape_template(ndim: int) -> str:
+    return "({},)" if ndim == 1 else f"({','.join(['{}'] * ndim)})"

@@ -1,0 +1,88 @@
+"""What is to be compiled, and what comes of it."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from enzpy.compiler.manifest import Kind, Step
+from enzpy.modes import Mode
+
+ENTRIES = ("enzpy_entry", "enzpy_resume")  # the symbols that compiled code exports; the second in split mode only
+
+
+@dataclass(frozen=True)
+class Job:
+    """The cache's key, and the input of the driver and of every view of the code.
+
+    Position 0 of `types` and `activities` is the function itself. What lies deeper in the arguments, and what the
+    function reads from globals and closures, is found while compiling and recorded in the manifest.
+    """
+
+    function: str  # a digest of its code
+    types: tuple[Kind, ...]
+    activities: tuple[str, ...]  # the name of each annotation
+    mode: Mode | None = None  # None: the function alone
+    return_activity: str | None = None
+    keywords: tuple[str, ...] = ()  # the names of the last arguments
+    # Which arrays may share memory although one of them is written: "none", those that are "identical", or "any".
+    overlap: str = "none"
+    target: str = "cpu"
+    arch: str | None = None
+    optimise: bool = True
+
+    @property
+    def key(self) -> str:
+        return hashlib.blake2b(repr(self).encode(), digest_size=16).hexdigest()
+
+
+class Arguments(NamedTuple):
+    """The live objects that a job is about: the function, its arguments, and the shadows of each."""
+
+    values: tuple[Any, ...]
+    shadows: tuple[tuple[Any, ...], ...]
+
+
+class Parameter(NamedTuple):
+    """One argument of the native entry."""
+
+    step: int  # where in the manifest its value comes from
+    dtype: str  # NumPy's name for its type, or for that of its elements
+    ndim: int | None = None  # None for a scalar
+    contiguous: bool = True
+    shadow_of: int | None = None  # the parameter whose shape and strides it shares
+    written: bool = False
+
+
+class Outcome(NamedTuple):
+    """How to turn what a native entry returns into Python's result. `frontend/export.py` has the recipes."""
+
+    result: Any
+    updates: list[Any]  # (step, access, key, recipe) for each attribute or container that the call changed
+
+
+@dataclass
+class Interface:
+    """All that the runtime must know to call compiled code. It is stored as JSON beside the machine code."""
+
+    name: str
+    steps: list[Step]
+    labels: list[str]  # what to call each step in a message
+    parameters: list[Parameter]
+    outcomes: list[Outcome]  # one for each entry: split mode has two
+    late_seeds: list[Any] = field(default_factory=list)  # in split mode: a lane of the caller's seed, or [step]
+    requests: list[Any] = field(default_factory=list)  # what each call into Python is for, failures included
+    extras: dict[str, Any] = field(default_factory=dict)  # what a target needs besides
+
+    @staticmethod
+    def from_json(data: dict[str, Any]) -> Interface:
+        interface = Interface(**data)
+        interface.steps = [Step(*_tuples(step)) for step in interface.steps]
+        interface.parameters = [Parameter(*parameter) for parameter in interface.parameters]
+        interface.outcomes = [Outcome(*outcome) for outcome in interface.outcomes]
+        return interface
+
+
+def _tuples(data: Any) -> Any:
+    return tuple(map(_tuples, data)) if isinstance(data, list) else data

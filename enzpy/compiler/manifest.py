@@ -1,0 +1,219 @@
+"""Everything that compiled code took from Python, as a list of steps from the arguments to each object.
+
+A step says how an object is reached and what *kind* of thing it was. Code may be reused, in this process or
+another, exactly when following the steps again finds the same kinds. Floats and arrays are kinds without values, so
+they become arguments of the code and a new value does not recompile.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import hashlib
+import sys
+import types
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from enzpy.modes import Mode
+from enzpy.rules.custom import RULES, External
+from enzpy.signatures import ArrayType, array_type, is_supported
+from enzpy.structures import field_names, is_filled
+
+Kind = tuple[Any, ...]
+MISSING: Any = type("Missing", (), {"__repr__": lambda self: "missing"})()
+LONG_SEQUENCE = 64  # a list or tuple of more numbers than this is passed as an array
+
+# Their functions are known by name and never read, and their modules are assumed not to change.
+_TRUSTED = ("builtins", "math", "numpy", "scipy", "enzpy", "numba", "operator", "functools", "itertools", "dataclasses")
+_CONSTANTS = (type(None), bool, int, float, str, bytes, type(...), np.generic, np.dtype, Mode, enum.Enum)
+_REFUSED_ARRAYS = ("MaskedArray", "matrix")
+
+
+class Step(NamedTuple):
+    access: str  # "root", "attr", "item", "get", "cell", "class attr" or "rules"
+    parent: int
+    key: Any  # for a root: (position, lane), where lane -1 is the primal
+    kind: Kind
+
+
+class Transformed:
+    """A function under `jit`, `grad` or one of their kin. Compiled code can call it, and sees through it."""
+
+    __slots__ = ("__dict__", "__weakref__", "_argnums", "_function", "_transform")
+
+    def __init__(self, function: Any, transform: str, argnums: int | tuple[int, ...]) -> None:
+        self._function, self._transform, self._argnums = function, transform, argnums
+
+
+def follow(access: str, parent: Any, key: Any) -> Any:
+    """One step from an object. What is not there is MISSING."""
+    if access == "attr":
+        return getattr(parent, key, MISSING)
+    if access == "get":
+        return parent.get(key, MISSING)
+    if access == "cell":
+        return parent.cell_contents if is_filled(parent) else MISSING
+    if access == "class attr":
+        return next((vars(cls)[key] for cls in parent.__mro__ if key in vars(cls)), MISSING)
+    if access == "known":
+        return resolve(key)
+    return RULES.get(id(parent), MISSING) if access == "rules" else parent[key]
+
+
+def replay(steps: Sequence[Step], values: Sequence[Any], shadows: Sequence[Sequence[Any]]) -> list[Any] | None:
+    """The object at each step, or None if one is not of its kind."""
+    found: list[Any] = []
+    for access, parent, key, kind in steps:
+        if access == "root":
+            found.append(values[key[0]] if key[1] < 0 else shadows[key[0]][key[1]])
+        else:
+            found.append(follow(access, found[parent] if parent >= 0 else None, key))
+        if not (found[-1] is found[kind[1]] if kind[0] == "same" else matches(kind, found[-1])):
+            return None
+    mutable = [id(x) for x, step in zip(found, steps, strict=True) if step.kind[0] in MUTABLE_KINDS]
+    return found if len(set(mutable)) == len(mutable) else None
+
+
+MUTABLE_KINDS = ("list", "dict", "object", "cell")  # two of these that were distinct must be distinct again
+
+
+def matches(kind: Kind, x: Any) -> bool:
+    if kind[0] == "constant":
+        return constant_kind(x) == kind
+    return kind[0] == "any" or describe(x) == kind
+
+
+def constant_kind(x: Any) -> Kind | None:
+    """The kind that only this very value has, if it is a plain constant."""
+    if isinstance(x, _CONSTANTS):
+        return ("constant", type(x).__name__, x.hex() if type(x) in (float, np.float64) else repr(x))
+    return None
+
+
+def describe(x: Any) -> Kind:
+    """The kind of an object, if its numbers may change."""
+    cls = type(x)
+    if cls in (float, int, bool):
+        return (cls.__name__,)
+    if isinstance(x, np.generic) and is_supported(x.dtype):
+        return ("scalar", x.dtype.name)
+    if x is MISSING:
+        return ("missing",)
+    if isinstance(x, np.ndarray | ArrayType) or _is_on_device(x):
+        return _array_kind(x)
+    if kind := constant_kind(x):
+        return kind
+    if name := known_name(x):
+        return ("known", name)
+    if cls is types.FunctionType:
+        return ("function", digest(x.__code__))
+    if isinstance(x, tuple) or cls is list:
+        if len(x) > LONG_SEQUENCE and (numbers := set(map(type, x))) in ({float}, {int}, {float, int}, {np.float64}):
+            return ("numbers", cls.__name__, "int64" if numbers == {int} else "float64")
+        return ("list", len(x)) if cls is list else ("tuple", len(x), *getattr(cls, "_fields", ()))
+    if isinstance(x, dict) and cls.__name__ in ("dict", "OrderedDict") and all(type(key) in (str, int) for key in x):
+        return ("dict", *x)
+    if isinstance(x, Transformed):
+        return ("transformed", x._transform, x._argnums)
+    if isinstance(x, type):
+        return ("class", x.__qualname__, repr(_class_shape(x)))
+    if cls in _SIMPLE_KINDS:
+        return (_SIMPLE_KINDS[cls],)
+    if cls.__name__ == "Series" and cls.__module__.startswith("pandas"):
+        return ("series", *_array_kind(x.to_numpy())[1:2])
+    if hasattr(cls, "py_func") or (cls.__module__.startswith("numba") and hasattr(x, "py_func")):
+        return ("wrapper", "py_func", "cuda" in cls.__module__)
+    if cls.__flags__ & _HEAP_TYPE and cls.__module__.partition(".")[0] not in ("numpy", "scipy", "pandas", "builtins"):
+        return ("object", cls.__qualname__, field_names(x))
+    return ("opaque", cls.__name__, getattr(x, "__name__", None) if callable(x) else None)
+
+
+_HEAP_TYPE = 1 << 9
+_SIMPLE_KINDS = {
+    types.ModuleType: "module",
+    types.MethodType: "method",
+    types.CellType: "cell",
+    range: "range",
+    slice: "slice",
+    property: "property",
+    staticmethod: "staticmethod",
+    classmethod: "classmethod",
+    functools.partial: "partial",
+    External: "external",
+}
+
+
+def _is_on_device(x: Any) -> bool:
+    return hasattr(type(x), "__cuda_array_interface__") or "__cuda_array_interface__" in getattr(x, "__dict__", ())
+
+
+def _array_kind(x: Any) -> Kind:
+    if any(cls.__name__ in _REFUSED_ARRAYS for cls in type(x).__mro__):
+        return ("refused", f"a `{type(x).__name__}`")
+    type_ = x if isinstance(x, ArrayType) else array_type(x)
+    if not is_supported(type_.dtype):
+        return ("refused", f"an array of {type_.dtype}")
+    return ("array", type_.dtype.name, type_.ndim, type_.layout, type_.device)
+
+
+def _class_shape(cls: type) -> object:
+    """What the compiler reads from a class without a step of its own."""
+    fields = getattr(cls, "__dataclass_fields__", None)
+    if fields is None:
+        return getattr(cls, "_fields", None), getattr(cls, "_field_defaults", None), [c.__name__ for c in cls.__mro__]
+    shape = [(f.name, f.init, f.kw_only, f.type in (float, "float")) for f in fields.values()]
+    return shape, cls.__dataclass_params__.frozen, [c.__name__ for c in cls.__mro__]  # type: ignore[attr-defined]
+
+
+def known_name(x: Any) -> str | None:
+    """The public name of a function, class or module of a library that enzpy knows."""
+    if isinstance(x, types.ModuleType):
+        return x.__name__ if _is_trusted(x.__name__) else None
+    name = getattr(x, "__name__", None) if callable(x) else None
+    if not isinstance(name, str):
+        return None
+    homes = ("numpy", "scipy.special") if isinstance(x, np.ufunc) else (getattr(x, "__module__", None) or "",)
+    for home in homes:
+        if _is_trusted(home) and getattr(sys.modules.get(home), name, None) is x:
+            return f"{_public_module(home)}.{name}"
+    return None
+
+
+def _is_trusted(module: str) -> bool:
+    return module.lstrip("_").partition(".")[0] in _TRUSTED and not module.startswith("enzpy.testing")
+
+
+def _public_module(module: str) -> str:
+    package, *inner = module.lstrip("_").split(".")
+    if package in ("enzpy", "numba"):
+        return f"{package}.cuda" if "cuda" in inner else package
+    return ".".join([package, *(part for part in inner if not part.startswith("_"))])
+
+
+def resolve(name: str) -> Any:
+    """The object with a public name, if its module has been imported."""
+    module, _, attribute = name.rpartition(".")
+    return getattr(sys.modules.get(module), attribute, MISSING)
+
+
+_digests: dict[int, tuple[types.CodeType, str]] = {}
+
+
+def digest(code: types.CodeType) -> str:
+    """A digest of what the code does, whatever file and line it is on."""
+    if id(code) not in _digests:
+        constants = [_constant_text(constant) for constant in code.co_consts]
+        names = (code.co_name, code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars)
+        shape = (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags)
+        text = repr((code.co_code, code.co_linetable, code.co_exceptiontable, constants, names, shape))
+        _digests[id(code)] = (code, hashlib.blake2b(text.encode(), digest_size=16).hexdigest())
+    return _digests[id(code)][1]
+
+
+def _constant_text(constant: object) -> str:
+    if isinstance(constant, types.CodeType):
+        return digest(constant)
+    return repr(sorted(map(repr, constant))) if isinstance(constant, frozenset) else repr(constant)

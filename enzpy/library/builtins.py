@@ -1,0 +1,312 @@
+"""Python's built-in functions."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from enzpy.compiler.frontend import arithmetic, operators
+from enzpy.compiler.frontend.attributes import find_method, get_attribute, lookup, set_attribute
+from enzpy.compiler.frontend.control import branch, for_each_option, require, when
+from enzpy.compiler.frontend.describe import describe
+from enzpy.compiler.frontend.iteration import Items, Stream, collect, for_each, items_of
+from enzpy.compiler.frontend.numbers import as_bool, as_index, boolean, convert, integer, kind_of, number, static_int
+from enzpy.compiler.frontend.registry import intrinsic
+from enzpy.compiler.frontend.text import call_python, formatted
+from enzpy.compiler.frontend.tracer import Tracer
+from enzpy.compiler.frontend.values import (
+    FLOAT64,
+    UNBOUND,
+    Container,
+    Either,
+    Foreign,
+    Function,
+    Known,
+    Maybe,
+    Namespace,
+    Object,
+    Partial,
+    Range,
+    Record,
+    Scalar,
+    Text,
+    is_number,
+)
+from enzpy.compiler.frontend.views import View
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import ZERO, Failure
+from enzpy.errors import CompileError
+
+_NO_DEFAULT: Object = UNBOUND
+
+
+@intrinsic("builtins.len")
+def length(t: Tracer, x: Object, /) -> Object:
+    if (method := find_method(t, x, "__len__")) is not None:
+        return t.call(method)
+    if isinstance(x, Stream) or is_number(x) or (isinstance(x, View) and not x.ndim):
+        raise CompileError(f"{describe(x)} has no length")
+    return integer(t.b.max(items_of(t, x).count, 0))
+
+
+@intrinsic("builtins.range")
+def make_range(t: Tracer, first: Object, stop: Object = None, step: Object = 1, /) -> Range:
+    bounds = [as_index(t, x, "a range's bound") for x in ((0, first, step) if stop is None else (first, stop, step))]
+    t.b.check(t.b.ne(bounds[2], 0), Failure("ValueError", "range() arg 3 must not be zero"))
+    return Range(*map(integer, bounds))
+
+
+@intrinsic("builtins.slice", lenient=True)
+def make_slice(t: Tracer, *bounds: Object) -> slice:
+    return slice(*bounds)
+
+
+@intrinsic("builtins.enumerate")
+def enumerated(t: Tracer, iterable: Object, start: Object = 0) -> Stream:
+    if isinstance(iterable, Stream) and iterable.run is not None:
+        count = t.cell(start)
+
+        def numbered(consume: Callable[[Object], object], item: Object) -> None:
+            position = count.value
+            t.assign(count, arithmetic.binary(t, "add", position, 1))
+            consume((position, item))
+
+        return Stream(t, run=lambda consume, until: for_each(t, iterable, partial(numbered, consume), until))
+    items = items_of(t, iterable)
+    return Stream(t, replace(items, get=lambda k: (arithmetic.binary(t, "add", integer(k), start), items.get(k))))
+
+
+@intrinsic("builtins.zip")
+def zipped(t: Tracer, *iterables: Object, strict: Object = False) -> Stream:
+    b, sources = t.b, [items_of(t, iterable) for iterable in iterables]
+    count = sources[0].count if sources else ZERO
+    for source in sources[1:]:
+        equal = b.eq(b.max(source.count, 0), b.max(count, 0))
+        b.check(b.or_(b.not_(operators.truth(t, strict)), equal), Failure("ValueError", "zip() arguments differ in length"))
+        count = b.min(count, source.count)
+    unrolled = min((source.unrolled for source in sources if source.unrolled is not None), default=None)
+    return Stream(t, Items(count, lambda k: tuple(source.get(k) for source in sources), unrolled))
+
+
+@intrinsic("builtins.reversed")
+def backwards(t: Tracer, sequence: Object, /) -> Stream:
+    if isinstance(sequence, Stream):
+        raise CompileError("an iterator cannot be reversed", remedy="reverse what it runs over")
+    items = items_of(t, sequence)
+    return Stream(t, replace(items, get=lambda k: items.get(t.b.sub(t.b.sub(items.count, 1), k)), attrs=()))
+
+
+@intrinsic("builtins.map")
+def mapped(t: Tracer, function: Object, *iterables: Object) -> Stream:
+    items = items_of(t, zipped(t, *iterables))
+    return Stream(t, replace(items, get=lambda k: t.call(function, *items.get(k))))
+
+
+def _single_number(t: Tracer, x: Object, name: str) -> Object:
+    if isinstance(x, View) and x.ndim == 0:
+        return x.load(t.b, ())
+    if not is_number(x):
+        raise CompileError(f"`{name}` needs a number, but this is {describe(x)}")
+    return x
+
+
+@intrinsic("builtins.float")
+def to_float(t: Tracer, x: Object = 0.0, /) -> Object:
+    if isinstance(x, str):
+        try:
+            return float(x)
+        except ValueError as error:
+            raise CompileError(str(error)) from None
+    return number(convert(t, _single_number(t, x, "float"), FLOAT64), FLOAT64, weak=True)
+
+
+@intrinsic("builtins.int")
+def to_int(t: Tracer, x: Object = 0, /) -> Object:
+    return arithmetic.to_python_int(t, _single_number(t, x, "int"))
+
+
+@intrinsic("builtins.bool", lenient=True)
+def to_bool(t: Tracer, x: Object = False, /) -> Object:
+    return boolean(operators.truth(t, x))
+
+
+@intrinsic("builtins.round")
+def rounded(t: Tracer, number: Object, ndigits: Object = None) -> Object:
+    x = _single_number(t, number, "round")
+    if ndigits is None:
+        return arithmetic.to_python_int(t, x, ops.RINT)
+    digits = static_int(t, ndigits, "the number of digits")
+    if kind_of(x) != "f":
+        if digits < 0:
+            raise CompileError("an integer cannot be rounded to tens or more", remedy="round a float")
+        return x
+    whole = arithmetic.float_function(t, ops.RINT, arithmetic.binary(t, "multiply", x, 10.0**digits))
+    return arithmetic.binary(t, "divide", whole, 10.0**digits)
+
+
+@intrinsic("builtins.abs", "operator.abs")
+def absolute(t: Tracer, x: Object, /) -> Object:
+    if (method := find_method(t, x, "__abs__")) is not None:
+        return t.call(method)
+    return arithmetic.absolute(t, x) if is_number(x) else t.call(Known("numpy.absolute"), x)
+
+
+@intrinsic("builtins.divmod")
+def quotient_and_remainder(t: Tracer, x: Object, y: Object, /) -> Object:
+    return operators.binary(t, ast.FloorDiv, x, y), operators.binary(t, ast.Mod, x, y)
+
+
+def _register_operator(op: type[ast.AST], *names: str) -> None:
+    intrinsic(*names)(lambda t, x, y, /: operators.binary(t, op, x, y))
+
+
+for _op, (_, _special, _) in operators.BINARY.items():
+    _register_operator(_op, f"operator.{_special}", f"operator.{_special}_", *["builtins.pow"] * (_op is ast.Pow))
+intrinsic("operator.neg")(lambda t, x, /: operators.unary(t, ast.USub, x))
+
+
+def _extreme(better: type[ast.AST], t: Tracer, *args: Object, key: Object = None, default: Object = _NO_DEFAULT) -> Object:
+    """As in Python, the first of equal items wins, and NaN wins only by coming first."""
+    best = t.cell(None)
+
+    def consider(item: Object) -> None:
+        pair = (item, item if key is None else t.call(key, item))
+
+        def compare() -> Object:
+            old = best.value.value if isinstance(best.value, Maybe) else best.value
+            wins = operators.truth(t, operators.binary(t, better, pair[1], old[1]))
+            return branch(t, wins, lambda: pair, lambda: old)
+
+        t.assign(best, branch(t, operators.identical(t, best.value, None), lambda: pair, compare))
+
+    def nothing() -> Object:
+        if default is _NO_DEFAULT:
+            t.fail(Failure("ValueError", "min() or max() of an empty sequence"))
+        return default
+
+    source = args[0] if len(args) == 1 else args
+    if isinstance(source, View) and source.ndim == 1 and default is _NO_DEFAULT:
+        # Starting from the first element leaves a plain loop, with no flag.
+        when(t, t.b.eq(source.shape[0], 0), nothing)
+        consider(source.load(t.b, [ZERO]))
+    for_each(t, source, consider)
+    return branch(t, operators.identical(t, best.value, None), nothing, lambda: require(t, best.value)[0])
+
+
+intrinsic("builtins.min")(partial(_extreme, ast.Lt))
+intrinsic("builtins.max")(partial(_extreme, ast.Gt))
+
+
+def _fold(t: Tracer, iterable: Object, start: Object, combine: Callable[[Object, Object], Object]) -> Object:
+    total = t.cell(start, "total")
+    for_each(t, iterable, lambda item: t.assign(total, combine(total.value, item)))
+    return total.value
+
+
+@intrinsic("builtins.sum")
+def summed(t: Tracer, iterable: Object, /, start: Object = 0) -> Object:
+    return _fold(t, iterable, start, partial(operators.binary, t, ast.Add))
+
+
+@intrinsic("math.prod")
+def multiplied(t: Tracer, iterable: Object, /, *, start: Object = 1) -> Object:
+    return _fold(t, iterable, start, partial(operators.binary, t, ast.Mult))
+
+
+@intrinsic("functools.reduce")
+def reduced(t: Tracer, function: Object, iterable: Object, initial: Object = None, /) -> Object:
+    def combine(total: Object, item: Object) -> Object:
+        return branch(t, operators.identical(t, total, None), lambda: item, lambda: t.call(function, require(t, total), item))
+
+    return require(t, _fold(t, iterable, initial, combine))
+
+
+def _search(wanted: bool, t: Tracer, iterable: Object, /) -> Object:
+    """`any` or `all`. A generator stops at the first item that decides, as in Python."""
+    found = t.cell(False)
+
+    def consider(item: Object) -> None:
+        holds = operators.truth(t, item)
+        t.assign(found, boolean(t.b.or_(as_bool(t, found.value), holds if wanted else t.b.not_(holds))))
+
+    for_each(t, iterable, consider, until=found)
+    return boolean(as_bool(t, found.value) if wanted else t.b.not_(as_bool(t, found.value)))
+
+
+intrinsic("builtins.any")(partial(_search, True))
+intrinsic("builtins.all")(partial(_search, False))
+
+
+@intrinsic("builtins.list")
+def to_list(t: Tracer, iterable: Object = (), /) -> Object:
+    return collect(t, iterable)
+
+
+@intrinsic("builtins.tuple")
+def to_tuple(t: Tracer, iterable: Object = (), /) -> Object:
+    items = require(t, collect(t, iterable).cell.value)
+    if not isinstance(items, tuple):
+        raise CompileError("a tuple's length must be known when compiling", remedy="use a list or an array")
+    return items
+
+
+def _python_type(x: Object) -> type:
+    if isinstance(x, Scalar):
+        return type(x.dtype.type(0).item()) if x.weak else x.dtype.type
+    if isinstance(x, View):
+        return x.sequence or np.ndarray
+    if isinstance(x, Record | Container):
+        return x.cls.object if isinstance(x, Record) else x.cls  # type: ignore[no-any-return]
+    return {Range: range, Text: str}.get(type(x), type(x))
+
+
+@intrinsic("builtins.isinstance", lenient=True)
+def is_instance(t: Tracer, x: Object, classes: Object, /) -> Object:
+    if isinstance(x, Maybe):
+        return branch(t, x.present, lambda: is_instance(t, x.value, classes), lambda: is_instance(t, None, classes))
+    if isinstance(x, Either):
+        return for_each_option(t, x, lambda option: is_instance(t, option, classes))
+    if isinstance(classes, tuple):
+        return any(is_instance(t, x, cls) for cls in classes)
+    if not isinstance(classes, Known | Namespace) or not isinstance(classes.object, type):
+        raise CompileError(f"`isinstance` needs a class or a tuple of them, but this is {describe(classes)}")
+    return issubclass(_python_type(x), classes.object)
+
+
+@intrinsic("builtins.type")
+def type_of_value(t: Tracer, x: Object, /) -> Object:
+    return x.cls if isinstance(x, Record) else t.importer.classes.get(type(x)) or t.importer.own(_python_type(x))
+
+
+@intrinsic("builtins.callable")
+def is_callable(t: Tracer, x: Object, /) -> bool:
+    if isinstance(x, Known | Namespace):
+        return callable(x.object)
+    return isinstance(x, Function | Partial | Foreign) or find_method(t, x, "__call__") is not None
+
+
+def _name(name: Object) -> str:
+    if not isinstance(name, str):
+        raise CompileError("an attribute's name must be known when compiling")
+    return name
+
+
+@intrinsic("builtins.getattr", lenient=True)
+def attribute_of(t: Tracer, x: Object, name: Object, default: Object = _NO_DEFAULT, /) -> Object:
+    missing = default is not _NO_DEFAULT and lookup(t, require(t, x), _name(name)) is UNBOUND
+    return default if missing else get_attribute(t, x, _name(name))
+
+
+intrinsic("builtins.hasattr")(lambda t, x, name, /: lookup(t, x, _name(name)) is not UNBOUND)
+intrinsic("builtins.setattr", lenient=True)(lambda t, x, name, value, /: set_attribute(t, x, _name(name), value))
+intrinsic("builtins.str", lenient=True)(lambda t, x="", /: formatted(t, x, "!s"))
+intrinsic("functools.partial", lenient=True)(lambda t, function, /, *args, **kw: Partial(function, args, tuple(kw.items())))
+
+
+@intrinsic("builtins.print", lenient=True)
+def show(t: Tracer, *values: Object, sep: Object = " ", end: Object = "\n", flush: Object = False) -> None:
+    call_python(t, "print", (values, sep, end, flush))

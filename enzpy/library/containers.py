@@ -1,0 +1,93 @@
+"""The methods of lists, tuples and dicts."""
+
+from __future__ import annotations
+
+from enzpy.compiler.frontend.control import require
+from enzpy.compiler.frontend.describe import describe
+from enzpy.compiler.frontend.indexing import dict_key, set_item
+from enzpy.compiler.frontend.iteration import append, collect, for_each, unpack
+from enzpy.compiler.frontend.numbers import static_int
+from enzpy.compiler.frontend.registry import intrinsic
+from enzpy.compiler.frontend.tracer import Tracer
+from enzpy.compiler.frontend.values import Container, Object, Record, is_dict
+from enzpy.compiler.ir.nodes import Failure
+from enzpy.errors import CompileError
+
+
+def _items(t: Tracer, x: Object) -> list[Object]:
+    if not isinstance(x, Container) or not isinstance(require(t, x.cell.value), tuple):
+        raise CompileError(f"this method is not supported on {describe(x)}", remedy="use an array")
+    return list(x.cell.value)
+
+
+@intrinsic("list.append", lenient=True)
+def list_append(t: Tracer, target: Object, item: Object, /) -> None:
+    _items(t, target)
+    append(t, target, item)
+
+
+@intrinsic("list.extend")
+def list_extend(t: Tracer, target: Object, iterable: Object, /) -> None:
+    for_each(t, collect(t, iterable) if iterable is target else iterable, lambda item: list_append(t, target, item))
+
+
+@intrinsic("list.insert", lenient=True)
+def list_insert(t: Tracer, target: Object, index: Object, item: Object, /) -> None:
+    items = _items(t, target)
+    items.insert(static_int(t, index, "the position"), item)
+    t.mutate(target.cell, tuple(items))
+
+
+@intrinsic("list.pop")
+def list_pop(t: Tracer, target: Object, index: Object = -1, /) -> Object:
+    items, position = _items(t, target), static_int(t, index, "the position")
+    if not -len(items) <= position < len(items):
+        t.fail(Failure("IndexError", "pop index out of range"))
+    item = items.pop(position)
+    t.mutate(target.cell, tuple(items))
+    return item
+
+
+intrinsic("list.reverse")(lambda t, target, /: t.mutate(target.cell, tuple(_items(t, target)[::-1])))
+intrinsic("list.copy")(lambda t, source, /: collect(t, source))
+
+
+def _entries(t: Tracer, x: Object) -> dict[Object, Object]:
+    contents = require(t, x.cell.value)
+    return dict(zip(contents.keys, contents.values, strict=True))
+
+
+intrinsic("dict.keys")(lambda t, x, /: tuple(_entries(t, x)))
+intrinsic("dict.values")(lambda t, x, /: tuple(_entries(t, x).values()))
+intrinsic("dict.items")(lambda t, x, /: tuple(_entries(t, x).items()))
+intrinsic("dict.copy")(lambda t, x, /: t.new_dict(_entries(t, x)))
+intrinsic("dict.get", lenient=True)(lambda t, x, key, default=None, /: _entries(t, x).get(dict_key(t, key), default))
+
+
+@intrinsic("dict.update", lenient=True)
+def dict_update(t: Tracer, target: Object, source: Object = (), /, **more: Object) -> None:
+    pairs = tuple(_entries(t, source).items()) if is_dict(source) else source
+    for given in (pairs, tuple(more.items())):
+        for_each(t, given, lambda pair: set_item(t, target, *unpack(t, pair, 2)))
+
+
+@intrinsic("builtins.dict", lenient=True)
+def make_dict(t: Tracer, source: Object = (), /, **more: Object) -> Object:
+    result = t.new_dict({})
+    dict_update(t, result, source, **more)
+    return result
+
+
+@intrinsic("tuple._replace", lenient=True)
+def tuple_replace(t: Tracer, x: Object, /, **changes: Object) -> Object:
+    if not set(changes) <= set(getattr(x, "_fields", ())):
+        raise CompileError(f"{describe(x)} lacks one of the fields {', '.join(changes)}")
+    return tuple.__new__(type(x), [changes.get(name, item) for name, item in zip(x._fields, x, strict=True)])
+
+
+@intrinsic("dataclasses.replace", lenient=True)
+def dataclass_replace(t: Tracer, x: Object, /, **changes: Object) -> Object:
+    if not isinstance(x, Record) or not hasattr(x.cls.object, "__dataclass_fields__"):
+        raise CompileError(f"`replace` needs a dataclass, but this is {describe(x)}")
+    fields = x.cls.object.__dataclass_fields__
+    return t.call(x.cls, **{name: cell.value for name, cell in x.cells().items() if fields[name].init} | changes)

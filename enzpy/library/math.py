@@ -1,0 +1,146 @@
+"""The `math` module. Its functions give NaN or infinity where Python's would raise, as NumPy's do."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+
+from enzpy.compiler.frontend.arithmetic import binary, to_python_int
+from enzpy.compiler.frontend.numbers import boolean, convert, number, promote, type_of
+from enzpy.compiler.frontend.registry import intrinsic, overload
+from enzpy.compiler.frontend.tracer import Tracer
+from enzpy.compiler.frontend.values import FLOAT32, FLOAT64, Object
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.builder import Builder
+from enzpy.compiler.ir.nodes import Value
+from enzpy.compiler.ir.ops import Op
+
+ONE_OPERAND = (
+    *(ops.SQRT, ops.CBRT, ops.EXP, ops.EXP2, ops.EXPM1, ops.LOG2, ops.LOG10, ops.LOG1P, ops.SIN, ops.COS, ops.TAN),
+    *(ops.ASIN, ops.ACOS, ops.ATAN, ops.SINH, ops.COSH, ops.TANH, ops.ASINH, ops.ACOSH, ops.ATANH),
+)
+CLASSIFIERS: dict[str, Callable[[Builder, Value], Value]] = {
+    "isnan": lambda b, x: b.ne(x, x),
+    "isinf": lambda b, x: b.eq(b.emit(ops.ABS, x), math.inf),
+    "isfinite": lambda b, x: b.lt(b.emit(ops.ABS, x), math.inf),
+}
+
+
+def apply(op: Op, t: Tracer, *args: Object) -> Object:
+    """In double precision, but in a kernel float32 stays float32, as it does in Numba's."""
+    single = t.in_kernel and promote(*map(type_of, args))[0] == FLOAT32
+    dtype = FLOAT32 if single else FLOAT64
+    return number(t.b.emit(op, *(convert(t, arg, dtype) for arg in args)), dtype, weak=not single)
+
+
+def _register(name: str, op: Op, operands: int) -> None:
+    one, two = lambda t, x, /: apply(op, t, x), lambda t, x, y, /: apply(op, t, x, y)
+    intrinsic(f"math.{name}")(one if operands == 1 else two)
+
+
+for _op in (*ONE_OPERAND, ops.ERF, ops.ERFC, ops.LGAMMA):
+    _register(_op.name, _op, 1)
+for _op in (ops.POW, ops.ATAN2, ops.FMOD, ops.COPYSIGN):
+    _register(_op.name, _op, 2)
+_register("fabs", ops.ABS, 1)
+_register("gamma", ops.TGAMMA, 1)
+
+
+def _to_integer(rounding: Op, t: Tracer, x: Object, /) -> Object:
+    return to_python_int(t, x, rounding)
+
+
+def _classify(test: Callable[[Builder, Value], Value], t: Tracer, x: Object, /) -> Object:
+    return boolean(test(t.b, convert(t, x, FLOAT64)))
+
+
+for _op in (ops.FLOOR, ops.CEIL, ops.TRUNC):
+    intrinsic(f"math.{_op.name}")(partial(_to_integer, _op))
+for _name, _test in CLASSIFIERS.items():
+    intrinsic(f"math.{_name}")(partial(_classify, _test))
+
+
+@intrinsic("math.log")
+def log(t: Tracer, x: Object, base: Object = None, /) -> Object:
+    natural = apply(ops.LOG, t, x)
+    return natural if base is None else binary(t, "divide", natural, apply(ops.LOG, t, base))
+
+
+@intrinsic("math.hypot")
+def hypot(t: Tracer, *coordinates: Object) -> Object:
+    return reduce(partial(apply, ops.HYPOT, t), coordinates) if len(coordinates) > 1 else apply(ops.ABS, t, *coordinates or (0,))
+
+
+@overload("math.radians")
+def radians(x: float, /) -> float:
+    return float(x) * (math.pi / 180.0)
+
+
+@overload("math.degrees")
+def degrees(x: float, /) -> float:
+    return float(x) * (180.0 / math.pi)
+
+
+@overload("math.dist")
+def dist(p: Object, q: Object, /) -> float:
+    distance = 0.0
+    for a, b in zip(p, q, strict=True):
+        distance = math.hypot(distance, a - b)
+    return distance
+
+
+@overload("math.modf")
+def modf(x: float, /) -> tuple[float, float]:
+    fraction = math.fmod(x, 1.0)
+    return fraction, x - fraction
+
+
+@overload("math.ldexp")
+def ldexp(x: float, i: int, /) -> float:
+    return x * math.exp2(i // 2) * math.exp2(i - i // 2)
+
+
+@overload("math.isclose")
+def isclose(a: float, b: float, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
+    gap = abs(a - b)
+    return a == b or (math.isfinite(gap) and gap <= max(rel_tol * max(abs(a), abs(b)), abs_tol))
+
+
+@overload("math.factorial")
+def factorial(n: int, /) -> int:
+    if n < 0:
+        raise ValueError("factorial() not defined for negative values")
+    product = 1
+    for factor in range(2, n + 1):
+        product *= factor
+    return product
+
+
+@overload("math.comb")
+def comb(n: int, k: int, /) -> int:
+    if n < 0 or k < 0:
+        raise ValueError("comb() needs integers that are not negative")
+    ways = int(k <= n)
+    for taken in range(min(k, n - k)):
+        common = math.gcd(ways, taken + 1)
+        ways = ways // common * ((int(n) - taken) // ((taken + 1) // common))
+    return ways
+
+
+@overload("math.gcd")
+def gcd(*integers: int) -> int:
+    common = 0
+    for integer in integers:
+        other = abs(int(integer))
+        while other:
+            common, other = other, common % other
+    return common
+
+
+@overload("math.isqrt")
+def isqrt(n: int, /) -> int:
+    if n < 0:
+        raise ValueError("isqrt() argument must be nonnegative")
+    root = int(math.sqrt(n))
+    return root - 1 if root > 0 and root > n // root else root

@@ -1,0 +1,228 @@
+"""`autodiff`, `grad` and their kin. Called from Python, `grad(f)` is compiled through these too."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from enzpy import activities
+from enzpy.compiler.frontend.derivatives import Derived, Differentiation, Request, autodiff_result
+from enzpy.compiler.frontend.describe import describe
+from enzpy.compiler.frontend.iteration import fixed_items
+from enzpy.compiler.frontend.numbers import static_int, static_value
+from enzpy.compiler.frontend.registry import intrinsic, primitive
+from enzpy.compiler.frontend.shadows import Pending, as_float, declares_float, is_integer
+from enzpy.compiler.frontend.tracer import Tracer
+from enzpy.compiler.frontend.trees import (
+    has_derivative,
+    independent_copy,
+    is_branch,
+    is_float,
+    leaves,
+    map_leaves,
+    zero_like,
+)
+from enzpy.compiler.frontend.values import Annotated, Known, Object, Partial, Record, is_number
+from enzpy.compiler.frontend.views import View
+from enzpy.errors import CompileError
+from enzpy.library.jacobians import jacobian_of
+from enzpy.library.sweeps import derive, pull_back, push_forward
+from enzpy.modes import Mode
+from enzpy.structures import Ref
+
+
+def _annotate(name: str, t: Tracer, value: Object, *shadow: Object) -> Annotated:
+    if len(shadow) != ("Duplicated" in name):
+        raise CompileError(f"`{name}` takes a value" + " and its shadow" * ("Duplicated" in name))
+    return Annotated(name, value, fixed_items(t, shadow[0], f"`{name}`") if name.startswith("Batch") else shadow)
+
+
+for _name in activities.BY_NAME:
+    intrinsic(f"enzpy.{_name}", lenient=True)(partial(_annotate, _name))
+intrinsic("enzpy.Ref", lenient=True)(lambda t, value: Record(Known("enzpy.Ref", Ref), {"value": t.cell(value)}, t.clock, ["value"]))
+intrinsic("enzpy.make_zero")(lambda t, x: map_leaves(t, partial(zero_like, t), x))
+
+
+@intrinsic("Mode.replace")
+def replace_mode(t: Tracer, mode: Mode, /, **changes: Object) -> Mode:
+    known = {name: static_int(t, x, "the width") if name == "width" and is_number(x) else x for name, x in changes.items()}
+    return mode.replace(**known)
+
+
+@intrinsic("enzpy.autodiff", lenient=True)
+def autodiff(t: Tracer, mode: Object, f: Object, *args: Object) -> Object:
+    if not isinstance(mode, Mode) or mode.split:
+        raise CompileError("inside compiled code, `autodiff` needs a forward or a combined reverse mode")
+    returns = None
+    if args and isinstance(args[0], Known) and args[0].name.removeprefix("enzpy.") in activities.BY_NAME:
+        returns, args = args[0].name.removeprefix("enzpy."), args[1:]
+    annotated = [x if isinstance(x, Annotated) else Annotated("Const", x) for x in (f, *args)]
+    return autodiff_result(mode, derive(t, Request(mode, annotated, (), returns)))
+
+
+def _plain(args: Sequence[Object]) -> list[Object]:
+    for x in args:
+        if isinstance(x, Annotated) and x.activity not in ("Val", "Const"):
+            raise TypeError(f"`{x.activity}` is for `autodiff`; this function takes plain values")
+    return [x.value if isinstance(x, Annotated) else x for x in args]
+
+
+def _positions(t: Tracer, argnums: Object, count: int) -> list[int]:
+    positions = [static_int(t, k, "`argnums`") for k in (argnums if isinstance(argnums, tuple) else (argnums,))]
+    if not all(-count <= k < count for k in positions) or len({k % count for k in positions}) < len(positions):
+        raise TypeError(f"argnums is {argnums}, but must name different ones among the {count} positional arguments")
+    return [k % count for k in positions]
+
+
+def _differentiable(t: Tracer, x: Object, position: int) -> Object:
+    """An independent copy, in which an integer that can only be meant as a float is one."""
+    x = as_float(t, x) if is_integer(x) else independent_copy(t, x)
+    for name, cell in x.cells().items() if isinstance(x, Record) else ():
+        if is_integer(cell.value) and declares_float(x, name):
+            cell.value = as_float(t, cell.value)
+    if not any(map(has_derivative, leaves(t, x))) and (leaves(t, x) or not is_branch(x)) and x != ():
+        raise TypeError(f"argument {position} is {describe(x)}, which holds no floats to differentiate; convert it to floats")
+    return x
+
+
+def _with_leaves(t: Tracer, tree: Object, values: Sequence[Object], others: Callable[[Object], Object] = lambda x: x) -> Object:
+    remaining = iter(values)
+    return map_leaves(t, lambda leaf: next(remaining) if has_derivative(leaf) else others(leaf), tree)
+
+
+def _on_leaves(t: Tracer, f: Object, args: Sequence[Object], chosen: Sequence[int], kwargs: dict[str, Object]) -> tuple[Object, Object, list[Object]]:
+    """`f` as a function of the floats and arrays in the chosen arguments; those arguments; and those leaves."""
+    args = _plain(args)
+    point = tuple(_differentiable(t, args[k], k) for k in chosen)
+    fixed = [None if k in chosen else independent_copy(t, x) for k, x in enumerate(args)]
+    keywords = {name: independent_copy(t, x) for name, x in zip(kwargs, _plain(list(kwargs.values())), strict=True)}
+
+    def flat(t: Tracer, *values: Object) -> Object:
+        given = dict(zip(chosen, _with_leaves(t, point, values), strict=True))
+        return t.call(f, *(given.get(k, x) for k, x in enumerate(fixed)), **keywords)
+
+    return primitive(flat), point, [leaf for leaf in leaves(t, point) if has_derivative(leaf)]
+
+
+def _nothing(_: Object) -> None:
+    """The derivative with respect to what is not a float."""
+
+
+@intrinsic("enzpy.apply_jit", lenient=True)
+def apply_jit(t: Tracer, f: Object, argnums: Object, /, *args: Object, **kwargs: Object) -> Object:
+    return t.call(f, *_plain(args), **dict(zip(kwargs, _plain(list(kwargs.values())), strict=True)))
+
+
+@intrinsic("enzpy.apply_value_and_grad", lenient=True)
+def apply_value_and_grad(t: Tracer, f: Object, argnums: Object, /, *args: Object, **kwargs: Object) -> Object:
+    flat, point, inputs = _on_leaves(t, f, args, _positions(t, argnums, len(args)), kwargs)
+    y, (adjoints,) = pull_back(t, flat, inputs)
+    gradients = _with_leaves(t, point, adjoints, _nothing)
+    return y, gradients if isinstance(argnums, tuple) else gradients[0]
+
+
+@intrinsic("enzpy.apply_grad", lenient=True)
+def apply_grad(t: Tracer, f: Object, argnums: Object, /, *args: Object, **kwargs: Object) -> Object:
+    return apply_value_and_grad(t, f, argnums, *args, **kwargs)[1]
+
+
+def _tangent_for(t: Tracer, leaf: Object, tangent: Object) -> Object:
+    if not isinstance(leaf, View):
+        return tangent.load(t.b, ()) if isinstance(tangent, View) and not tangent.ndim else tangent
+    return independent_copy(t, t.call(Known("numpy.asarray"), tangent, leaf.dtype))
+
+
+@intrinsic("enzpy.apply_jvp", lenient=True)
+def apply_jvp(t: Tracer, f: Object, _: Object, primals: Object, tangents: Object) -> Object:
+    primals, tangents = (fixed_items(t, x, "`jvp`") for x in (primals, tangents))
+    if len(primals) != len(tangents):
+        raise TypeError(f"jvp was given {len(primals)} primals and {len(tangents)} tangents")
+    # An integer varies only if it is given a float for a tangent.
+    chosen = [k for k, x in enumerate(_plain(primals)) if tangents[k] is not None and any(map(has_derivative, leaves(t, (x, tangents[k]))))]
+    flat, point, inputs = _on_leaves(t, f, primals, chosen, {})
+    lane: list[Object] = []
+    map_leaves(t, lambda x, dx: has_derivative(x) and lane.append(_tangent_for(t, x, dx)), point, tuple(tangents[k] for k in chosen))
+    y, (dy,) = push_forward(t, flat, inputs, [lane])
+    return y, dy
+
+
+@intrinsic("enzpy.apply_hvp", lenient=True)
+def apply_hvp(t: Tracer, f: Object, _: Object, x: Object, v: Object) -> Object:
+    return apply_jvp(t, Partial(Known("enzpy.apply_grad"), (f, 0)), 0, (x,), (v,))[1]
+
+
+@intrinsic("enzpy.vjp", lenient=True)
+def vjp(t: Tracer, f: Object, *primals: Object) -> Object:
+    """Inside compiled code the pullback runs `f` again, so that it can be called any number of times."""
+    primals = tuple(independent_copy(t, x) for x in _plain(primals))
+    chosen = [k for k, x in enumerate(primals) if any(map(has_derivative, leaves(t, x)))]
+    return t.call(f, *(independent_copy(t, x) for x in primals)), Partial(primitive(_pullback), (f, primals, tuple(chosen)))
+
+
+def _pullback(t: Tracer, f: Object, primals: Sequence[Object], chosen: Sequence[int], cotangent: Object) -> Object:
+    flat, point, inputs = _on_leaves(t, f, primals, chosen, {})
+    seed = independent_copy(t, cotangent)
+    _, (adjoints,) = pull_back(t, flat, inputs, cotangents=lambda _: [seed])
+    found = dict(zip(chosen, _with_leaves(t, point, adjoints, _nothing), strict=True))
+    return tuple(found.get(k) for k in range(len(primals)))
+
+
+@intrinsic("enzpy.apply_unboxed", lenient=True)
+def apply_unboxed(t: Tracer, f: Object, _: Object, /, *args: Object) -> Object:
+    """For `vjp` called from Python, which boxes each float so that it can have a shadow."""
+
+    def is_box(x: Object) -> bool:
+        return isinstance(x, Record) and x.cls.object.__name__ == "FloatBox"
+
+    def unbox(x: Object) -> Object:
+        return x.cell("value").value if is_box(x) else x
+
+    return t.call(f, *map_leaves(t, unbox, args, opens=lambda x: is_branch(x) and not is_box(x)))
+
+
+def _jacobian(t: Tracer, f: Object, argnums: Object, args: Sequence[Object], kwargs: dict[str, Object], forward: bool) -> Object:
+    chosen = _positions(t, argnums, len(args))
+    _, point, inputs = _on_leaves(t, f, args, chosen, kwargs)
+
+    def at(t: Tracer, values: Sequence[Object]) -> Object:
+        flat, _, _ = _on_leaves(t, f, args, chosen, kwargs)
+        return t.call(flat, *(independent_copy(t, value) for value in values))
+
+    y = at(t, inputs)
+    outputs = iter(range(len(leaves(t, y))))
+
+    def blocks(output: Object) -> Object:
+        j = next(outputs)
+        if not has_derivative(output):
+            return None
+
+        def block(k: int) -> Object:
+            part = primitive(lambda t, x: leaves(t, at(t, [*inputs[:k], x, *inputs[k + 1 :]]))[j])
+            return jacobian_of(t, part, inputs[k], output, forward)
+
+        found = _with_leaves(t, point, [block(k) for k in range(len(inputs))], _nothing)
+        return found if isinstance(argnums, tuple) else found[0]
+
+    return map_leaves(t, blocks, y)
+
+
+@intrinsic("enzpy.apply_jacobian", lenient=True)
+def apply_jacobian(t: Tracer, f: Object, argnums: Object, /, *args: Object, **kwargs: Object) -> Object:
+    return _jacobian(t, f, argnums, args, kwargs, forward=False)
+
+
+@intrinsic("enzpy.apply_hessian", lenient=True)
+def apply_hessian(t: Tracer, f: Object, argnums: Object, /, *args: Object, **kwargs: Object) -> Object:
+    return _jacobian(t, Partial(Known("enzpy.apply_grad"), (f, argnums)), argnums, args, kwargs, forward=True)
+
+
+def _transform(name: str, t: Tracer, f: Object, argnums: Object = 0) -> Object:
+    return Partial(Known(f"enzpy.apply_{name}"), (f, argnums))
+
+
+for _name in ("grad", "value_and_grad", "jacobian", "hessian"):
+    intrinsic(f"enzpy.{_name}")(partial(_transform, _name))
+intrinsic("enzpy.jit")(lambda t, f: _transform("jit", t, f))
+intrinsic("enzpy.jvp", lenient=True)(lambda t, f, primals, tangents: apply_jvp(t, f, 0, primals, tangents))
+intrinsic("enzpy.hvp", lenient=True)(lambda t, f, x, v: apply_hvp(t, f, 0, x, v))
