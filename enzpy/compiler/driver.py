@@ -30,7 +30,9 @@ def _room_to_recurse() -> Iterator[None]:
         try:
             yield
         except RecursionError:
-            raise CompileError("the function is nested too deeply to compile", remedy="split it into flatter parts") from None
+            raise CompileError(
+                "the function is nested too deeply to compile", remedy="split it into flatter parts"
+            ) from None
         finally:
             sys.setrecursionlimit(limit)
 
@@ -38,7 +40,9 @@ def _room_to_recurse() -> Iterator[None]:
 class Compilation:
     """One job. The later stages run when their results are asked for."""
 
-    def __init__(self, job: Job, arguments: Arguments, fix_globals: bool = True, observe: Observer | None = None) -> None:
+    def __init__(
+        self, job: Job, arguments: Arguments, fix_globals: bool = True, observe: Observer | None = None
+    ) -> None:
         self.job = job
         with _room_to_recurse():
             traced = trace(job, arguments, fix_globals)
@@ -49,7 +53,10 @@ class Compilation:
     def _note_writes(self) -> None:
         aliases, parameters = Aliases(replace(self.ir, overlapping=False)), self.interface.parameters
         written = aliases.roots_of(
-            pointer for stmt in self.ir.body.walk() if stmt.op is not ops.SUSPEND for pointer in ops.pointers_written(stmt)
+            pointer
+            for stmt in self.ir.body.walk()
+            if stmt.op is not ops.SUSPEND
+            for pointer in ops.pointers_written(stmt)
         )
         for k, values in enumerate(self._signature):
             parameters[k] = parameters[k]._replace(written=values[0] in written)
@@ -58,7 +65,9 @@ class Compilation:
     def llvm(self) -> str:
         """The module before LLVM has optimised it."""
         with _room_to_recurse():
-            text, self.interface.requests = lower_for_cpu(self.ir, list(zip(self.interface.parameters, self._signature, strict=True)))
+            text, self.interface.requests = lower_for_cpu(
+                self.ir, list(zip(self.interface.parameters, self._signature, strict=True))
+            )
         return text
 
     def binary(self) -> bytes:

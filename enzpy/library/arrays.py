@@ -53,7 +53,9 @@ def total(t: Tracer, a: Object, /) -> Object:
 
     def add_up(index: tuple[Value, ...], so_far: Value) -> Value:
         if len(index) == view.ndim:
-            return b.emit(ops.ADD if view.is_float else ops.WRAPPING_ADD, so_far, convert(t, view.load(b, index), dtype))
+            return b.emit(
+                ops.ADD if view.is_float else ops.WRAPPING_ADD, so_far, convert(t, view.load(b, index), dtype)
+            )
         return b.loop(view.shape[len(index)], [so_far], lambda k, state: [add_up((*index, k), state[0])])[0]
 
     return Scalar(add_up((), convert(t, 0, dtype)), dtype)

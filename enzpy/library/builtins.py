@@ -86,7 +86,9 @@ def zipped(t: Tracer, *iterables: Object, strict: Object = False) -> Stream:
     count = sources[0].count if sources else ZERO
     for source in sources[1:]:
         equal = b.eq(b.max(source.count, 0), b.max(count, 0))
-        b.check(b.or_(b.not_(operators.truth(t, strict)), equal), Failure("ValueError", "zip() arguments differ in length"))
+        b.check(
+            b.or_(b.not_(operators.truth(t, strict)), equal), Failure("ValueError", "zip() arguments differ in length")
+        )
         count = b.min(count, source.count)
     unrolled = min((source.unrolled for source in sources if source.unrolled is not None), default=None)
     return Stream(t, Items(count, lambda k: tuple(source.get(k) for source in sources), unrolled))
@@ -169,7 +171,9 @@ for _op, (_, _special, _) in operators.BINARY.items():
 intrinsic("operator.neg")(lambda t, x, /: operators.unary(t, ast.USub, x))
 
 
-def _extreme(better: type[ast.AST], t: Tracer, *args: Object, key: Object = None, default: Object = _NO_DEFAULT) -> Object:
+def _extreme(
+    better: type[ast.AST], t: Tracer, *args: Object, key: Object = None, default: Object = _NO_DEFAULT
+) -> Object:
     """As in Python, the first of equal items wins, and NaN wins only by coming first."""
     best = t.cell(None)
 
@@ -220,7 +224,9 @@ def multiplied(t: Tracer, iterable: Object, /, *, start: Object = 1) -> Object:
 @intrinsic("functools.reduce")
 def reduced(t: Tracer, function: Object, iterable: Object, initial: Object = None, /) -> Object:
     def combine(total: Object, item: Object) -> Object:
-        return branch(t, operators.identical(t, total, None), lambda: item, lambda: t.call(function, require(t, total), item))
+        return branch(
+            t, operators.identical(t, total, None), lambda: item, lambda: t.call(function, require(t, total), item)
+        )
 
     return require(t, _fold(t, iterable, initial, combine))
 
@@ -304,7 +310,9 @@ def attribute_of(t: Tracer, x: Object, name: Object, default: Object = _NO_DEFAU
 intrinsic("builtins.hasattr")(lambda t, x, name, /: lookup(t, x, _name(name)) is not UNBOUND)
 intrinsic("builtins.setattr", lenient=True)(lambda t, x, name, value, /: set_attribute(t, x, _name(name), value))
 intrinsic("builtins.str", lenient=True)(lambda t, x="", /: formatted(t, x, "!s"))
-intrinsic("functools.partial", lenient=True)(lambda t, function, /, *args, **kw: Partial(function, args, tuple(kw.items())))
+intrinsic("functools.partial", lenient=True)(
+    lambda t, function, /, *args, **kw: Partial(function, args, tuple(kw.items()))
+)
 
 
 @intrinsic("builtins.print", lenient=True)

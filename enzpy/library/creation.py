@@ -14,7 +14,18 @@ from enzpy.compiler.frontend.iteration import Stream, items_of
 from enzpy.compiler.frontend.numbers import as_index, convert, integer, promote, type_of
 from enzpy.compiler.frontend.registry import intrinsic
 from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import FLOAT32, FLOAT64, DType, Known, Object, Range, Scalar, is_list, is_number, storage
+from enzpy.compiler.frontend.values import (
+    FLOAT32,
+    FLOAT64,
+    DType,
+    Known,
+    Object,
+    Range,
+    Scalar,
+    is_list,
+    is_number,
+    storage,
+)
 from enzpy.compiler.frontend.views import View, require_same_shape
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Failure, Value, const
@@ -78,7 +89,9 @@ def _stacked(t: Tracer, items: Sequence[Object], dtype: DType | None) -> View:
         return _shaped([const(INT, len(inner)), *first.shape])
 
     shape = shape_of(tuple(items), ()).shape
-    dtype = dtype or reduce(np.promote_types, (type_of(leaf)[0] for leaf in leaves.values()), np.dtype(bool if leaves else float))
+    dtype = dtype or reduce(
+        np.promote_types, (type_of(leaf)[0] for leaf in leaves.values()), np.dtype(bool if leaves else float)
+    )
     result = View.empty(t.b, dtype, shape)
     for index, leaf in leaves.items():
         set_item(t, result, index, leaf)
@@ -180,7 +193,19 @@ def _as_number_type(dtype: DType, t: Tracer, x: Object = 0, /) -> Object:
     return astype(t, x, dtype, copy=False)
 
 
-for _type in (np.float64, np.float32, np.bool_, np.int64, np.int32, np.int16, np.int8, np.uint64, np.uint32, np.uint16, np.uint8):
+for _type in (
+    np.float64,
+    np.float32,
+    np.bool_,
+    np.int64,
+    np.int32,
+    np.int16,
+    np.int8,
+    np.uint64,
+    np.uint32,
+    np.uint16,
+    np.uint8,
+):
     intrinsic(f"numpy.{_type.__name__}")(partial(_as_number_type, np.dtype(_type)))
 intrinsic("numpy.dtype")(lambda t, dtype, /: as_dtype(t, dtype))
 intrinsic("numpy.finfo")(lambda t, dtype, /: np.finfo(as_dtype(t, dtype)))

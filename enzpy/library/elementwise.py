@@ -36,7 +36,13 @@ def broadcast_shape(b: Builder, shapes: Sequence[Sequence[Value]]) -> list[Value
         for axis, size in enumerate(shape, rank - len(shape)):
             fits = b.or_(b.eq(size, result[axis]), b.or_(b.eq(size, 1), b.eq(result[axis], 1)))
             b.check(fits, Failure("ValueError", message), *(size for shape in shapes for size in shape))
-            result[axis] = size if result[axis] is ONE else b.select(b.eq(size, 1), result[axis], size) if size is not ONE else result[axis]
+            result[axis] = (
+                size
+                if result[axis] is ONE
+                else b.select(b.eq(size, 1), result[axis], size)
+                if size is not ONE
+                else result[axis]
+            )
     return result
 
 
@@ -60,7 +66,11 @@ def broadcast(t: Tracer, kernel: Kernel, operands: Sequence[Object]) -> Object:
         return Scalar(convert(t, result, dtype), dtype)
     shape = broadcast_shape(b, [view.shape for view in views])
     with b.inside(b.open(Kind.SEALED)):  # a trial, for the result's type
-        dtype = type_of(kernel(t, *(Scalar(Value(storage(x.dtype).loaded), x.dtype) if isinstance(x, View) else x for x in operands)))[0]
+        dtype = type_of(
+            kernel(
+                t, *(Scalar(Value(storage(x.dtype).loaded), x.dtype) if isinstance(x, View) else x for x in operands)
+            )
+        )[0]
     operands = [stretched(b, x, shape) if isinstance(x, View) else x for x in operands]
 
     def element(index: Sequence[Value]) -> Value:
@@ -74,7 +84,9 @@ def copy_to(t: Tracer, dst: Object, src: Object, casting: Object = "same_kind") 
     b, source = t.b, as_array(t, src, dst.dtype if is_number(src) and casting == "unsafe" else None)
     require_writable(t, dst)
     if not np.can_cast(source.dtype, dst.dtype, casting):
-        raise CompileError(f"cannot put {source.dtype} values in an array of {dst.dtype}", remedy="convert them with `astype`")
+        raise CompileError(
+            f"cannot put {source.dtype} values in an array of {dst.dtype}", remedy="convert them with `astype`"
+        )
     message = f"could not broadcast input array from shape {shape_template(source.ndim)} into shape {shape_template(dst.ndim)}"
     for size, wanted in zip(source.shape[::-1], (*dst.shape[::-1], *[ONE] * source.ndim), strict=False):
         b.check(b.or_(b.eq(size, wanted), b.eq(size, 1)), Failure("ValueError", message), *source.shape, *dst.shape)
@@ -177,7 +189,11 @@ def logaddexp(t: Tracer, x: Object, y: Object) -> Object:
 
 @intrinsic("numpy.where")
 def where(t: Tracer, condition: Object, x: Object, y: Object, /) -> Object:
-    return broadcast(t, lambda t, c, x, y: choose(t, as_bool(t, c), _strong(t, x) if type_of(y)[1] and type_of(x)[1] else x, y), (condition, x, y))
+    return broadcast(
+        t,
+        lambda t, c, x, y: choose(t, as_bool(t, c), _strong(t, x) if type_of(y)[1] and type_of(x)[1] else x, y),
+        (condition, x, y),
+    )
 
 
 @intrinsic("numpy.clip", "ndarray.clip")

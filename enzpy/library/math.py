@@ -69,7 +69,11 @@ def log(t: Tracer, x: Object, base: Object = None, /) -> Object:
 
 @intrinsic("math.hypot")
 def hypot(t: Tracer, *coordinates: Object) -> Object:
-    return reduce(partial(apply, ops.HYPOT, t), coordinates) if len(coordinates) > 1 else apply(ops.ABS, t, *coordinates or (0,))
+    return (
+        reduce(partial(apply, ops.HYPOT, t), coordinates)
+        if len(coordinates) > 1
+        else apply(ops.ABS, t, *coordinates or (0,))
+    )
 
 
 @overload("math.radians")

@@ -18,19 +18,35 @@ def derive(t: Tracer, request: Request) -> Derived:
 
 
 def pull_back(
-    t: Tracer, f: Object, inputs: Sequence[Object], width: int = 1, cotangents: Callable[[Object], Sequence[Object]] | None = None
+    t: Tracer,
+    f: Object,
+    inputs: Sequence[Object],
+    width: int = 1,
+    cotangents: Callable[[Object], Sequence[Object]] | None = None,
 ) -> tuple[Object, list[list[Object]]]:
     """The result, and for each lane the adjoints of the inputs, which are floats and arrays that may be changed."""
     shadows = [tuple(zero_like(t, x) for _ in range(width)) for x in inputs]
-    arguments = [Annotated("Active", x) if is_float(x) else Annotated("BatchDuplicated", x, s) for x, s in zip(inputs, shadows, strict=True)]
+    arguments = [
+        Annotated("Active", x) if is_float(x) else Annotated("BatchDuplicated", x, s)
+        for x, s in zip(inputs, shadows, strict=True)
+    ]
     mode = ReverseWithPrimal.replace(width=width)
-    request = Request(mode, [Annotated("Const", f), *arguments], (), None if cotangents else "Active", cotangents=cotangents, batched=True)
+    request = Request(
+        mode,
+        [Annotated("Const", f), *arguments],
+        (),
+        None if cotangents else "Active",
+        cotangents=cotangents,
+        batched=True,
+    )
     derived = derive(t, request)
     columns = [returned or own for returned, own in zip(derived.derivatives[1:], shadows, strict=True)]
     return derived.result, [[column[lane] for column in columns] for lane in range(width)]
 
 
-def push_forward(t: Tracer, f: Object, inputs: Sequence[Object], lanes: Sequence[Sequence[Object]]) -> tuple[Object, Object]:
+def push_forward(
+    t: Tracer, f: Object, inputs: Sequence[Object], lanes: Sequence[Sequence[Object]]
+) -> tuple[Object, Object]:
     """The result, and its tangent for each lane of tangents of the inputs."""
     arguments = [Annotated("BatchDuplicated", x, tuple(lane[k] for lane in lanes)) for k, x in enumerate(inputs)]
     mode = ForwardWithPrimal.replace(width=len(lanes))

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 from enzpy import activities
-from enzpy.compiler.frontend.derivatives import Derived, Differentiation, Request, autodiff_result
+from enzpy.compiler.frontend.derivatives import Request, autodiff_result
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.iteration import fixed_items
-from enzpy.compiler.frontend.numbers import static_int, static_value
+from enzpy.compiler.frontend.numbers import static_int
 from enzpy.compiler.frontend.registry import intrinsic, primitive
-from enzpy.compiler.frontend.shadows import Pending, as_float, declares_float, is_integer
+from enzpy.compiler.frontend.shadows import as_float, declares_float, is_integer
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.trees import (
     has_derivative,
     independent_copy,
     is_branch,
-    is_float,
     leaves,
     map_leaves,
     zero_like,
@@ -40,13 +38,17 @@ def _annotate(name: str, t: Tracer, value: Object, *shadow: Object) -> Annotated
 
 for _name in activities.BY_NAME:
     intrinsic(f"enzpy.{_name}", lenient=True)(partial(_annotate, _name))
-intrinsic("enzpy.Ref", lenient=True)(lambda t, value: Record(Known("enzpy.Ref", Ref), {"value": t.cell(value)}, t.clock, ["value"]))
+intrinsic("enzpy.Ref", lenient=True)(
+    lambda t, value: Record(Known("enzpy.Ref", Ref), {"value": t.cell(value)}, t.clock, ["value"])
+)
 intrinsic("enzpy.make_zero")(lambda t, x: map_leaves(t, partial(zero_like, t), x))
 
 
 @intrinsic("Mode.replace")
 def replace_mode(t: Tracer, mode: Mode, /, **changes: Object) -> Mode:
-    known = {name: static_int(t, x, "the width") if name == "width" and is_number(x) else x for name, x in changes.items()}
+    known = {
+        name: static_int(t, x, "the width") if name == "width" and is_number(x) else x for name, x in changes.items()
+    }
     return mode.replace(**known)
 
 
@@ -82,16 +84,22 @@ def _differentiable(t: Tracer, x: Object, position: int) -> Object:
         if is_integer(cell.value) and declares_float(x, name):
             cell.value = as_float(t, cell.value)
     if not any(map(has_derivative, leaves(t, x))) and (leaves(t, x) or not is_branch(x)) and x != ():
-        raise TypeError(f"argument {position} is {describe(x)}, which holds no floats to differentiate; convert it to floats")
+        raise TypeError(
+            f"argument {position} is {describe(x)}, which holds no floats to differentiate; convert it to floats"
+        )
     return x
 
 
-def _with_leaves(t: Tracer, tree: Object, values: Sequence[Object], others: Callable[[Object], Object] = lambda x: x) -> Object:
+def _with_leaves(
+    t: Tracer, tree: Object, values: Sequence[Object], others: Callable[[Object], Object] = lambda x: x
+) -> Object:
     remaining = iter(values)
     return map_leaves(t, lambda leaf: next(remaining) if has_derivative(leaf) else others(leaf), tree)
 
 
-def _on_leaves(t: Tracer, f: Object, args: Sequence[Object], chosen: Sequence[int], kwargs: dict[str, Object]) -> tuple[Object, Object, list[Object]]:
+def _on_leaves(
+    t: Tracer, f: Object, args: Sequence[Object], chosen: Sequence[int], kwargs: dict[str, Object]
+) -> tuple[Object, Object, list[Object]]:
     """`f` as a function of the floats and arrays in the chosen arguments; those arguments; and those leaves."""
     args = _plain(args)
     point = tuple(_differentiable(t, args[k], k) for k in chosen)
@@ -139,10 +147,19 @@ def apply_jvp(t: Tracer, f: Object, _: Object, primals: Object, tangents: Object
     if len(primals) != len(tangents):
         raise TypeError(f"jvp was given {len(primals)} primals and {len(tangents)} tangents")
     # An integer varies only if it is given a float for a tangent.
-    chosen = [k for k, x in enumerate(_plain(primals)) if tangents[k] is not None and any(map(has_derivative, leaves(t, (x, tangents[k]))))]
+    chosen = [
+        k
+        for k, x in enumerate(_plain(primals))
+        if tangents[k] is not None and any(map(has_derivative, leaves(t, (x, tangents[k]))))
+    ]
     flat, point, inputs = _on_leaves(t, f, primals, chosen, {})
     lane: list[Object] = []
-    map_leaves(t, lambda x, dx: has_derivative(x) and lane.append(_tangent_for(t, x, dx)), point, tuple(tangents[k] for k in chosen))
+    map_leaves(
+        t,
+        lambda x, dx: has_derivative(x) and lane.append(_tangent_for(t, x, dx)),
+        point,
+        tuple(tangents[k] for k in chosen),
+    )
     y, (dy,) = push_forward(t, flat, inputs, [lane])
     return y, dy
 
@@ -157,7 +174,9 @@ def vjp(t: Tracer, f: Object, *primals: Object) -> Object:
     """Inside compiled code the pullback runs `f` again, so that it can be called any number of times."""
     primals = tuple(independent_copy(t, x) for x in _plain(primals))
     chosen = [k for k, x in enumerate(primals) if any(map(has_derivative, leaves(t, x)))]
-    return t.call(f, *(independent_copy(t, x) for x in primals)), Partial(primitive(_pullback), (f, primals, tuple(chosen)))
+    return t.call(f, *(independent_copy(t, x) for x in primals)), Partial(
+        primitive(_pullback), (f, primals, tuple(chosen))
+    )
 
 
 def _pullback(t: Tracer, f: Object, primals: Sequence[Object], chosen: Sequence[int], cotangent: Object) -> Object:
@@ -181,7 +200,9 @@ def apply_unboxed(t: Tracer, f: Object, _: Object, /, *args: Object) -> Object:
     return t.call(f, *map_leaves(t, unbox, args, opens=lambda x: is_branch(x) and not is_box(x)))
 
 
-def _jacobian(t: Tracer, f: Object, argnums: Object, args: Sequence[Object], kwargs: dict[str, Object], forward: bool) -> Object:
+def _jacobian(
+    t: Tracer, f: Object, argnums: Object, args: Sequence[Object], kwargs: dict[str, Object], forward: bool
+) -> Object:
     chosen = _positions(t, argnums, len(args))
     _, point, inputs = _on_leaves(t, f, args, chosen, kwargs)
 

@@ -153,7 +153,9 @@ class Activity:
             yield from self._flows.of(stmt)
         elif op is not ops.CLOBBER and not stmt.attrs.get("inactive"):
             sources = (*ops.pointers_read(stmt), *(arg for arg in stmt.args if arg.type.is_float))
-            yield from ((source, target) for source in sources for target in (*stmt.results, *ops.pointers_written(stmt)))
+            yield from (
+                (source, target) for source in sources for target in (*stmt.results, *ops.pointers_written(stmt))
+            )
 
     def _note_choices(self, stmt: Stmt, conditional: bool) -> None:
         if not self._reverse:

@@ -28,7 +28,9 @@ class Overwrites:
             if stmt.op.pure:
                 continue
             self._places[stmt] = (len(self._places), loops)
-            written = self._aliases.all if stmt.op is ops.SUSPEND else self._aliases.roots_of(ops.pointers_written(stmt))
+            written = (
+                self._aliases.all if stmt.op is ops.SUSPEND else self._aliases.roots_of(ops.pointers_written(stmt))
+            )
             for root in written:
                 self._writers[root].append(stmt)
             for nested in stmt.blocks:

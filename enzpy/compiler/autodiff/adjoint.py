@@ -198,7 +198,11 @@ class Adjoints:
         """Whether to skip its adjoint when its seeds are zero. An outer derivative would miss their own derivatives."""
         writes = (pointer for stmt in loop.walk() for pointer in ops.pointers_written(stmt))
         outermost = self.context.settings.level == 0 and not loop.attrs and not loop.ops & {ops.RECURSE, ops.CUSTOM}
-        return outermost and all(map(self.active.may_be_passed_over, results)) and not any(p in self.active for p in writes)
+        return (
+            outermost
+            and all(map(self.active.may_be_passed_over, results))
+            and not any(p in self.active for p in writes)
+        )
 
     def recursion(self, stmt: Stmt) -> None:
         b, label, blocks = self.b, stmt.attrs["label"], []
@@ -239,7 +243,9 @@ class Adjoints:
                 )
         outputs = stmt.results[: stmt.attrs["rule"].outputs]
         used = {value for nested in rule.stmts for value in nested.free}.union(rule.results)
-        results = [self.primal(x) if p in used else zero(x.type) for x, p in zip(stmt.results, rule.params, strict=False)]
+        results = [
+            self.primal(x) if p in used else zero(x.type) for x, p in zip(stmt.results, rule.params, strict=False)
+        ]
         wanted = [const(BOOL, value in self.active) for value in (*stmt.args, *outputs)]
         copier = self.copier(rule.free)
         per_lane = []
@@ -286,7 +292,9 @@ class Adjoints:
 
         if stmt.op is ops.IF:
             totals = self.read(outer)
-            both = copier.branch(stmt, lambda: piece(stmt.blocks[0], (), totals), lambda: piece(stmt.blocks[1], (), totals))
+            both = copier.branch(
+                stmt, lambda: piece(stmt.blocks[0], (), totals), lambda: piece(stmt.blocks[1], (), totals)
+            )
             results, totals = both[: len(stmt.results)], list(both[len(stmt.results) :])
             self.write(outer, totals)
         else:

@@ -41,7 +41,11 @@ class Companions(Rewriter):
         value, lane = key
         if lane == PRIMAL:
             return self[value]
-        return self.companions[key] if value.serial and value.type.is_pointer else self.companions.get(key, zero(value.type))
+        return (
+            self.companions[key]
+            if value.serial and value.type.is_pointer
+            else self.companions.get(key, zero(value.type))
+        )
 
     def put(self, keys: Sequence[Key], values: Sequence[Value]) -> None:
         for key, value in zip(keys, values, strict=True):
@@ -159,7 +163,9 @@ class Companions(Rewriter):
 
         def arm(index: int) -> list[Value]:
             self.inline(stmt.blocks[index])
-            extra = [self.get(key) if k == index else zero(key[0].type) for k, keys in enumerate(exports) for key in keys]
+            extra = [
+                self.get(key) if k == index else zero(key[0].type) for k, keys in enumerate(exports) for key in keys
+            ]
             return [*self.fetch(stmt.blocks[index].results, stmt.results), *extra]
 
         results = self.branch(stmt, lambda: arm(0), lambda: arm(1))

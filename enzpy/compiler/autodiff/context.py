@@ -62,7 +62,9 @@ class Context:
         if self.settings.piece:
             return
         roots = self.aliases.roots_of
-        written = roots(p for stmt in self.body.walk() if stmt.op is not ops.CLOBBER for p in ops.pointers_written(stmt))
+        written = roots(
+            p for stmt in self.body.walk() if stmt.op is not ops.CLOBBER for p in ops.pointers_written(stmt)
+        )
         if written & roots(self.body.params) & roots(self.body.free):
             raise CompileError(
                 "an array that the function changes reaches it both with a shadow and without one",

@@ -22,7 +22,8 @@ class Network:
         """The nodes on the source's side of a cheapest cut, which must be finite."""
         while self.SINK in (levels := self._levels()):
             onward = {
-                node: [end for end in self._room[node] if levels.get(end) == level + 1] for node, level in levels.items()
+                node: [end for end in self._room[node] if levels.get(end) == level + 1]
+                for node, level in levels.items()
             }
             while self._augment(onward):
                 pass

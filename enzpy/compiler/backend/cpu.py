@@ -42,7 +42,9 @@ class CpuProgram(Program):
         host = llvm.host()
         self.lifetimes = Lifetimes(function, self.aliases)
         self.math = MathLibrary(has_fma=host.has_fma, vector_bits=host.vector_bits)
-        self.attributes = f'nounwind "prefer-vector-width"="{host.vector_bits}" "min-legal-vector-width"="{host.vector_bits}"'
+        self.attributes = (
+            f'nounwind "prefer-vector-width"="{host.vector_bits}" "min-legal-vector-width"="{host.vector_bits}"'
+        )
         self.requests: list[Any] = []
         self.recursions: dict[object, tuple[str, list[Value]]] = {}  # each one's symbol, and the outer values it takes
 
@@ -104,7 +106,9 @@ class CpuLowering(Lowering):
         slots = code.slot(f"[{max(len(stmt.args), len(stmt.results), 1)} x i64]", "exchange")
         self.put(slots, stmt.args)
         number = self.program.request(stmt.attrs["request"], stmt.args, stmt.results, stmt.span)
-        self.leave_unless_zero(code.call("i32", "enzpy_call_python", _FRAME, ("i64", str(number)), ("ptr", slots)), RAISED)
+        self.leave_unless_zero(
+            code.call("i32", "enzpy_call_python", _FRAME, ("i64", str(number)), ("ptr", slots)), RAISED
+        )
         self.take(slots, stmt.results)
 
     # Memory.
@@ -208,7 +212,9 @@ class CpuLowering(Lowering):
             packed = code.let(f"insertvalue {self.returns} {packed}, {' '.join(self.typed(result))}, {k}")
         code.do(f"ret {self.returns} {packed}")
         # Were a tail call made a loop, runaway recursion would never end.
-        code.define(f'internal fastcc {self.returns} {symbol}({params}) {self.program.attributes} "disable-tail-calls"="true"')
+        code.define(
+            f'internal fastcc {self.returns} {symbol}({params}) {self.program.attributes} "disable-tail-calls"="true"'
+        )
 
     def lower_recurse(self, stmt: Stmt) -> None:
         code, (symbol, outer) = self.code, self.program.recursions[stmt.attrs["label"]]
@@ -222,7 +228,15 @@ class CpuLowering(Lowering):
 
     # Whole passes. Each leaves its results in the slots at `%results`.
 
-    def define_pass(self, symbol: str, params: Sequence[Value], stmts: Sequence[Stmt], results: Sequence[Value], saved: Sequence[Value] | None = None, restored: Sequence[Value] | None = None) -> None:
+    def define_pass(
+        self,
+        symbol: str,
+        params: Sequence[Value],
+        stmts: Sequence[Stmt],
+        results: Sequence[Value],
+        saved: Sequence[Value] | None = None,
+        restored: Sequence[Value] | None = None,
+    ) -> None:
         """Values that are `saved` go in a record whose address is one more result; `restored` ones come from `%record`."""
         declared = ["ptr noalias %frame", "ptr noalias %results", *["ptr %record"] * (restored is not None)]
         declared += self.parameters(params)

@@ -70,7 +70,9 @@ class _Entry(CpuLowering):
         self.take(results, outputs)
         if pauses:
             outputs.append(Value(INT))
-            self.names[outputs[-1]] = code.let(f"ptrtoint ptr {code.call('ptr', 'enzpy_detach', ('ptr', frame))} to i64")
+            self.names[outputs[-1]] = code.let(
+                f"ptrtoint ptr {code.call('ptr', 'enzpy_detach', ('ptr', frame))} to i64"
+            )
         code.call("void", "enzpy_end", ("ptr", frame))
         code.do(f"ret ptr {self.box(outputs)}")
         code.define(f"ptr @{name}(ptr %self, ptr %args, i64 %count)")
@@ -104,7 +106,12 @@ class _Entry(CpuLowering):
             table = self.module.symbol("arrays")
             self.module.parts.append(f"{table} = private constant [{len(specs)} x {_SPEC}] [{', '.join(specs)}]")
             trusted = self.code.let(f"icmp ugt i64 %count, {first + len(signature)}")
-            arguments = ("ptr", "%args"), ("ptr", self.external("enzpy_ndarray")), ("ptr", table), ("i64", str(len(specs)))
+            arguments = (
+                ("ptr", "%args"),
+                ("ptr", self.external("enzpy_ndarray")),
+                ("ptr", table),
+                ("i64", str(len(specs))),
+            )
             fit = self.code.call("i1", "enzpy_arrays_fit", *arguments, ("i1", trusted))
             self.return_unless(fit, self.external("_Py_NotImplementedStruct"))
 

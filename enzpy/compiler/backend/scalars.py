@@ -13,18 +13,38 @@ from enzpy.compiler.ir.types import BOOL, F32, F64, INT, Type
 MathCall = Callable[[Code, str, str, Sequence[str]], str]
 
 _ON_INTEGERS = {
-    **{ops.ADD: "add", ops.SUB: "sub", ops.MUL: "mul", ops.AND: "and", ops.OR: "or", ops.XOR: "xor"},
-    **{ops.WRAPPING_ADD: "add", ops.WRAPPING_SUB: "sub", ops.WRAPPING_MUL: "mul"},
-    **{ops.LT: "icmp slt", ops.LE: "icmp sle", ops.EQ: "icmp eq", ops.NE: "icmp ne", ops.UNSIGNED_LT: "icmp ult"},
+    ops.ADD: "add",
+    ops.SUB: "sub",
+    ops.MUL: "mul",
+    ops.AND: "and",
+    ops.OR: "or",
+    ops.XOR: "xor",
+    ops.WRAPPING_ADD: "add",
+    ops.WRAPPING_SUB: "sub",
+    ops.WRAPPING_MUL: "mul",
+    ops.LT: "icmp slt",
+    ops.LE: "icmp sle",
+    ops.EQ: "icmp eq",
+    ops.NE: "icmp ne",
+    ops.UNSIGNED_LT: "icmp ult",
 }
 # A product may always fuse into a sum; whether it does is the sum's to say.
 _ON_FLOATS = {
-    **{ops.ADD: "fadd", ops.SUB: "fsub", ops.MUL: "fmul contract", ops.DIV: "fdiv", ops.NEG: "fneg"},
-    **{ops.LT: "fcmp olt", ops.LE: "fcmp ole", ops.EQ: "fcmp oeq", ops.NE: "fcmp une"},
+    ops.ADD: "fadd",
+    ops.SUB: "fsub",
+    ops.MUL: "fmul contract",
+    ops.DIV: "fdiv",
+    ops.NEG: "fneg",
+    ops.LT: "fcmp olt",
+    ops.LE: "fcmp ole",
+    ops.EQ: "fcmp oeq",
+    ops.NE: "fcmp une",
 }
 _INTEGER_INTRINSICS = {ops.MIN: "smin", ops.MAX: "smax"}
 _FLOAT_INTRINSICS = {
-    **{ops.MIN: "minimum", ops.MAX: "maximum", ops.ABS: "fabs"},
+    ops.MIN: "minimum",
+    ops.MAX: "maximum",
+    ops.ABS: "fabs",
     **{op: op.name for op in (ops.SQRT, ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT, ops.COPYSIGN)},
 }
 _OVERFLOWING = {ops.ADD_FITS: "sadd", ops.SUB_FITS: "ssub", ops.MUL_FITS: "smul"}
@@ -41,7 +61,9 @@ def lower_pure(code: Code, stmt: Stmt, args: Sequence[str], flags: str, math: Ma
         return _cast(code, args[0], operand, stmt.result.type)
     if op is ops.STOP:
         return args[0]
-    instructions, intrinsics = (_ON_FLOATS, _FLOAT_INTRINSICS) if operand.is_float else (_ON_INTEGERS, _INTEGER_INTRINSICS)
+    instructions, intrinsics = (
+        (_ON_FLOATS, _FLOAT_INTRINSICS) if operand.is_float else (_ON_INTEGERS, _INTEGER_INTRINSICS)
+    )
     if op in instructions:
         return code.let(f"{instructions[op]}{flags} {type_} {', '.join(args)}", hint)
     if op in intrinsics:

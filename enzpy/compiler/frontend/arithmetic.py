@@ -264,5 +264,9 @@ def to_python_int(t: Tracer, x: Object, rounding: Op = ops.TRUNC) -> Object:
     whole = b.emit(rounding, convert(t, x, dtype))
     if not t.in_kernel:
         b.check(b.eq(whole, whole), Failure("ValueError", "cannot convert float NaN to integer"))
-        b.check(b.lt(b.emit(ops.ABS, whole), 2.0**63), Failure("OverflowError", "cannot convert {} to a 64-bit integer"), whole)
+        b.check(
+            b.lt(b.emit(ops.ABS, whole), 2.0**63),
+            Failure("OverflowError", "cannot convert {} to a 64-bit integer"),
+            whole,
+        )
     return integer(b.cast(whole, INT))

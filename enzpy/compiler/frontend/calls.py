@@ -27,7 +27,9 @@ def call(t: Tracer, function: Object, args: Sequence[Object], kwargs: Mapping[st
     if isinstance(function, Either):
         return for_each_option(t, function, lambda option: call(t, option, args, kwargs))
     # A library function that another one calls has no object, and is not the user's to give rules.
-    has_rules = isinstance(function, Function | Foreign) or (isinstance(function, Known) and _is_users_call(t, function))
+    has_rules = isinstance(function, Function | Foreign) or (
+        isinstance(function, Known) and _is_users_call(t, function)
+    )
     rules = t.importer.rules(function) if has_rules and any(t.modes) else None
     if rules is None:
         return _call_body(t, function, args, kwargs)
@@ -35,7 +37,9 @@ def call(t: Tracer, function: Object, args: Sequence[Object], kwargs: Mapping[st
         a = function.tree()[0].args
         if not (a.vararg or a.kwarg or a.kwonlyargs):
             args, kwargs = tuple(bind(t, function, args, kwargs).values()), {}
-    return call_with_rules(t, describe(function).strip("`"), rules, args, kwargs, lambda *a: _call_body(t, function, a, kwargs))
+    return call_with_rules(
+        t, describe(function).strip("`"), rules, args, kwargs, lambda *a: _call_body(t, function, a, kwargs)
+    )
 
 
 def _is_users_call(t: Tracer, function: Known) -> bool:

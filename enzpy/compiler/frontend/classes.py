@@ -19,7 +19,9 @@ def instantiate(t: Tracer, cls: Namespace, args: Sequence[Object], kwargs: Mappi
 
         def default(field: str) -> Cell | None:
             known = field in python._field_defaults
-            return Cell(t.importer.load(_table(t, cls, "_field_defaults"), "item", field, GLOBAL), -1) if known else None
+            return (
+                Cell(t.importer.load(_table(t, cls, "_field_defaults"), "item", field, GLOBAL), -1) if known else None
+            )
 
         return tuple.__new__(python, match(t, name, python._fields, python._fields, args, kwargs, default).values())
     if python.__new__ is not object.__new__:
@@ -40,7 +42,9 @@ def _table(t: Tracer, cls: Namespace, name: str) -> Host:
     return t.importer.pass_through(Host(cls.object, cls.step), "attr", name)
 
 
-def _fill_dataclass(t: Tracer, record: Record, cls: Namespace, args: Sequence[Object], kwargs: Mapping[str, Object]) -> None:
+def _fill_dataclass(
+    t: Tracer, record: Record, cls: Namespace, args: Sequence[Object], kwargs: Mapping[str, Object]
+) -> None:
     fields = {field.name: field for field in dataclasses.fields(cls.object)}
 
     def default(name: str) -> Cell | None:

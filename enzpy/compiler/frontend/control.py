@@ -188,7 +188,9 @@ def require(t: Tracer, value: Object, name: str | None = None) -> Object:
 def _absence(absent: Object, name: str | None) -> Failure:
     if absent is None:
         return Failure("TypeError", "this value is None")
-    return Failure("UnboundLocalError", f"cannot access local variable '{name}' where it is not associated with a value")
+    return Failure(
+        "UnboundLocalError", f"cannot access local variable '{name}' where it is not associated with a value"
+    )
 
 
 def loop(

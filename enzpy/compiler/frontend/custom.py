@@ -25,7 +25,9 @@ from enzpy.signatures import ArrayType
 Body = Callable[..., Object]
 
 
-def call_with_rules(t: Tracer, name: str, rules: Rules, args: Sequence[Object], kwargs: Mapping[str, Object], body: Body) -> Object:
+def call_with_rules(
+    t: Tracer, name: str, rules: Rules, args: Sequence[Object], kwargs: Mapping[str, Object], body: Body
+) -> Object:
     if rules.inactive:
         return _call_inactive(t, args, body)
     for_mode = {"forward": rules.forward, "reverse": rules.reverse or rules.split, None: None}
@@ -61,7 +63,9 @@ def _operand(t: Tracer, leaf: Object) -> Value:
     return leaf.pointer if isinstance(leaf, View) else as_ir(t, leaf)
 
 
-def _fill(t: Tracer, tree: Object, make: Callable[[Object], Object], other: Callable[[Object], Object] = lambda x: x) -> Object:
+def _fill(
+    t: Tracer, tree: Object, make: Callable[[Object], Object], other: Callable[[Object], Object] = lambda x: x
+) -> Object:
     return map_leaves(t, lambda leaf: make(leaf) if has_derivative(leaf) else other(leaf), tree)
 
 
@@ -169,7 +173,9 @@ class _RuledCall:
         map_leaves(t, collect, y, t.call(self.rules.forward, self.args, y, tangents))
         return yielded
 
-    def pull_back(self, y: Object, seen: Object, saved: Object, wanted: Iterator[Value], given: Iterator[Value]) -> list[Value]:
+    def pull_back(
+        self, y: Object, seen: Object, saved: Object, wanted: Iterator[Value], given: Iterator[Value]
+    ) -> list[Value]:
         t, yielded = self.t, []
         places = [(next(wanted), next(given) if isinstance(leaf, View) else None) for leaf in self.inputs]
         dy = _fill(t, y, lambda leaf: self.derivative(leaf, next(wanted), next(given)), _zero_number)
@@ -191,7 +197,9 @@ class _RuledCall:
             elif has_derivative(leaf):
                 when(t, target.present, lambda: self.add_into(target.value, cotangent))
 
-        for arg, target, cotangent in zip(self.args, shadows, self.pair(cotangents, "the rule", len(self.args)), strict=True):
+        for arg, target, cotangent in zip(
+            self.args, shadows, self.pair(cotangents, "the rule", len(self.args)), strict=True
+        ):
             map_leaves(t, collect, arg, target, *([] if cotangent is None else [cotangent]))
         return yielded
 

@@ -83,7 +83,9 @@ class Differentiation:
 
     def run(self) -> Derived:
         t, b, request, inputs = self.t, self.t.b, self.request, self.inputs
-        taken = [inputs.take(argument, label) for argument, label in zip(request.arguments, request.labels, strict=True)]
+        taken = [
+            inputs.take(argument, label) for argument, label in zip(request.arguments, request.labels, strict=True)
+        ]
         self.result, self.outer = t.cell(DEAD), b.scope
         horizon, scope = Horizon.here(t), b.open(Kind.SEALED, inputs.params)
         with t.setting(modes=(*t.modes, "reverse" if self.mode.reverse else "forward")):
@@ -101,13 +103,21 @@ class Differentiation:
             derivatives = self.finish_reverse(lanes, [structure for _, structure in taken])
         else:
             derivatives = self.finish_forward(iter(lanes))
-        return Derived(None if self.mode.split else self.result.value, derivatives, [seed for lanes_ in self.seeds for seed in lanes_])
+        return Derived(
+            None if self.mode.split else self.result.value,
+            derivatives,
+            [seed for lanes_ in self.seeds for seed in lanes_],
+        )
 
     def emit(self, body: Block, meeting: Meeting) -> list[Lanes]:
         t, inputs, mode = self.t, self.inputs, self.mode
-        seeds = () if mode.split else tuple(
-            tuple(t.b.cast(as_ir(t, seed), output.type) for seed in lanes)
-            for output, lanes in zip(self.outputs, self.seeds, strict=False)
+        seeds = (
+            ()
+            if mode.split
+            else tuple(
+                tuple(t.b.cast(as_ir(t, seed), output.type) for seed in lanes)
+                for output, lanes in zip(self.outputs, self.seeds, strict=False)
+            )
         )
         settings = Settings(self.width, self.level, mode.strong_zero, mode.split)
         region = Region(settings, tuple(inputs.operands), tuple(inputs.partners), len(self.outputs), seeds)
@@ -158,7 +168,11 @@ class Differentiation:
         if len(flags) != len(arguments) - 1:
             raise ValueError(f"modified_between has {len(flags)} entries, but there are {len(arguments) - 1} arguments")
         importer, kept = t.importer, {k + 1 for k, flag in enumerate(flags) if not flag}
-        shadows = {values[0] for values, p in zip(importer.signature, importer.parameters, strict=True) if p.shadow_of is not None}
+        shadows = {
+            values[0]
+            for values, p in zip(importer.signature, importer.parameters, strict=True)
+            if p.shadow_of is not None
+        }
         results = {leaf.pointer for leaf in leaves(t, self.result.value) if isinstance(leaf, View)}
         return [
             pointer
@@ -281,7 +295,9 @@ class Differentiation:
         """A slot has been given another array. What its shadow holds is the adjoint of that one."""
         t, b = self.t, self.t.b
         if self.mode.split or not is_float_array(last):
-            raise CompileError(f"the function puts another array in {slot.label}", remedy="update it in place, with `[:] =`")
+            raise CompileError(
+                f"the function puts another array in {slot.label}", remedy="update it in place, with `[:] =`"
+            )
         with b.outside(self.outer):
             shadows = self.inputs.shadow_of[first.pointer]
             seeds = [shadow.copy(b) for shadow in shadows]
@@ -308,7 +324,9 @@ class Differentiation:
                     t.mutate(cell, _update(slot.inside, cell.value, adjoint))
 
         def filled(structure: Object, lane: int) -> Object:
-            return map_leaves(t, lambda x: like(x.like, adjoints[x.param][lane]) if isinstance(x, Pending) else x, structure)
+            return map_leaves(
+                t, lambda x: like(x.like, adjoints[x.param][lane]) if isinstance(x, Pending) else x, structure
+            )
 
         return tuple(None if s is None else self.pack([filled(s, k) for k in range(self.width)]) for s in structures)
 

@@ -107,7 +107,9 @@ class Exporter:
                 return self._entity(x)
             case Unusable():
                 raise x.refuse()
-        raise CompileError(f"{describe(x)} cannot be handed to Python", remedy="return numbers, arrays or structures of them")
+        raise CompileError(
+            f"{describe(x)} cannot be handed to Python", remedy="return numbers, arrays or structures of them"
+        )
 
     def _if(self, condition: Value, x: Object) -> Recipe:
         """Arrays that may not exist are exported only if they do."""
@@ -140,7 +142,9 @@ class Exporter:
             recipe = ["memory", view.dtype.name, [self.position(ir) for ir in where]]
         else:
             recipe = ["array", t.tick()]
-            b.add_stmt(ops.EXPORT, where, attrs={"index": recipe[1], "dtype": view.dtype.name, "whole": plain.contiguous})
+            b.add_stmt(
+                ops.EXPORT, where, attrs={"index": recipe[1], "dtype": view.dtype.name, "whole": plain.contiguous}
+            )
         return ["sequence", view.sequence.__name__, recipe] if view.sequence else recipe
 
     def _entity(self, x: Entity) -> Recipe:

@@ -34,7 +34,9 @@ _UNSUPPORTED = {
 
 
 def unsupported(node: ast.AST) -> CompileError:
-    what, remedy = _UNSUPPORTED.get(type(node), (f"this syntax ({type(node).__name__})", "write it with plain statements"))
+    what, remedy = _UNSUPPORTED.get(
+        type(node), (f"this syntax ({type(node).__name__})", "write it with plain statements")
+    )
     return CompileError(f"{what} is not supported", remedy=remedy)
 
 
@@ -183,7 +185,11 @@ class Evaluator(Frame):
         t = self.t
         if type(op) in operators.BINARY:
             return operators.binary(t, type(op), left, right)
-        holds = operators.identical(t, left, right) if isinstance(op, ast.Is | ast.IsNot) else operators.contains(t, right, left)
+        holds = (
+            operators.identical(t, left, right)
+            if isinstance(op, ast.Is | ast.IsNot)
+            else operators.contains(t, right, left)
+        )
         return boolean(t.b.not_(holds) if isinstance(op, ast.IsNot | ast.NotIn) else holds)
 
     def _Call(self, node: ast.Call) -> Object:

@@ -42,7 +42,7 @@ from enzpy.compiler.ir.fold import typed_literal
 from enzpy.compiler.ir.nodes import Extent, Value
 from enzpy.compiler.ir.types import INT, MAX_EXTENT, NARROW_RANGES, pointer
 from enzpy.compiler.job import Parameter
-from enzpy.compiler.manifest import MISSING, Kind, Step
+from enzpy.compiler.manifest import Kind, Step
 from enzpy.compiler.source import SourceUnavailable, recover
 from enzpy.errors import CompileError
 from enzpy.rules.custom import Rules
@@ -150,7 +150,9 @@ class Importer:
         if kind[0] in ("int", "bool") or (kind[0] == "scalar" and not kind[1].startswith("float")):
             policy = self.t.lessons.fixed_integers
             fixed = role == STATIC or abs(int(x)) >= 2**63
-            fixed |= role != ARGUMENT and (kind[0] == "bool" or policy == "all" or (role, policy) == (GLOBAL, "globals"))
+            fixed |= role != ARGUMENT and (
+                kind[0] == "bool" or policy == "all" or (role, policy) == (GLOBAL, "globals")
+            )
             self.varying_integers |= role != ARGUMENT and not fixed
         else:
             fixed = role == STATIC
@@ -248,7 +250,9 @@ class Importer:
         dtype, ndim, contiguous, name = np.dtype(kind[1]), kind[2], kind[3] == "C", self._name(host)
         first = Value(pointer(storage(dtype)), name)
         shape = [Value(INT, f"{name}_shape{axis}", 0, MAX_EXTENT) for axis in range(ndim)]
-        strides = [Value(INT, f"{name}_stride{axis}", -MAX_EXTENT, MAX_EXTENT) for axis in range(ndim * (not contiguous))]
+        strides = [
+            Value(INT, f"{name}_stride{axis}", -MAX_EXTENT, MAX_EXTENT) for axis in range(ndim * (not contiguous))
+        ]
         self._add_parameter(Parameter(host.step, dtype.name, ndim, contiguous), [first, *shape, *strides])
         view = View.dense(self.t.b, first, dtype, shape) if contiguous else View.strided(first, dtype, shape, strides)
         self.extents[first], self.views[first] = Extent(view.shape, view.strides, contiguous), view
@@ -285,7 +289,10 @@ class Importer:
         assert step is not None
         first = Value(primal.pointer.type, f"d_{primal.pointer.name}")
         self._add_parameter(self.parameters[position]._replace(step=step, shadow_of=position), [first])
-        self.extents[first], self.views[first] = self.extents[primal.pointer], replace(primal, pointer=first, readonly=False)
+        self.extents[first], self.views[first] = (
+            self.extents[primal.pointer],
+            replace(primal, pointer=first, readonly=False),
+        )
         return self.views[first]
 
     def _items(self, host: Host, keys: Any, role: str) -> tuple[Object, ...]:
@@ -350,7 +357,9 @@ class Importer:
     def _object(self, host: Host, kind: Kind, role: str) -> Object:
         x = host.object
         if isinstance(x, activities.Annotation):
-            value = self.load(host, "attr", "value", STATIC if isinstance(x, activities.Val) else role, self._label(host))
+            value = self.load(
+                host, "attr", "value", STATIC if isinstance(x, activities.Val) else role, self._label(host)
+            )
             return Annotated(type(x).__name__, value, self.load(host, "attr", "shadows", role))
 
         def fetch(name: str) -> Cell | None:

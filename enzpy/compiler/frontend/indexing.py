@@ -111,7 +111,9 @@ def get_item(t: Tracer, x: Object, key: Object) -> Object:
         return t.call(Known(f"{x.name if isinstance(x, Known) else 'operator'}.getitem"), x, key)
     key = require(t, key)
     if is_dict(x):
-        return for_each_option(t, key, lambda known: require(t, x.cell.value.values[_position(t, x.cell.value, known)], ""))
+        return for_each_option(
+            t, key, lambda known: require(t, x.cell.value.values[_position(t, x.cell.value, known)], "")
+        )
     if isinstance(x, Range) and not isinstance(key, slice):
         items = items_of(t, x)
         return items.get(checked_index(t.b, as_index(t, key), t.b.max(items.count, 0), "a range"))

@@ -34,13 +34,18 @@ class Stream:
     """An iterator. Like Python's, it can be used once. A generator has `run`, which feeds its items to a function."""
 
     def __init__(
-        self, t: Tracer, items: Items | None = None, run: Callable[[Callable[[Object], object], Cell | None], None] | None = None
+        self,
+        t: Tracer,
+        items: Items | None = None,
+        run: Callable[[Callable[[Object], object], Cell | None], None] | None = None,
     ) -> None:
         self.items, self.run, self._scope, self._used = items, run, t.b.scope, t.cell(False)
 
     def use(self, t: Tracer) -> None:
         if self._used.value is not False or not self._scope.active:
-            raise CompileError("an iterator can be used only once, where it was made", remedy="write it in the `for` itself")
+            raise CompileError(
+                "an iterator can be used only once, where it was made", remedy="write it in the `for` itself"
+            )
         t.assign(self._used, True)
 
 
@@ -116,7 +121,9 @@ def repeat(items: Items, usually: int, unroll: Callable[[int], None], loop: Call
     """Write a loop out if it must be or is shorter than `usually`, and also if that is the only way to compile it."""
     count = fixed_count(items, MOST_UNROLLED)
     if items.unrolled is not None and count is None:
-        raise CompileError(f"cannot loop over a list or tuple of more than {MOST_UNROLLED} items", remedy="use an array")
+        raise CompileError(
+            f"cannot loop over a list or tuple of more than {MOST_UNROLLED} items", remedy="use an array"
+        )
     if count is None or (items.unrolled is None and count > usually):
         try:
             loop()

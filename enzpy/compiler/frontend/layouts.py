@@ -134,7 +134,9 @@ class Bundle(Layout):
         return decompose(value) or ()
 
     def flatten(self, t: Tracer, value: Object) -> list[Value]:
-        return [ir for part, item in zip(self.parts, self.contents(value), strict=True) for ir in flatten(t, part, item)]
+        return [
+            ir for part, item in zip(self.parts, self.contents(value), strict=True) for ir in flatten(t, part, item)
+        ]
 
     def build(self, t: Tracer, parts: Iterator[Value]) -> Object:
         return recompose(self.cls, [part.build(t, parts) for part in self.parts])
@@ -155,7 +157,9 @@ class Copied(Bundle):
         return super().flatten(t, value)
 
     def build(self, t: Tracer, parts: Iterator[Value]) -> Object:
-        cells = {name: t.cell(part.build(t, parts)) for name, part in zip(self.example.cells(), self.parts, strict=True)}
+        cells = {
+            name: t.cell(part.build(t, parts)) for name, part in zip(self.example.cells(), self.parts, strict=True)
+        }
         return _seal(self.example.with_cells(cells, t.clock))
 
 
@@ -176,7 +180,10 @@ class Optional(Layout):
     def flatten(self, t: Tracer, value: Object) -> list[Value]:
         if isinstance(value, Maybe) and value.absent is self.absent:
             return [value.present, *flatten(t, self.inner, value.value)]
-        return [FALSE if value is self.absent else TRUE, *flatten(t, self.inner, DEAD if value is self.absent else value)]
+        return [
+            FALSE if value is self.absent else TRUE,
+            *flatten(t, self.inner, DEAD if value is self.absent else value),
+        ]
 
     def build(self, t: Tracer, parts: Iterator[Value]) -> Object:
         present, value = next(parts), self.inner.build(t, parts)
@@ -237,7 +244,9 @@ def layout_of(t: Tracer, value: Object, horizon: Horizon, keep_objects: bool = F
         return Fixed(value) if keep_objects or value.born < horizon.clock else loosen(t, value, horizon)
     if decompose(value):
         bundle = loosen(t, value, horizon, keep_objects)
-        return Fixed(value) if isinstance(bundle, Bundle) and all(isinstance(p, Fixed) for p in bundle.parts) else bundle
+        return (
+            Fixed(value) if isinstance(bundle, Bundle) and all(isinstance(p, Fixed) for p in bundle.parts) else bundle
+        )
     return Fixed(value)
 
 
@@ -274,7 +283,9 @@ def join(t: Tracer, a: Layout, b: Layout, horizon: Horizon) -> Layout:
         if isinstance(layout, Fixed) and isinstance(layout.value, Unusable):
             return layout
     a, b = (loosen(t, x.value, horizon) if isinstance(x, Fixed) else x for x in (a, b))
-    return _join_alike(t, a, b, horizon) or Conflict(f"this may be {_name(a)} or {_name(b)}, depending on the path taken")
+    return _join_alike(t, a, b, horizon) or Conflict(
+        f"this may be {_name(a)} or {_name(b)}, depending on the path taken"
+    )
 
 
 def _join_alike(t: Tracer, a: Layout, b: Layout, horizon: Horizon) -> Layout | None:
@@ -316,5 +327,9 @@ def _name(layout: Layout) -> str:
     if isinstance(layout, Copied):
         return describe(layout.example)
     if isinstance(layout, Bundle):
-        return f"a sequence of {len(layout.parts)}" if issubclass(layout.cls, tuple) else f"a {layout.cls.__name__.lower()}"
+        return (
+            f"a sequence of {len(layout.parts)}"
+            if issubclass(layout.cls, tuple)
+            else f"a {layout.cls.__name__.lower()}"
+        )
     return describe(layout.value) if isinstance(layout, Fixed) else "one of several constants"

@@ -87,7 +87,7 @@ def convert(t: Tracer, x: Object, dtype: DType) -> Value:
     source, weak = type_of(x)
     t.seen_float32 |= dtype == FLOAT32
     if not isinstance(x, Scalar):
-        if target is INT and not (x == x and abs(x) < 2**64 and _fits(int(x), dtype, t.in_kernel)):  # noqa: PLR0124
+        if target is INT and not (x == x and abs(x) < 2**64 and _fits(int(x), dtype, t.in_kernel)):
             t.fail(Failure("OverflowError", f"Python's {x} is out of bounds for {dtype}"))
         if target.is_float and abs(x) >= 2**1024 and isinstance(x, int):
             t.fail(Failure("OverflowError", "int too large to convert to float"))
@@ -124,7 +124,9 @@ def as_index(t: Tracer, x: Object, purpose: str = "an index") -> Value:
     if not isinstance(x, Scalar | int) or kind_of(x) == "f":
         raise CompileError(
             f"{purpose} must be an integer, but this is {describe(x)}",
-            remedy="convert it with `int(...)`, and divide integers with `//`" if isinstance(x, Scalar | float) else None,
+            remedy="convert it with `int(...)`, and divide integers with `//`"
+            if isinstance(x, Scalar | float)
+            else None,
         )
     if isinstance(x, Scalar) and x.dtype == UINT64:
         return t.b.select(t.b.lt(x.ir, 0), INT_MAX, x.ir)
@@ -136,7 +138,8 @@ def static_int(t: Tracer, x: Object, purpose: str) -> int:
     known = literal(as_index(t, x, purpose))
     if known is None:
         raise CompileError(
-            f"{purpose} must be known when compiling", remedy="write it as a literal or a global, or pass it as `Val(...)`"
+            f"{purpose} must be known when compiling",
+            remedy="write it as a literal or a global, or pass it as `Val(...)`",
         )
     return int(known)
 

@@ -177,7 +177,9 @@ def equal(t: Tracer, x: Object, y: Object) -> Value:
     if isinstance(x, tuple) and isinstance(y, tuple):
         return _all(t, (equal(t, a, b) for a, b in zip(x, y, strict=True))) if len(x) == len(y) else FALSE
     if x is not None and y is not None and any(isinstance(z, Record | Container | View | Text | Range) for z in (x, y)):
-        raise CompileError(f"`==` is not supported between {describe(x)} and {describe(y)}", remedy="compare their parts")
+        raise CompileError(
+            f"`==` is not supported between {describe(x)} and {describe(y)}", remedy="compare their parts"
+        )
     if isinstance(x, np.dtype) or isinstance(y, np.dtype):
         x, y = (z.object if isinstance(z, Known) else z for z in (x, y))
     return FALSE if isinstance(x, Scalar) or isinstance(y, Scalar) else const(BOOL, operator.eq(x, y))
@@ -192,10 +194,16 @@ def identical(t: Tracer, x: Object, y: Object) -> Value:
         if isinstance(other, bool) and is_number(one):
             is_bool = isinstance(one, bool) or (isinstance(one, Scalar) and one.weak and one.ir.type is BOOL)
             return t.b.eq(as_bool(t, one), const(BOOL, other)) if is_bool else FALSE
-    if isinstance(x, Entity) and isinstance(y, Entity) and not any(c.sealed for z in (x, y) for c in z.cells().values()):
+    if (
+        isinstance(x, Entity)
+        and isinstance(y, Entity)
+        and not any(c.sealed for z in (x, y) for c in z.cells().values())
+    ):
         return const(BOOL, x is y)
     if any(isinstance(z, Scalar | View | Entity | tuple | float | Maybe) for z in (x, y)):
-        raise CompileError(f"`is` is not supported between {describe(x)} and {describe(y)}", remedy="use `==`, or a flag")
+        raise CompileError(
+            f"`is` is not supported between {describe(x)} and {describe(y)}", remedy="use `==`, or a flag"
+        )
     return equal(t, x, y)
 
 

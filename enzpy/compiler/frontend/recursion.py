@@ -50,7 +50,9 @@ class _Recursion:
     def fit(self, t: Tracer, layout: Layout, value: Object) -> Layout:
         wider = join(t, layout, layout_of(t, value, self.horizon), self.horizon)
         if isinstance(wider, Conflict):
-            raise CompileError(f"in this recursion, {wider.problem}", remedy="pass and return the same types in every call")
+            raise CompileError(
+                f"in this recursion, {wider.problem}", remedy="pass and return the same types in every call"
+            )
         self.widened |= wider != layout
         return wider
 
@@ -111,7 +113,9 @@ def _outline(value: Object) -> Hashable:
 
 
 def _recurse(t: Tracer, recursion: _Recursion, arguments: Mapping[str, Object]) -> Object:
-    recursion.arguments = {name: recursion.fit(t, layout, arguments[name]) for name, layout in recursion.arguments.items()}
+    recursion.arguments = {
+        name: recursion.fit(t, layout, arguments[name]) for name, layout in recursion.arguments.items()
+    }
     recursion.cells = {cell: recursion.fit(t, layout, cell.value) for cell, layout in recursion.cells.items()}
     horizon = recursion.horizon
     for cell, before in t.changes_within(recursion.depth).items():

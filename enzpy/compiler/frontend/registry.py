@@ -31,7 +31,9 @@ class Intrinsic:
         except TypeError as error:
             accepted = list(_signature(self.handler).parameters.values())[1:]
             usage = ", ".join(str(parameter.replace(annotation=parameter.empty)) for parameter in accepted)
-            raise CompileError(f"cannot compile this call of `{name}`: {error}", remedy=f"enzpy has `{name}({usage})`") from None
+            raise CompileError(
+                f"cannot compile this call of `{name}`: {error}", remedy=f"enzpy has `{name}({usage})`"
+            ) from None
         return self.handler(t, *args, **kwargs)
 
 

@@ -53,7 +53,9 @@ def mentioned(*nodes: ast.AST | None) -> Names:
 
 def _read(*nodes: ast.AST | None) -> Names:
     found = (inner for node in nodes if node for inner in ast.walk(node))
-    return frozenset(inner.id for inner in found if isinstance(inner, ast.Name) and not isinstance(inner.ctx, ast.Store))
+    return frozenset(
+        inner.id for inner in found if isinstance(inner, ast.Name) and not isinstance(inner.ctx, ast.Store)
+    )
 
 
 def always_exits(body: Sequence[ast.stmt]) -> bool:

@@ -10,7 +10,17 @@ from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.importer import ShadowArray
 from enzpy.compiler.frontend.numbers import as_ir, convert, kind_of, number, type_of
 from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.trees import children, corresponding, has_derivative, is_branch, is_float, is_float_array, leaves, moved, with_children
+from enzpy.compiler.frontend.trees import (
+    children,
+    corresponding,
+    has_derivative,
+    is_branch,
+    is_float,
+    is_float_array,
+    leaves,
+    moved,
+    with_children,
+)
 from enzpy.compiler.frontend.values import (
     FLOAT64,
     Annotated,
@@ -58,7 +68,9 @@ def as_float(t: Tracer, x: Object) -> Object:
 
 def declares_float(owner: Object, name: str) -> bool:
     cls = owner.cls.object if isinstance(owner, Record) else type(owner)
-    declared = next((vars_[name] for base in cls.__mro__ if name in (vars_ := getattr(base, "__annotations__", {}))), None)
+    declared = next(
+        (vars_[name] for base in cls.__mro__ if name in (vars_ := getattr(base, "__annotations__", {}))), None
+    )
     return getattr(declared, "__forward_arg__", declared) in (float, "float")
 
 
@@ -85,16 +97,24 @@ class Inputs:
         self.activity, value = activity, require(self.t, value)
         if activity == "Active":
             if not self.reverse:
-                raise TypeError(f"{label} is `Active`, which is for reverse mode; use `Duplicated(x, tangent)` with `Forward`")
+                raise TypeError(
+                    f"{label} is `Active`, which is for reverse mode; use `Duplicated(x, tangent)` with `Forward`"
+                )
             return self._active(value, label, True)
         if activity == "MixedDuplicated" and not self.reverse:
             raise TypeError(f"{label} is `MixedDuplicated`, which is for reverse mode; use `Duplicated` with `Forward`")
         if is_integer(value) and not self.reverse:
             value = as_float(self.t, value)
         if (isinstance(value, View) and not value.is_float) or not (
-            is_float(value) or is_branch(value) or isinstance(value, View) or children(value) is not None or isinstance(value, Function)
+            is_float(value)
+            or is_branch(value)
+            or isinstance(value, View)
+            or children(value) is not None
+            or isinstance(value, Function)
         ):
-            raise TypeError(f"{label} is {describe(value)}, which has no derivative; use `Const`, or convert it to floats")
+            raise TypeError(
+                f"{label} is {describe(value)}, which has no derivative; use `Const`, or convert it to floats"
+            )
         inside, returned = self._duplicated(value, argument.shadows, label, in_slot=False)
         return inside, returned if activity == "MixedDuplicated" else None
 
@@ -113,13 +133,18 @@ class Inputs:
             return self._add(x, as_ir(t, x), ()), Pending(self.params[-1], x)
         if isinstance(x, tuple):
             names = getattr(x, "_fields", None)
-            parts = [self._active(item, f"{label}[{k}]", not names or declares_float(x, names[k])) for k, item in enumerate(x)]
+            parts = [
+                self._active(item, f"{label}[{k}]", not names or declares_float(x, names[k]))
+                for k, item in enumerate(x)
+            ]
             return with_children(x, [p[0] for p in parts]), with_children(x, [p[1] for p in parts])
         if isinstance(x, Record) and x.frozen:
             fields = {n: self._active(c.value, f"{label}.{n}", declares_float(x, n)) for n, c in x.cells().items()}
             return tuple(x.with_cells({n: t.cell(p[k], n) for n, p in fields.items()}, t.clock) for k in (0, 1))  # type: ignore[return-value]
         if isinstance(x, View | Container | Record):
-            raise TypeError(f"{label} is {describe(x)}, which cannot be `Active`; use `Duplicated(x, dx)`, with a shadow")
+            raise TypeError(
+                f"{label} is {describe(x)}, which cannot be `Active`; use `Duplicated(x, dx)`, with a shadow"
+            )
         if integers_count:
             raise TypeError(f"{label} is `Active`, so it must be a float, but it is {describe(x)}")
         return x, None
@@ -148,7 +173,9 @@ class Inputs:
             return x, None
         keys = x.keys if isinstance(x, Entries) else range(len(parts))
         groups = zip(keys, parts, *paired(), strict=True)
-        taken = [self._duplicated(item, others, f"{label}[{key!r}]", in_slot is _DIRECT) for key, item, *others in groups]
+        taken = [
+            self._duplicated(item, others, f"{label}[{key!r}]", in_slot is _DIRECT) for key, item, *others in groups
+        ]
         return with_children(x, [p[0] for p in taken]), with_children(x, [p[1] for p in taken])
 
     def _float(self, x: Object, shadows: Sequence[Object], label: str, in_slot: bool) -> tuple[Object, Object]:
@@ -157,7 +184,9 @@ class Inputs:
             remedy = "use `Active`" if "[" not in label and "." not in label else "use `MixedDuplicated`"
             raise TypeError(f"{label} is a float that cannot be changed in place, so it has no shadow; {remedy}")
         if (in_slot or not self.reverse) and not all(map(is_number, shadows)):
-            raise TypeError(f"{label} is a float, but its shadow is {_describe(next(s for s in shadows if not is_number(s)))}")
+            raise TypeError(
+                f"{label} is a float, but its shadow is {_describe(next(s for s in shadows if not is_number(s)))}"
+            )
         tangents = [] if self.reverse else [convert(t, shadow, type_of(x)[0]) for shadow in shadows]
         inside = self._add(x, as_ir(t, x), tangents)
         if in_slot:
@@ -195,7 +224,10 @@ class Inputs:
 
     def _array(self, x: View, shadows: Sequence[Object], label: str) -> View:
         t, b = self.t, self.t.b
-        key = (x, *(id(s.host.object) if isinstance(s, ShadowArray) and t.importer.merge_arrays else id(s) for s in shadows))
+        key = (
+            x,
+            *(id(s.host.object) if isinstance(s, ShadowArray) and t.importer.merge_arrays else id(s) for s in shadows),
+        )
         if key not in self._arrays:
             plain = x.plain(b)
             views = [self._shadow_array(plain, shadow, label) for shadow in shadows]

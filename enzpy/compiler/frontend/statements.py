@@ -134,7 +134,11 @@ class Executor(Evaluator):
             old = self.at(target, lambda _: get_item(t, owner, key))
             new = updated(old)
             # An array that was updated where it lies need not be put back.
-            if new is not old or not operators.is_array(old) or (operators.is_array(owner) and old.pointer is not owner.pointer):
+            if (
+                new is not old
+                or not operators.is_array(old)
+                or (operators.is_array(owner) and old.pointer is not owner.pointer)
+            ):
                 set_item(t, owner, key, new)
 
     def _Delete(self, stmt: ast.Delete) -> None:
@@ -163,7 +167,9 @@ class Executor(Evaluator):
 
     def library_module(self, name: str) -> Known:
         if name.partition(".")[0] not in ("math", "numpy", "scipy", "enzpy"):
-            raise CompileError(f"`{name}` cannot be imported inside a compiled function", remedy="import it in the module")
+            raise CompileError(
+                f"`{name}` cannot be imported inside a compiled function", remedy="import it in the module"
+            )
         module = importlib.import_module(name)
         return Known(known_name(module) or name, module)
 
@@ -232,7 +238,12 @@ class Executor(Evaluator):
             self.t.assign(self.skipping, False)
 
     def trace_loop(
-        self, stmt: ast.For | ast.While, count: Value, body: Callable[[Value], None], going: Cell | None, attrs: object = ()
+        self,
+        stmt: ast.For | ast.While,
+        count: Value,
+        body: Callable[[Value], None],
+        going: Cell | None,
+        attrs: object = (),
     ) -> None:
         t, variables = self.t, self.variables
         header = stmt.target if isinstance(stmt, ast.For) else stmt.test
@@ -289,7 +300,9 @@ class Executor(Evaluator):
 
             def body(_: Value) -> None:
                 self.iteration(stmt, None)
-                again = control.branch(t, as_bool(t, broken.value), lambda: False, lambda: boolean(self.condition(stmt.test)))
+                again = control.branch(
+                    t, as_bool(t, broken.value), lambda: False, lambda: boolean(self.condition(stmt.test))
+                )
                 t.assign(going, again)
 
             if first is not FALSE:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from typing import NoReturn
+
 from enzpy.compiler.frontend.control import require
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.export import Exporter
@@ -10,8 +13,6 @@ from enzpy.compiler.frontend.values import Compound, Known, Maybe, Namespace, Ob
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Failure
 from enzpy.errors import CompileError
-from dataclasses import dataclass
-from typing import NoReturn
 
 
 @dataclass(frozen=True)

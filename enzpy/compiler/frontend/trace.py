@@ -67,7 +67,9 @@ class _Entry:
         params = [value for values in importer.signature for value in values]
         body = Block(params, t.b.root.stmts, exporter.values)
         function = Function(self.name, body, importer.extents, job.overlap == "any", discarded)
-        interface = Interface(self.name, importer.steps, importer.labels, importer.parameters, self.outcomes, self.late_seeds)
+        interface = Interface(
+            self.name, importer.steps, importer.labels, importer.parameters, self.outcomes, self.late_seeds
+        )
         interface.extras["returns_nothing"] = self.returns_nothing
         return Traced(function, interface, importer.signature)
 
@@ -76,8 +78,10 @@ class _Entry:
         role = STATIC if activity == "Val" else ARGUMENT if position else CAPTURED
         value = importer.root(self.arguments.values[position], position, -1, role, name)
         if isinstance(value, Unusable):
-            raise value.refuse() if not position or callable(self.arguments.values[position]) else TypeError(
-                f"{value.problem}; {value.remedy}"
+            raise (
+                value.refuse()
+                if not position or callable(self.arguments.values[position])
+                else TypeError(f"{value.problem}; {value.remedy}")
             )
         shadows = enumerate(self.arguments.shadows[position])
         label = f"the shadow of {name}"

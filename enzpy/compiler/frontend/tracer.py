@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     from enzpy.compiler.frontend.importer import Importer
 
 
-class Unreachable(Exception):  # noqa: N818
+class Unreachable(Exception):
     """The code that is being traced has certainly raised by now."""
 
 
-class Restart(Exception):  # noqa: N818
+class Restart(Exception):
     """Something has been added to the `Lessons`, and tracing must begin again."""
 
 
@@ -36,7 +36,9 @@ class Lessons:
 class Tracer:
     importer: Importer
 
-    def __init__(self, lessons: Lessons, call: Callable[[Tracer, Object, Sequence[Object], Mapping[str, Object]], Object]) -> None:
+    def __init__(
+        self, lessons: Lessons, call: Callable[[Tracer, Object, Sequence[Object], Mapping[str, Object]], Object]
+    ) -> None:
         self.b, self.lessons, self._call = Builder(), lessons, call
         self.clock = 0
         self.activations: list[Any] = []

@@ -80,7 +80,13 @@ def corresponding(x: Object, other: Object, mismatch: Callable[[], Exception]) -
     return list(parts)
 
 
-def map_leaves(t: Tracer, transform: Callable[..., Object], tree: Object, *others: Object, opens: Callable[[Object], bool] = is_branch) -> Object:
+def map_leaves(
+    t: Tracer,
+    transform: Callable[..., Object],
+    tree: Object,
+    *others: Object,
+    opens: Callable[[Object], bool] = is_branch,
+) -> Object:
     """A new structure like `tree`, of `transform` applied to each leaf and to its counterparts in `others`."""
     made: dict[Entity | Cell, Object] = {}
 

@@ -24,9 +24,17 @@ DType = np.dtype[Any]
 FLOAT64, FLOAT32, INT64, UINT64, BOOL8 = map(np.dtype, ("float64", "float32", "int64", "uint64", "bool"))
 
 _STORAGE = {
-    **{"float64": ir_types.F64, "float32": ir_types.F32, "bool": ir_types.BOOL},
-    **{"int64": ir_types.INT, "int32": ir_types.I32, "int16": ir_types.I16, "int8": ir_types.I8},
-    **{"uint64": ir_types.INT, "uint32": ir_types.U32, "uint16": ir_types.U16, "uint8": ir_types.U8},
+    "float64": ir_types.F64,
+    "float32": ir_types.F32,
+    "bool": ir_types.BOOL,
+    "int64": ir_types.INT,
+    "int32": ir_types.I32,
+    "int16": ir_types.I16,
+    "int8": ir_types.I8,
+    "uint64": ir_types.INT,
+    "uint32": ir_types.U32,
+    "uint16": ir_types.U16,
+    "uint8": ir_types.U8,
 }
 _STORAGE_BY_DTYPE = {np.dtype(name): type_ for name, type_ in _STORAGE.items()}
 

@@ -53,7 +53,9 @@ class View:
         return View.dense(b, b.alloc(storage(dtype), elements, zeroed), dtype, shape)
 
     @staticmethod
-    def generate(b: Builder, dtype: DType, shape: Sequence[Value], element: Callable[[tuple[Value, ...]], Value]) -> View:
+    def generate(
+        b: Builder, dtype: DType, shape: Sequence[Value], element: Callable[[tuple[Value, ...]], Value]
+    ) -> View:
         """A new array, each of whose elements is a function of its index."""
         view = View.empty(b, dtype, shape)
         b.nest(shape, lambda index: b.store(view.access(b, index), element(index)))

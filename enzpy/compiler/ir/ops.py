@@ -120,7 +120,8 @@ EXP, EXP2, EXPM1, LOG, LOG2, LOG10, LOG1P, SIN, COS, TAN, SINH, COSH, TANH, CBRT
     )
 )
 ASIN, ACOS, ATAN, ATAN2, ASINH, ACOSH, ATANH = (
-    _pure(f"a{name}", getattr(np, f"arc{name}"), cost=60) for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
+    _pure(f"a{name}", getattr(np, f"arc{name}"), cost=60)
+    for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
 )
 POW = _pure("pow", np.power, cost=80)
 ERF, ERFC = _pure("erf", math.erf, cost=60), _pure("erfc", math.erfc, cost=60)

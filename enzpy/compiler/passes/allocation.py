@@ -30,7 +30,9 @@ def allocate_results(function: Function) -> Function:
 
 def copy_memory(b: Builder, pointer: Value, lowest: Value, elements: Value) -> Value:
     copy = b.alloc(pointer.type.pointee, elements, name=pointer.name)
-    b.nest([elements], lambda i: b.store(Access(copy, i, (ONE,)), b.load(Access(pointer, (b.add(*i, lowest),), (ONE,)))))
+    b.nest(
+        [elements], lambda i: b.store(Access(copy, i, (ONE,)), b.load(Access(pointer, (b.add(*i, lowest),), (ONE,))))
+    )
     return b.offset(copy, b.emit(ops.NEG, lowest))
 
 
@@ -76,7 +78,9 @@ class _Results(Rewriter):
         if stmt not in self.adopted.values():
             shape, result = self.values(_shape(stmt)), self.new_array(stmt, False)
             source, strides = self[stmt.args[0]], tuple(self.values(stmt.args[1 + len(shape) :]))
-            b.nest(shape, lambda i: b.store(Access(result, i, b.dense_strides(shape)), b.load(Access(source, i, strides))))
+            b.nest(
+                shape, lambda i: b.store(Access(result, i, b.dense_strides(shape)), b.load(Access(source, i, strides)))
+            )
         return ()
 
     def new_array(self, export: Stmt, zeroed: bool) -> Value:
