@@ -12,6 +12,13 @@ def prange(*bounds: int) -> range:
     return range(*bounds)
 
 
+def checkpointed(steps: range, snapshots: int) -> range:
+    """The same range, for a loop whose reverse pass keeps only `snapshots` states and recomputes the others."""
+    if snapshots < 1:
+        raise ValueError(f"snapshots must be at least 1, not {snapshots}")
+    return steps
+
+
 def stop_gradient(x: T) -> T:
     """`x` itself, treated as a constant by every derivative."""
     return x

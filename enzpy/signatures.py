@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from enzpy.structures import Ref, field_names, is_array, is_closure, leaves, tree_map
+from enzpy.structures import Leaf, Ref, field_names, is_array, is_closure, leaves, tree_map
 
 _SCALARS = (bool, int, float, np.bool_, np.integer, np.float32, np.float64)
 _SPELLINGS = {
@@ -27,7 +27,7 @@ def is_supported(dtype: np.dtype[Any]) -> bool:
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class ArrayType:
+class ArrayType(Leaf):
     dtype: np.dtype[Any]
     ndim: int
     layout: str = "C"

@@ -28,6 +28,18 @@ class Ref(Generic[T]):
         return f"Ref({self.value!r})"
 
 
+class Leaf:
+    """Marks a structure that `tree_map` does not take apart."""
+
+    __slots__ = ()
+
+
+class FloatBox(Ref[Any], Leaf):  # type: ignore[misc]
+    """Holds a float of an argument of `vjp`, so that it can have a shadow."""
+
+    __slots__ = ()
+
+
 def is_array(x: object) -> bool:
     return isinstance(x, np.ndarray) or hasattr(x, "__cuda_array_interface__")
 
@@ -101,7 +113,7 @@ class _Mapper:
             new = self.made[id(x)] = copy.copy(x)
             for key in x if isinstance(x, dict) else range(len(x)):
                 new[key] = self.visit(x[key])
-        elif (names := field_names(x)) is not None:
+        elif (names := field_names(x)) is not None and not isinstance(x, Leaf):
             new = self.made[id(x)] = copy.copy(x)
             for name in names:
                 object.__setattr__(new, name, self.visit(getattr(x, name)))

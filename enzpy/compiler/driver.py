@@ -12,7 +12,7 @@ import enzpy.library  # noqa: F401 (it fills the registry)
 from enzpy import llvm
 from enzpy.compiler import pipeline
 from enzpy.compiler.analysis.aliases import Aliases
-from enzpy.compiler.autodiff.expand import Observer
+from enzpy.compiler.autodiff.expand import Observer, regions_of
 from enzpy.compiler.backend.entry import lower_for_cpu
 from enzpy.compiler.frontend.trace import trace
 from enzpy.compiler.ir import ops
@@ -46,8 +46,9 @@ class Compilation:
         self.job = job
         with _room_to_recurse():
             traced = trace(job, arguments, fix_globals)
+            traced.interface.extras["differentiates"] = bool(regions_of(traced.function))
             self.ir = pipeline.transform(traced.function, job.optimise, observe)
-            self.interface, self._signature = traced.interface, traced.signature
+            self.interface, self.objects, self._signature = traced.interface, traced.objects, traced.signature
             self._note_writes()
 
     def _note_writes(self) -> None:

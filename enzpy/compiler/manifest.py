@@ -12,7 +12,7 @@ import functools
 import hashlib
 import sys
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,16 +63,33 @@ def follow(access: str, parent: Any, key: Any) -> Any:
     return RULES.get(id(parent), MISSING) if access == "rules" else parent[key]
 
 
-def replay(steps: Sequence[Step], values: Sequence[Any], shadows: Sequence[Sequence[Any]]) -> list[Any] | None:
-    """The object at each step, or None if one is not of its kind."""
+Test = Callable[[Kind, Any], bool]
+
+
+def matching(
+    steps: Sequence[Step], values: Sequence[Any], shadows: Sequence[Sequence[Any]], test: Test | None = None
+) -> list[Any]:
+    """The object at each step, as far as they are of their kinds."""
     found: list[Any] = []
+    test = test or matches
     for access, parent, key, kind in steps:
         if access == "root":
-            found.append(values[key[0]] if key[1] < 0 else shadows[key[0]][key[1]])
+            x = values[key[0]] if key[1] < 0 else shadows[key[0]][key[1]]
         else:
-            found.append(follow(access, found[parent] if parent >= 0 else None, key))
-        if not (found[-1] is found[kind[1]] if kind[0] == "same" else matches(kind, found[-1])):
-            return None
+            x = follow(access, found[parent] if parent >= 0 else None, key)
+        if not (x is found[kind[1]] if kind[0] == "same" else test(kind, x)):
+            break
+        found.append(x)
+    return found
+
+
+def replay(
+    steps: Sequence[Step], values: Sequence[Any], shadows: Sequence[Sequence[Any]], test: Test | None = None
+) -> list[Any] | None:
+    """The object at each step, or None if one is not of its kind."""
+    found = matching(steps, values, shadows, test)
+    if len(found) < len(steps):
+        return None
     mutable = [id(x) for x, step in zip(found, steps, strict=True) if step.kind[0] in MUTABLE_KINDS]
     return found if len(set(mutable)) == len(mutable) else None
 

@@ -106,9 +106,8 @@ class CpuLowering(Lowering):
         slots = code.slot(f"[{max(len(stmt.args), len(stmt.results), 1)} x i64]", "exchange")
         self.put(slots, stmt.args)
         number = self.program.request(stmt.attrs["request"], stmt.args, stmt.results, stmt.span)
-        self.leave_unless_zero(
-            code.call("i32", "enzpy_call_python", _FRAME, ("i64", str(number)), ("ptr", slots)), RAISED
-        )
+        question = ("i64", str(number)), ("ptr", slots), ("i64", str(8 * len(stmt.args)))
+        self.leave_unless_zero(code.call("i32", "enzpy_call_python", _FRAME, *question), RAISED)
         self.take(slots, stmt.results)
 
     # Memory.

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from enzpy.compiler.backend.cpu import DETAILS, FAILED, FAILURE, HANDLER, CpuLowering, CpuProgram
+from enzpy.compiler.backend.cpu import DETAILS, FAILED, FAILURE, HANDLER, MOST_DETAILS, CpuLowering, CpuProgram
 from enzpy.compiler.backend.text import Module, llvm_type
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Block, Function, Value
@@ -150,7 +150,8 @@ class _Entry(CpuLowering):
         code.fork(code.let(f"icmp eq i32 {status}, {FAILED}"), report, finish)
         code.begin(report)
         number = code.let(f"load i64, ptr {code.at(frame, FAILURE)}")
-        code.call("i32", "enzpy_call_python", ("ptr", frame), ("i64", number), ("ptr", code.at(frame, DETAILS)))
+        details = ("ptr", code.at(frame, DETAILS)), ("i64", str(8 * MOST_DETAILS))
+        code.call("i32", "enzpy_call_python", ("ptr", frame), ("i64", number), *details)
         code.jump(finish)
         code.begin(finish)
         code.call("void", "enzpy_end", ("ptr", frame))

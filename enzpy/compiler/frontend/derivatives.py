@@ -198,6 +198,8 @@ class Differentiation:
             return self.seed_later(y)
         elif returns == "Const" or (y is None and returns is None):
             pass
+        elif self.mode.split and returns is None and isinstance(y, View):
+            return self.seed_later(y)
         elif not is_number(y):
             raise TypeError(
                 f"reverse mode needs a float result, but this is {describe(y)}; use `vjp` or `jacobian`, "

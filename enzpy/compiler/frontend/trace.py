@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from enzpy.compiler.frontend.calls import call
 from enzpy.compiler.frontend.derivatives import Differentiation, Request, autodiff_result
@@ -26,6 +27,7 @@ class Traced:
     function: Function
     interface: Interface
     signature: list[list[Value]]  # the function's parameters, grouped as the interface's are
+    objects: list[Any]  # what each step of the manifest led to
 
 
 def trace(job: Job, arguments: Arguments, fix_globals: bool = True) -> Traced:
@@ -71,7 +73,7 @@ class _Entry:
             self.name, importer.steps, importer.labels, importer.parameters, self.outcomes, self.late_seeds
         )
         interface.extras["returns_nothing"] = self.returns_nothing
-        return Traced(function, interface, importer.signature)
+        return Traced(function, interface, importer.signature, importer.objects)
 
     def load(self, position: int) -> Annotated:
         importer, activity, name = self.t.importer, self.job.activities[position], self.names[position]

@@ -13,10 +13,13 @@ from enzpy.runtime import linker, store
 from enzpy.runtime.support import machine
 
 _KEY = b"support".hex()  # The store's fingerprint already covers the source.
-_PARTS = ("layout", "system", "arena", "frame", "lists", "stacks", "holding", "interrupts", "pool", "parallel")
+_PARTS = (
+    *("layout", "system", "arena", "frame", "lists", "stacks", "holding", "interrupts", "pool", "parallel", "python"),
+)
 _FOR_GENERATED_CODE = (
     *("enzpy_begin", "enzpy_end", "enzpy_alloc", "enzpy_mark", "enzpy_release", "enzpy_stack", "enzpy_grow"),
     *("enzpy_detach", "enzpy_held_bytes", "enzpy_dispose", "enzpy_interrupted", "enzpy_threads", "enzpy_parallel"),
+    *("enzpy_call_python", "enzpy_arrays_fit"),
 )
 _FOR_PYTHON = ("enzpy_start", "enzpy_reset", "enzpy_set_threads", "enzpy_set_memory_limit", "enzpy_reserved_bytes")
 

@@ -1,0 +1,158 @@
+"""Makes arrays as users have them fit for compiled code, or says why they cannot be. Nothing is changed here."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from enzpy.compiler.job import Interface, Parameter
+from enzpy.compiler.manifest import describe
+
+Array = np.ndarray[Any, Any]
+_MOST_WORK = 1_000_000  # for NumPy's exact test of overlap, which can take exponential time
+
+
+class OverlapError(ValueError):
+    """Two arrays share memory, and one of them is written."""
+
+    def __init__(self, message: str, identical: bool, among_primals: bool) -> None:
+        super().__init__(message)
+        self.identical, self.among_primals = identical, among_primals
+
+
+class Fitted:
+    """The arguments of one native call. Some may be copies, which `write_back` returns to their originals."""
+
+    def __init__(self, interface: Interface, found: Sequence[Any], may_overlap: bool) -> None:
+        self.interface, self.found = interface, found
+        self.values = [found[parameter.step] for parameter in interface.parameters]
+        self.originals: dict[int, Any] = {}  # by position, for those that are copies
+        arrays = {k: parameter for k, parameter in enumerate(interface.parameters) if parameter.ndim is not None}
+        for k, parameter in arrays.items():
+            self.values[k] = self._plain(k, parameter)
+        overlapping = self._overlapping(arrays, may_overlap)
+        for k, parameter in arrays.items():
+            if parameter.shadow_of is None:
+                self._lay_out(k, [j for j, other in arrays.items() if other.shadow_of == k])
+        if copied := overlapping & self.originals.keys():
+            raise ValueError(f"{self._label(min(copied))} overlaps another array, so it must be aligned and native")
+
+    def write_back(self) -> None:
+        for k, original in self.originals.items():
+            if self.interface.parameters[k].written:
+                assign(original, self.values[k])
+
+    def by_step(self) -> dict[int, Any]:
+        return {parameter.step: value for parameter, value in zip(self.interface.parameters, self.values, strict=True)}
+
+    def _label(self, k: int) -> str:
+        return f"`{self.interface.labels[self.interface.parameters[k].step]}`"
+
+    def _plain(self, k: int, parameter: Parameter) -> Array:
+        x = self.values[k]
+        if parameter.shadow_of is not None:
+            label = self.interface.labels[parameter.step]
+            array = checked_shadow(x, self.values[parameter.shadow_of], label, parameter.written)
+        else:
+            array = np.asarray(x) if isinstance(x, np.ndarray) else np.array(x, parameter.dtype)
+            if parameter.written:
+                _require_writable(array, self._label(k))
+        if not isinstance(x, np.ndarray):
+            self.originals[k] = x
+        dtype = np.dtype(parameter.dtype)
+        return array.view(dtype) if array.dtype == dtype else array
+
+    def _overlapping(self, arrays: dict[int, Parameter], allowed: bool) -> set[int]:
+        found: set[int] = set()
+        for (j, first), (k, second) in itertools.combinations(arrays.items(), 2):
+            shadows = (first.shadow_of is not None) + (second.shadow_of is not None)
+            if not (shadows == 1 or first.written or second.written):
+                continue
+            identical = self.found[first.step] is self.found[second.step]
+            if not shares_memory(self.values[j], self.values[k]) and not (identical and j in self.originals):
+                continue
+            pair = f"{self.interface.labels[first.step]} and {self.interface.labels[second.step]} share memory"
+            if shadows == 1:
+                raise ValueError(f"{pair}; a shadow needs memory of its own, as from `make_zero`")
+            if not allowed:
+                raise OverlapError(f"{pair}, and one of them is written; pass a copy", identical, not shadows)
+            found |= {j, k}
+        return found
+
+    def _lay_out(self, k: int, shadows: Sequence[int]) -> None:
+        """Give a primal and its shadows native, aligned memory with the same strides."""
+        parameter, primal = self.interface.parameters[k], self.values[k]
+        alike = all(_strides(self.values[j]) == _strides(primal) for j in shadows)
+        dense = primal.flags.c_contiguous or (primal.flags.f_contiguous and not parameter.contiguous)
+        usable = alike and not parameter.contiguous and all(_is_native(self.values[j]) for j in shadows)
+        if not _is_native(primal) or not (dense or usable):
+            self._copy(k, "C")
+        for j in shadows:
+            if not _is_native(self.values[j]) or _strides(self.values[j]) != _strides(self.values[k]):
+                self._copy(j, "C" if self.values[k].flags.c_contiguous else "F")
+
+    def _copy(self, k: int, order: Any) -> None:
+        self.originals.setdefault(k, self.values[k])
+        self.values[k] = np.array(self.values[k], self.interface.parameters[k].dtype, order=order)
+
+
+def checked_shadow(shadow: Any, primal: Array, label: str, written: bool) -> Array:
+    """The shadow as a plain array, if it can stand beside the primal."""
+    kind, wanted = describe(shadow), f"an array of {primal.dtype.name}"
+    if kind[0] == "numbers" and (isinstance(shadow, list) or not written):
+        shadow = np.array(shadow, primal.dtype)
+    elif kind[0] == "refused":
+        raise TypeError(f"{label} is {kind[1]}, but must be {wanted}")
+    elif not isinstance(shadow, np.ndarray):
+        where = " on the GPU, and its primal is not" * (kind[0] == "array")
+        raise TypeError(f"{label} must be {wanted}, but is a `{type(shadow).__name__}`{where}")
+    array = np.asarray(shadow)
+    if array.dtype.name != primal.dtype.name:
+        raise TypeError(f"{label} must be {wanted}, but its dtype is {array.dtype}")
+    if array.shape != primal.shape:
+        raise ValueError(f"{label} must have the shape {primal.shape}, but has {array.shape}")
+    if written:
+        _require_writable(array, label)
+    return array
+
+
+def assign(target: Any, contents: Array) -> None:
+    if isinstance(target, list):
+        target[:] = contents.tolist()
+    else:
+        target[...] = contents
+
+
+def shares_memory(first: Array, second: Array) -> bool:
+    try:
+        return bool(np.shares_memory(first, second, max_work=_MOST_WORK))  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _require_writable(array: Array, label: str) -> None:
+    if not array.flags.writeable:
+        raise ValueError(f"{label} is read-only, but the call may write to it; pass a copy")
+    if _overlaps_itself(array):
+        raise ValueError(f"elements of {label} share memory, but the call may write to it; pass a copy")
+
+
+def _overlaps_itself(array: Array) -> bool:
+    axes, reach = sorted((abs(s), n) for s, n in zip(array.strides, array.shape, strict=True) if n > 1), array.itemsize
+    for stride, extent in axes if array.size else ():
+        if stride < reach:
+            offsets = np.sort(sum(np.ix_(*(s * np.arange(n) for s, n in axes))), axis=None)
+            return bool(np.any(np.diff(offsets) < array.itemsize))
+        reach += stride * (extent - 1)
+    return False
+
+
+def _strides(array: Array) -> list[int]:
+    return [stride if extent > 1 else 0 for stride, extent in zip(array.strides, array.shape, strict=True)]
+
+
+def _is_native(array: Array) -> bool:
+    return bool(array.flags.aligned and array.dtype.isnative)

@@ -1,0 +1,151 @@
+"""Puts Python's values together from the numbers that compiled code returns. `frontend/export.py` writes recipes.
+
+The expressions read the numbers from `r`, and the arrays that Python has allocated for the call from `made`.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from enzpy.compiler.job import Outcome
+from enzpy.compiler.manifest import resolve
+from enzpy.runtime.snippets import Snippet, packed
+from enzpy.structures import with_cells
+
+
+class RecipeWriter:
+    def __init__(self, snippet: Snippet, inputs: str, arrays: str | None = None) -> None:
+        """`inputs` is the template for the object at a step; `arrays`, for the array that the code was given for it."""
+        self.snippet, self.inputs, self.arrays = snippet, inputs, arrays or inputs
+
+    def finish(self, outcome: Outcome) -> str:
+        """Adds the lines that update Python's objects, and gives the expression for the result."""
+        for step, access, key, recipe in outcome.updates:
+            arguments = self._input(step), self.snippet.name(key), self.write(recipe)
+            self.snippet.lines.append(self.snippet.call(_UPDATES[access], *arguments))
+        return self.write(outcome.result)
+
+    def write(self, recipe: Sequence[Any]) -> str:
+        text: str = getattr(self, f"_{recipe[0]}")(*recipe[1:])
+        return text
+
+    def _constant(self, value: Any) -> str:
+        return repr(value) if value is None else self.snippet.name(value)
+
+    def _number(self, position: int, dtype: str | None) -> str:
+        if dtype is None:
+            return f"r[{position}]"
+        return self.snippet.call(np.dtype(dtype).type, f"r[{position}]" + " % 2**64" * (dtype == "uint64"))
+
+    def _tuple(self, items: Sequence[Any]) -> str:
+        return packed(map(self.write, items))
+
+    def _namedtuple(self, step: int, items: Sequence[Any]) -> str:
+        return f"tuple.__new__({self._input(step)}, {self._tuple(items)})"
+
+    def _list(self, contents: Any) -> str:
+        return self.snippet.call(_as_list, self.write(contents))
+
+    def _dict(self, keys: Sequence[Any], values: Sequence[Any]) -> str:
+        return "{" + ", ".join(f"{self.write(k)}: {self.write(v)}" for k, v in zip(keys, values, strict=True)) + "}"
+
+    def _range(self, bounds: Sequence[Any]) -> str:
+        return f"range(*{self._tuple(bounds)})"
+
+    def _text(self, template: str, details: Sequence[Any]) -> str:
+        return self.snippet.call(template.format, *map(self.write, details))
+
+    def _choice(self, position: int, options: Sequence[Any]) -> str:
+        tested = "".join(f"{self.write(x)} if r[{position}] == {k} else " for k, x in enumerate(options[:-1]))
+        return f"({tested}{self.write(options[-1])})"
+
+    def _input(self, step: int) -> str:
+        return self.inputs.format(step)
+
+    def _known(self, name: str) -> str:
+        return self.snippet.call(resolve, self.snippet.name(name))
+
+    def _dtype(self, name: str) -> str:
+        return self.snippet.name(np.dtype(name))
+
+    def _method(self, function: Any, owner: Any) -> str:
+        return self.snippet.call(types.MethodType, self.write(function), self.write(owner))
+
+    def _record(self, cls: Any, contents: dict[str, Any]) -> str:
+        fields = self._dict([["constant", name] for name in contents], list(contents.values()))
+        return self.snippet.call(_new_record, self.write(cls), fields)
+
+    def _closure(self, step: int, contents: Sequence[Any]) -> str:
+        cells = packed(self.snippet.call(types.CellType, self.write(item)) for item in contents)
+        return self.snippet.call(with_cells, self._input(step), cells)
+
+    def _array(self, index: int) -> str:
+        return f"made[{index}]"
+
+    def _view(self, step: int, positions: Sequence[int], readonly: bool) -> str:
+        numbers = (f"r[{position}]" for position in positions)
+        return self.snippet.call(_view_of, self.arrays.format(step), repr(readonly), *numbers)
+
+    def _memory(self, dtype: str, positions: Sequence[int]) -> str:
+        return self.snippet.call(_copy_of_memory, self._dtype(dtype), *(f"r[{position}]" for position in positions))
+
+    def _sequence(self, name: str, array: Any) -> str:
+        return self.snippet.call(tuple if name == "tuple" else list, f"{self.write(array)}.tolist()")
+
+
+def _as_list(contents: Any) -> list[Any]:
+    return contents.tolist() if isinstance(contents, np.ndarray) else list(contents)  # type: ignore[no-any-return]
+
+
+def _new_record(cls: type, fields: dict[str, Any]) -> Any:
+    record: Any = object.__new__(cls)
+    for name, value in fields.items():
+        object.__setattr__(record, name, value)
+    return record
+
+
+class _Window:
+    """Lets NumPy see memory as an array, and keeps its owner alive."""
+
+    def __init__(self, owner: Any, address: int, dtype: np.dtype[Any], readonly: bool, layout: Sequence[int]) -> None:
+        ndim = len(layout) // 2
+        self.owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, readonly),
+            "typestr": dtype.str,
+            "shape": tuple(layout[:ndim]),
+            "strides": tuple(stride * dtype.itemsize for stride in layout[ndim:]),
+        }
+
+
+def _view_of(array: np.ndarray[Any, Any], readonly: bool, offset: int, *layout: int) -> Any:
+    address = array.ctypes.data + offset * array.itemsize
+    return np.asarray(_Window(array, address, array.dtype, readonly or not array.flags.writeable, layout))
+
+
+def _copy_of_memory(dtype: np.dtype[Any], address: int, *layout: int) -> Any:
+    somewhere = address or ctypes.addressof(_NOWHERE)  # an empty array may have no address, but NumPy wants one
+    return np.array(_Window(None, somewhere, dtype, True, layout), order="C")
+
+
+def _replace_contents(container: Any, _: None, contents: Any) -> None:
+    if isinstance(container, dict):
+        container.clear()
+        container.update(contents)
+    else:
+        container[:] = _as_list(contents)
+
+
+_NOWHERE = ctypes.c_double()
+_UPDATES: dict[str, Callable[[Any, Any, Any], None]] = {
+    "attr": object.__setattr__,
+    "item": dict.__setitem__,
+    "cell": lambda cell, _, value: setattr(cell, "cell_contents", value),
+    "contents": _replace_contents,
+}

@@ -1,0 +1,120 @@
+"""Does in Python what running code asks for: raise an exception, make an array, print, or call an external."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from enzpy.runtime.recipes import RecipeWriter
+from enzpy.runtime.snippets import Snippet
+from enzpy.signatures import ArrayType
+
+Made = dict[Any, Any]  # what one call has had Python make, which must live as long as the call
+Place = tuple[str, str, int]  # a file, a function and a line
+
+
+class Request:
+    """One thing that a program may ask for. Its method of that name answers."""
+
+    def __init__(self, what: Sequence[Any], args: str, results: str, where: Sequence[Sequence[int]]) -> None:
+        self.purpose, self.details, self.where = what[0], what[1:], where
+        self.args, self.results = struct.Struct(f"={args}"), struct.Struct(f"={results}")
+        self.answer: Callable[[tuple[Any, ...], Sequence[Any], Made], Any] = getattr(self, f"_{self.purpose}")
+        self._builder: Callable[..., Any] | None = None
+
+    def _built(self, numbers: tuple[Any, ...], found: Sequence[Any], made: Made) -> Any:
+        if self._builder is None:
+            snippet = Snippet()
+            snippet.lines.append(f"return {RecipeWriter(snippet, 'found[{}]').write(self.details[0])}")
+            self._builder = snippet.define("r, found, made")
+        return self._builder(numbers, found, made)
+
+    def _fail(self, numbers: tuple[Any, ...], found: Sequence[Any], made: Made) -> NoReturn:
+        name, template = self.details
+        self._throw(_exception_class(name, found)(*([] if template is None else [template.format(*numbers)])), found)
+
+    def _raise(self, numbers: tuple[Any, ...], found: Sequence[Any], made: Made) -> NoReturn:
+        self._throw(_exception_class(self.details[1], found)(*self._built(numbers, found, made)), found)
+
+    def _throw(self, error: BaseException, found: Sequence[Any]) -> NoReturn:
+        """Raise it with the frames that it would have passed through in Python."""
+        for step, offset in self.where:
+            code = found[step].__code__
+            error = _passed_through(error, (code.co_filename, code.co_name, code.co_firstlineno + offset))
+        try:
+            raise error
+        finally:
+            del error  # or the traceback's hold on this frame would be a cycle
+
+    def _array(self, shape: tuple[Any, ...], found: Sequence[Any], made: Made) -> Any:
+        index, dtype, zeroed = self.details
+        made[index] = array = (np.zeros if zeroed else np.empty)(shape, dtype)
+        return array
+
+    def _print(self, numbers: tuple[Any, ...], found: Sequence[Any], made: Made) -> None:
+        args, keywords = self._built(numbers, found, made)
+        print(*args, **keywords)
+
+    def _external(self, numbers: tuple[Any, ...], found: Sequence[Any], made: Made) -> bytes:
+        external, (args, keywords) = found[self.details[1]], self._built(numbers, found, made)
+        kept: list[Any] = []
+        answer = _flattened(external.function(*args, **keywords), external.returns, repr(external), kept)
+        made[self] = kept  # the code copies them at once
+        return self.results.pack(*answer)
+
+
+def serve(requests: Sequence[Request], found: Sequence[Any], made: Made, number: int, data: bytes) -> Any:
+    """The handler of one call, once its first three arguments are bound."""
+    request = requests[number]
+    return request.answer(request.args.unpack_from(data), found, made)
+
+
+def _exception_class(name: str | int, found: Sequence[Any]) -> type[BaseException]:
+    if isinstance(name, int):
+        return found[name]  # type: ignore[no-any-return]
+    name = name.rpartition(".")[2]
+    return getattr(builtins, name, None) or getattr(np.linalg, name, None) or getattr(np.exceptions, name)  # type: ignore[no-any-return]
+
+
+def _passed_through(error: BaseException, place: Place) -> BaseException:
+    filename, function, line = place
+    tree = ast.parse("raise error.pop()")
+    for node in ast.walk(tree):
+        vars(node).update(lineno=line, end_lineno=line, col_offset=-1, end_col_offset=-1)
+    box = [error]
+    del error
+    try:
+        exec(compile(tree, filename, "exec").replace(co_name=function, co_qualname=function), {"error": box})
+    except BaseException as raised:
+        assert raised.__traceback__ is not None
+        return raised.with_traceback(raised.__traceback__.tb_next)
+    raise AssertionError("the statement raises")
+
+
+def _flattened(value: Any, declared: Any, source: str, kept: list[Any]) -> list[Any]:
+    """An external's result as the numbers that compiled code expects."""
+
+    def mismatch(wanted: str) -> TypeError:
+        got = f"an array of {value.dtype} and shape {value.shape}" if isinstance(value, np.ndarray) else repr(value)
+        return TypeError(f"{source} is declared to return {wanted}, but it returned {got}")
+
+    if declared is None:
+        return []
+    if isinstance(declared, tuple):
+        if not isinstance(value, tuple | list) or len(value) != len(declared):
+            raise mismatch(f"a tuple of {len(declared)}")
+        return [x for pair in zip(value, declared, strict=True) for x in _flattened(*pair, source, kept)]
+    is_array = isinstance(declared, ArrayType)
+    dtype, ndim = (declared.dtype, declared.ndim) if is_array else (np.dtype(type(declared)), 0)
+    array = np.asarray(value)
+    if array.ndim != ndim or not np.can_cast(array.dtype, dtype, "same_kind"):
+        raise mismatch(repr(declared) if is_array else type(declared).__name__)
+    kept.append(array := np.require(array, dtype, "CA"))
+    if is_array:
+        return [array.ctypes.data, *array.shape]
+    return [array.view(np.int64).item() if dtype == np.uint64 else array.item()]

@@ -1,0 +1,118 @@
+"""Finds the program for a job: in memory, on disk, or by compiling it."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from enzpy import llvm
+from enzpy.compiler import manifest
+from enzpy.compiler.job import Arguments, Interface, Job
+from enzpy.runtime import store
+from enzpy.runtime.program import Program
+
+_PROGRAMS: dict[Job, list[Program]] = {}  # newest first
+_COUNTS = {"compiles": 0, "disk_hits": 0}
+_RECOMPILES_WITH_FIXED_GLOBALS = 2  # after these, a global integer is taken to be one that keeps changing
+on_clear: list[Callable[[], None]] = []
+
+
+class CacheInfo(NamedTuple):
+    """What this process has done."""
+
+    compiles: int
+    disk_hits: int
+
+
+def cache_info() -> CacheInfo:
+    """How many programs this process has compiled, and how many it has loaded from disk."""
+    return CacheInfo(**_COUNTS)
+
+
+def clear_cache() -> None:
+    """Forget all compiled code, in memory and on disk."""
+    with llvm.lock:
+        for forget in on_clear:
+            forget()
+        _PROGRAMS.clear()
+        store.clear()
+
+
+def obtain(job: Job, arguments: Arguments) -> tuple[Program, list[Any]]:
+    """A program that is right for the arguments, and the object at each step of its manifest."""
+    if hit := _in_memory(job, arguments):
+        return hit
+    with llvm.lock:
+        if hit := _in_memory(job, arguments):
+            return hit
+        program, found = _from_disk(job, arguments) or _compile(job, arguments)
+        _PROGRAMS[job] = [program, *_PROGRAMS.get(job, ())][: 8 * store.MAX_VARIANTS]
+        return program, found
+
+
+def _in_memory(job: Job, arguments: Arguments) -> tuple[Program, list[Any]] | None:
+    for program in _PROGRAMS.get(job, ()):
+        if (found := manifest.replay(program.interface.steps, *arguments)) is not None:
+            return program, found
+    return None
+
+
+def _from_disk(job: Job, arguments: Arguments) -> tuple[Program, list[Any]] | None:
+    for meta, binary in store.read(job.key):
+        interface = Interface.from_json(meta)
+        if (found := manifest.replay(interface.steps, *arguments)) is not None:
+            _COUNTS["disk_hits"] += 1
+            _log("debug", "loaded %s from the disk cache", interface.name)
+            return Program(job, interface, binary), found
+    return None
+
+
+def fixes_globals(job: Job) -> bool:
+    return len(_PROGRAMS.get(job, ())) < _RECOMPILES_WITH_FIXED_GLOBALS
+
+
+def _compile(job: Job, arguments: Arguments) -> tuple[Program, list[Any]]:
+    from enzpy.compiler.driver import Compilation  # not needed while the cache is hit, and slow to import
+
+    start = time.perf_counter()
+    compilation = Compilation(job, arguments, fixes_globals(job))
+    binary = compilation.binary()
+    # Through JSON, so that a new program is just what one from the disk would be.
+    meta = json.loads(json.dumps(dataclasses.asdict(compilation.interface)))
+    program = Program(job, Interface.from_json(meta), binary)
+    store.write(job.key, meta, binary)
+    _COUNTS["compiles"] += 1
+    name, seconds = program.interface.name, time.perf_counter() - start
+    _log("info", "compiled %s for %s in %.2f s: %s", name, job.mode or "a plain call", seconds, _reason(job, arguments))
+    return program, compilation.objects
+
+
+def _reason(job: Job, arguments: Arguments) -> str:
+    """Why no earlier program would do."""
+    for program in _PROGRAMS.get(job, ()):
+        return _change(program.interface, arguments) or "two objects that were distinct are now the same"
+    for earlier in reversed(_PROGRAMS):
+        if earlier.function == job.function:
+            fields = (field.name for field in dataclasses.fields(job))
+            changed = [name.replace("_", " ") for name in fields if getattr(job, name) != getattr(earlier, name)]
+            detail = changed == ["types"] and _change(_PROGRAMS[earlier][0].interface, arguments)
+            return detail or f"the {' and the '.join(changed)} changed"
+    return "its first use"
+
+
+def _change(interface: Interface, arguments: Arguments) -> str | None:
+    found = manifest.matching(interface.steps, *arguments)
+    if len(found) == len(interface.steps):
+        return None
+    step = interface.steps[len(found)]
+    return f"`{interface.labels[len(found)]}` is no longer {' '.join(map(str, step.kind))}"
+
+
+def _log(level: str, message: str, *args: object) -> None:
+    # A program that has not imported logging has no handler, and need not wait for the import.
+    if logging := sys.modules.get("logging"):
+        getattr(logging.getLogger("enzpy"), level)(message, *args)
