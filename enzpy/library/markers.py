@@ -4,16 +4,25 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.registry import intrinsic
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.trees import stopped
-from enzpy.compiler.frontend.values import Object
+from enzpy.compiler.frontend.values import Object, Range
+from enzpy.errors import CompileError
 from enzpy.library.builtins import make_range
 
 
 @intrinsic("enzpy.prange", "numba.prange")
 def parallel_range(t: Tracer, *bounds: Object) -> Object:
     return replace(make_range(t, *bounds), attrs=(("parallel", True),))
+
+
+@intrinsic("enzpy.checkpointed")
+def checkpointed(t: Tracer, steps: Object, snapshots: Object) -> Object:
+    if not isinstance(steps, Range) or steps.attrs:
+        raise CompileError(f"`checkpointed` takes a plain `range`, not {describe(steps)}")
+    return steps
 
 
 @intrinsic("enzpy.stop_gradient", lenient=True)

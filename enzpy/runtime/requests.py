@@ -57,8 +57,8 @@ class Request:
         return array
 
     def _print(self, numbers: tuple[Any, ...], found: Sequence[Any], made: Made) -> None:
-        args, keywords = self._built(numbers, found, made)
-        print(*args, **keywords)
+        values, sep, end, flush = self._built(numbers, found, made)
+        print(*values, sep=sep, end=end, flush=flush)
 
     def _external(self, numbers: tuple[Any, ...], found: Sequence[Any], made: Made) -> bytes:
         external, (args, keywords) = found[self.details[1]], self._built(numbers, found, made)

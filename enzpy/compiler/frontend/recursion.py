@@ -28,7 +28,7 @@ class _Recursion:
     horizon: Horizon
     depth: int  # of the tracer's journals, outside it
     arguments: dict[str, Layout]
-    result: Layout = NOTHING
+    result: Layout = field(default_factory=lambda: NOTHING)
     cells: dict[Cell, Layout] = field(default_factory=dict)  # the outer cells that it assigns
     label: object = field(default_factory=object)
     widened: bool = False
