@@ -174,8 +174,9 @@ class Differentiation:
             if p.shadow_of is not None
         }
         results = {leaf.pointer for leaf in leaves(t, self.result.value) if isinstance(leaf, View)}
+        inside = dict(zip(self.inputs.operands, self.inputs.params, strict=True))
         return [
-            pointer
+            inside.get(pointer, pointer)
             for pointer in importer.extents
             if pointer not in shadows and (importer.argument_holding(pointer) not in kept or pointer in results)
         ]

@@ -59,7 +59,8 @@ class _Liveness:
             return [stmt.args[0], *stmt.body.params[1 : 1 + (stmt.op is ops.WHILE)]]
         if stmt.op in _FIXED_SIGNATURES:
             results = [result for block in stmt.blocks for result in block.results]
-            return [*stmt.args, *results, *self.memory(results)]
+            shadows = stmt.blocks[1].params if stmt.op is ops.CUSTOM else ()
+            return [*stmt.args, *results, *self.memory([*results, *shadows])]
         return () if stmt.op in _ONLY_COPY_OPERANDS else stmt.args[:1] if stmt.op is ops.PUSH else stmt.args
 
     def note_effects(self, stmt: Stmt) -> None:
