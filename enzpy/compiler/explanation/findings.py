@@ -1,0 +1,109 @@
+"""Reads the decisions of differentiation, and puts each at the place in the source that it is about."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from enzpy.compiler.analysis.aliases import base_of
+from enzpy.compiler.autodiff.context import PRIMAL, Context, Key
+from enzpy.compiler.autodiff.reverse import Plan
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import Stmt, Value
+from enzpy.errors import Span
+
+KINDS = ("active", "taped", "recomputed", "loop", "atomic")  # in the order in which a line shows them
+
+
+class Finding(NamedTuple):
+    span: Span
+    kind: str
+    detail: str = ""
+
+
+def in_users_code(span: Span | None) -> Span | None:
+    """The place itself, or the call that led from the user's code into enzpy's library."""
+    return next((place for place in span.chain() if place.anchor), None) if span else None
+
+
+def found(stmt: Stmt, kind: str, detail: str = "") -> list[Finding]:
+    span = in_users_code(stmt.span)
+    return [Finding(span, kind, detail)] if span else []
+
+
+def of_region(context: Context, plan: Plan | None) -> Iterator[Finding]:
+    for stmt in context.body.walk():
+        if not stmt.blocks and context.touches_derivatives(stmt):
+            yield from found(stmt, "active")
+    if plan is not None:
+        yield from _taped(plan)
+        yield from _recomputed(plan)
+        yield from _fused(plan)
+
+
+def _taped(plan: Plan) -> Iterator[Finding]:
+    structure = plan.structure
+    for value, lane in plan.taped:
+        around = structure.enclosing(structure.home[value])
+        repeating = [stmt for stmt in reversed(around) if stmt.op in ops.LOOPS or stmt.op is ops.RECURSIVE]
+        if not repeating:
+            continue  # it stays in a register
+        stmt, maker = _origin(plan, value), structure.definition.get(base_of(value))
+        size = f"{value.type.size} byte{'s' * (value.type.size > 1)}"
+        if lane == PRIMAL and maker is not None and maker.op is ops.ALLOC:
+            size = f"{value.type.pointee.size} bytes for each element"
+        subject = ("" if lane == PRIMAL else "the shadow of ") + _called(value, stmt)
+        yield from found(stmt, "taped", f"{subject}, {size} {_how_often(repeating)}")
+
+
+def _recomputed(plan: Plan) -> Iterator[Finding]:
+    pending, seen = list(plan.needed), set[Key](plan.taped)
+    while pending:
+        key = pending.pop()
+        if key in seen or plan.planner.is_at_hand(key):
+            continue
+        seen.add(key)
+        pending += plan.planner.ingredients(key) or ()
+        value, lane = key
+        stmt = plan.structure.definition.get(value)
+        if stmt is not None and lane == PRIMAL and value.type.is_float:  # indices are too cheap to mention
+            yield from found(stmt, "recomputed", _called(value, stmt))
+
+
+def _fused(plan: Plan) -> Iterator[Finding]:
+    for stmt in plan.context.body.walk():
+        if stmt.op in ops.LOOPS and stmt in plan.fusion:
+            again = "run again and " * (stmt in plan.fusion.replayed)
+            yield from found(stmt, "loop", f"each iteration is {again}reversed at once, with no tape between them")
+        if stmt.op in ops.LOOPS and "snapshots" in stmt.attrs:
+            yield from found(stmt, "loop", "checkpointed, so its steps are recomputed from snapshots")
+
+
+def _origin(plan: Plan, value: Value) -> Stmt:
+    """Where a value is computed, or, if its loop carries it, where it is first used."""
+    if value in plan.structure.definition:
+        return plan.structure.definition[value]
+    block = plan.structure.home[value]
+    users = (stmt for stmt in block.walk() if value in stmt.args and stmt.span)
+    counted = (loop for loop, trips in plan.structure.trips.items() if trips is value)
+    return next(users, None) or next(counted, None) or plan.structure.owner[block]
+
+
+def _called(value: Value, stmt: Stmt) -> str:
+    """The user's own words for a value."""
+    span = in_users_code(stmt.span)
+    text = span.text[span.column : span.end_column].strip() if span else ""
+    if span is not stmt.span:
+        return f"a part of `{text}`"
+    if value.name and (value not in stmt.results or stmt.blocks or value.name in span.text if span else True):
+        return f"`{value.name}`"
+    return "an index" if stmt.blocks and not value.type.is_float else f"`{text}`"
+
+
+def _how_often(repeating: list[Stmt]) -> str:
+    if repeating[-1].op is ops.RECURSIVE:
+        return "per call"
+    lines = list(dict.fromkeys(str(span.line) for stmt in repeating if (span := in_users_code(stmt.span))))
+    if len(lines) < 2:
+        return "per iteration" + "".join(f" of line {line}" for line in lines)
+    return f"per iteration of lines {', '.join(lines[:-1])} and {lines[-1]}"
