@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 
 from enzpy.compiler.autodiff.expand import Observer, expand, regions_of
+from enzpy.compiler.gpu.kernels import kernels_as_loops
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Function
 from enzpy.compiler.ir.verifier import MalformedError, verify
@@ -33,7 +34,7 @@ _PLAIN: Sequence[Pass] = (resolve_snapshots,)
 
 def transform(function: Function, optimise: bool, observe: Observer | None = None) -> Function:
     """From what the front end built to what the back end takes."""
-    function = _run((), function)
+    function = _run((kernels_as_loops,), function)
     if not regions_of(function):
         return _run((*_BEFORE_DIFFERENTIATION, *_LAST) if optimise else (*_PLAIN, allocate_results), function)
     while regions := regions_of(function):

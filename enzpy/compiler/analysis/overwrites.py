@@ -50,6 +50,8 @@ class Overwrites:
         common = [loop for loop, other in zip(read_loops, write_loops, strict=False) if loop is other]
         fresh = [k for k, loop in enumerate(common) if root in self._private(loop.body)]
         for loop in common[fresh[-1] + 1 :] if fresh else common:
+            if "axis" in loop.attrs:
+                continue  # no block or thread of a kernel writes what another reads meanwhile
             if not elementwise or loop.op is ops.RECURSIVE:
                 return True
             later = distance(reader.access, writer.access, loop, self._inside(loop))

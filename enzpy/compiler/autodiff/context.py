@@ -73,6 +73,8 @@ class Context:
             )
 
     def refuse_opaque(self, stmt: Stmt) -> None:
+        if stmt.op is ops.ATOMIC and stmt.attrs.get("inactive"):
+            return
         if self.touches_derivatives(stmt) and any(map(self.active.varies, stmt.args)):
             name, mode = stmt.attrs.get("name", stmt.op.name), self.stmt.op.name
             raise CompileError(

@@ -37,7 +37,7 @@ class _Tangents(Companions):
                 for lane in context.lanes:
                     access = self.access(stmt).through(self.get((stmt.args[0], lane)))
                     b.add_stmt(stmt.op, (*access.args, self.get((stmt.args[-1], lane))), attrs=stmt.attrs)
-        elif stmt.op is ops.CALLBACK:
+        elif stmt.op in (ops.CALLBACK, ops.ATOMIC):
             context.refuse_opaque(stmt)
         else:
             super().accompany(stmt)

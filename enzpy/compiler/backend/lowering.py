@@ -131,6 +131,15 @@ class Lowering:
         total = self.code.let(f"fadd reassoc contract {llvm_type(element)} {old}, {self[stmt.args[-1]]}")
         self.write(address, element, total, tag)
 
+    def lower_atomic(self, stmt: Stmt) -> None:
+        code, element, kind = self.code, stmt.args[0].type.pointee, stmt.attrs["kind"]
+        address, stored, value = self.address(stmt.access), memory_type(element), self[stmt.args[-1]]
+        narrow = NARROW_RANGES.get(element)
+        value = code.let(f"trunc i64 {value} to {stored}") if narrow else value
+        how = "xchg" if kind == "exch" else "f" * element.is_float + kind
+        old = code.let(f"atomicrmw {how} ptr {address}, {stored} {value} monotonic")
+        self.names[stmt.result] = code.let(f"{'sext' if narrow[0] else 'zext'} {stored} {old} to i64") if narrow else old
+
     def lower_stop_gradient(self, stmt: Stmt) -> None:
         self.names[stmt.result] = self[stmt.args[0]]
 

@@ -340,11 +340,13 @@ class Importer:
     _classmethod = _staticmethod
 
     def _wrapper(self, host: Host, kind: Kind, role: str) -> Object:
-        return self.load(host, "attr", kind[1], role, self._label(host))
+        function = self.load(host, "attr", kind[1], role, self._label(host))
+        return Partial(Known("enzpy.apply_kernel"), (function, 1)) if kind[2] else function
 
     def _transformed(self, host: Host, kind: Kind, role: str) -> Object:
         function = self.load(host, "attr", "_function", role, self._label(host))
-        return Partial(Known(f"enzpy.apply_{kind[1]}"), (function, kind[2]))
+        grid = (self.load(host, "attr", "_grid", ARGUMENT, "blocks"), None) if kind[1] == "launch" else ()
+        return Partial(Known(f"enzpy.apply_{kind[1]}"), (function, kind[2], *grid))
 
     def _external(self, host: Host, kind: Kind, role: str) -> Object:
         self.load(host, "attr", "signature", STATIC)

@@ -11,7 +11,7 @@ from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.iteration import items_of, range_length
 from enzpy.compiler.frontend.numbers import as_index, kind_of, static_int, static_value, stored
 from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import Either, Entries, Known, Object, Range, Unusable, is_dict, is_list, is_number
+from enzpy.compiler.frontend.values import Either, Entries, Known, Object, Partial, Range, Unusable, is_dict, is_list, is_number
 from enzpy.compiler.frontend.views import Axis, View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
@@ -107,6 +107,8 @@ def get_item(t: Tracer, x: Object, key: Object) -> Object:
         if _names_an_element(x, keys):
             return part.load(t.b, ())
         return replace(part.copy(t.b), sequence=list) if x.sequence is list else part
+    if isinstance(x, Partial) and x.function == Known("enzpy.apply_kernel"):
+        return t.call(Known("enzpy.apply_kernel.getitem"), x, key)
     if isinstance(x, Known) or _fixed_kind(x) is None:
         return t.call(Known(f"{x.name if isinstance(x, Known) else 'operator'}.getitem"), x, key)
     key = require(t, key)

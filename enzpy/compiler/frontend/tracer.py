@@ -46,6 +46,7 @@ class Tracer:
         self.modes: tuple[str | None, ...] = ()
         self.inert = False  # within an `inactive` function
         self.in_kernel = False  # where integers wrap, and `math` keeps float32
+        self.launch: Any = None  # what `library/cuda.py` knows of that kernel
         self.seen_float32 = False
         self.loosening: tuple[Object, ...] = ()
         self.python_arrays: dict[Value, int] = {}  # the index of each result that Python allocated

@@ -132,6 +132,8 @@ ALLOC = Op("alloc", cost=20)  # (elements); attribute `zeroed`
 LOAD = Op("load", data_operands=0, reads=True)
 STORE = Op("store", data_operands=1, writes=True)
 ACCUMULATE = Op("accumulate", data_operands=1, reads=True, writes=True)  # `+=` on a float, in any order
+# An indivisible update that gives the old value. Attribute `kind`: "add", "exch", "min", "max", "umin" or "umax".
+ATOMIC = Op("atomic", data_operands=1, reads=True, writes=True, cost=20)
 # (pointer, lowest offset, elements): a copy that keeps the original's strides. It is dropped if neither is changed, or,
 # given a fourth operand, if that pointer cannot overlap the original.
 SNAPSHOT = Op("snapshot", reads=True, cost=100)
