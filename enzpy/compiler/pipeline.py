@@ -17,11 +17,13 @@ from enzpy.compiler.passes.memory_forwarding import forward_memory
 from enzpy.compiler.passes.privatise import privatise
 from enzpy.compiler.passes.scalarise import scalarise
 from enzpy.compiler.passes.simplify import simplify
+from enzpy.compiler.passes.unroll_matrices import unroll_matrices
 
 Pass = Callable[[Function], Function]
 
 _BEFORE_DIFFERENTIATION: Sequence[Pass] = (
-    *(drop_dead_code, simplify, resolve_snapshots, hoist_checks, scalarise, forward_memory, drop_dead_code),
+    *(drop_dead_code, simplify, resolve_snapshots, unroll_matrices),
+    *(hoist_checks, scalarise, forward_memory, drop_dead_code),
     *(hoist_loads, privatise, scalarise, forward_memory, drop_dead_code),
 )
 _AFTER_DIFFERENTIATION: Sequence[Pass] = (

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
-from enzpy.runtime import support
+from enzpy.runtime import blas, support
 from enzpy.runtime.linker import Library, link
 
 __all__ = ["Library", "load"]
@@ -14,4 +14,4 @@ def load(obj: bytes, exports: Sequence[str], imports: Mapping[str, int] = Mappin
 
     A damaged object or a missing symbol raises `RuntimeError`.
     """
-    return link(obj, exports, {**support.symbols(), **imports})
+    return link(obj, exports, {**support.symbols(), **blas.symbols(obj), **imports})

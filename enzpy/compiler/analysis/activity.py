@@ -160,9 +160,9 @@ class Activity:
     def _note_choices(self, stmt: Stmt, conditional: bool) -> None:
         if not self._reverse:
             chosen = list(stmt.results) if stmt.op in _CHOICES or _is_choice(stmt) else []
-            chosen += ops.pointers_written(stmt) if conditional else ()
+            chosen += ops.pointers_written(stmt) if conditional or stmt.attrs.get("absorbs") else ()
             chosen += stmt.args[:1] if stmt.op is ops.STRONG_MUL else ()
-        elif stmt.op in _CHOICES:
+        elif stmt.op in _CHOICES or stmt.attrs.get("absorbs"):
             chosen = list(stmt.args)
         elif _is_choice(stmt):
             chosen = [value for value in stmt.free if value.type.is_float]

@@ -31,7 +31,7 @@ class Overwrites:
             written = (
                 self._aliases.all if stmt.op is ops.SUSPEND else self._aliases.roots_of(ops.pointers_written(stmt))
             )
-            for root in written:
+            for root in () if stmt.attrs.get("initialises") else written:  # nothing has read new memory
                 self._writers[root].append(stmt)
             for nested in stmt.blocks:
                 self._scan(nested, (*loops, stmt) if stmt.op in _REPEATING else loops)

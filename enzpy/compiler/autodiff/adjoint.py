@@ -10,8 +10,10 @@ from typing import Protocol
 from enzpy.compiler.analysis.activity import governs
 from enzpy.compiler.autodiff.context import PRIMAL, Context, Key
 from enzpy.compiler.autodiff.fusion import Fusion, only_sums
+from enzpy.compiler.autodiff.matrices import SavedOperands, differentiate
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder, Kind
+from enzpy.compiler.ir.matrices import MATRIX_OPS
 from enzpy.compiler.ir.nodes import FALSE, Access, Block, Stmt, Value, const, zero
 from enzpy.compiler.ir.regions import Lanes, Region, flat, grouped
 from enzpy.compiler.ir.rewriter import Rewriter
@@ -22,6 +24,8 @@ from enzpy.rules.partials import scale
 
 class Memory(Protocol):
     """Where the reverse sweep gets the primal's values from."""
+
+    saved: SavedOperands
 
     def get(self, key: Key) -> Value: ...
 
@@ -261,6 +265,9 @@ class Adjoints:
             return self.read([value])[lane]
         return self.memory.get((value, lane)) if value in self.active else zero(value.type)
 
+    def matrix_op(self, stmt: Stmt) -> None:
+        differentiate(self.b, self.context, stmt, self.memory.get, self.memory.saved)
+
     def opaque(self, stmt: Stmt) -> None:
         if stmt.op is not ops.CLOBBER:
             self.context.refuse_opaque(stmt)
@@ -347,4 +354,5 @@ _ADJOINTS: dict[ops.Op, Callable[[Adjoints, Stmt], None]] = {
     ops.RECURSIVE: Adjoints.recursion,
     ops.RECURSE: Adjoints.recursion,
     ops.CUSTOM: Adjoints.rule,
+    **dict.fromkeys(MATRIX_OPS, Adjoints.matrix_op),
 }

@@ -6,7 +6,9 @@ from functools import reduce
 
 from enzpy.compiler.autodiff.companions import Companions
 from enzpy.compiler.autodiff.context import Context
+from enzpy.compiler.autodiff.matrices import differentiate
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.matrices import MATRIX_OPS
 from enzpy.compiler.ir.nodes import Stmt, Value, const, zero
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import BOOL
@@ -37,6 +39,8 @@ class _Tangents(Companions):
                 for lane in context.lanes:
                     access = self.access(stmt).through(self.get((stmt.args[0], lane)))
                     b.add_stmt(stmt.op, (*access.args, self.get((stmt.args[-1], lane))), attrs=stmt.attrs)
+        elif stmt.op in MATRIX_OPS:
+            differentiate(b, context, stmt, self.get)
         elif stmt.op in (ops.CALLBACK, ops.ATOMIC):
             context.refuse_opaque(stmt)
         else:

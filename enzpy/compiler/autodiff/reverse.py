@@ -9,6 +9,7 @@ from enzpy.compiler.autodiff.adjoint import Adjoints
 from enzpy.compiler.autodiff.companions import Companions
 from enzpy.compiler.autodiff.context import PRIMAL, Context, Key
 from enzpy.compiler.autodiff.fusion import Fusion
+from enzpy.compiler.autodiff.matrices import SavedOperands
 from enzpy.compiler.autodiff.planner import Planner, Structure
 from enzpy.compiler.autodiff.tape import Tape
 from enzpy.compiler.ir import ops
@@ -27,7 +28,8 @@ class Plan:
     def __init__(self, context: Context) -> None:
         self.context, self.fusion, self.structure = context, Fusion(context), Structure(context.body)
         self.planner = Planner(context, self.structure)
-        needs = _Needs(self.structure)
+        self.saved = SavedOperands(context, self.structure)
+        needs = _Needs(self.structure, self.saved)
         rehearsal = Adjoints(context, self.fusion, Builder(), needs)
         for output in context.body.results[: context.region.outputs]:
             rehearsal.add(output, [Value(output.type) for _ in context.lanes])
@@ -62,8 +64,8 @@ def reverse(plan: Plan, outer: Rewriter) -> list[Value]:
 class _Needs:
     """Stands in for the tape while the adjoint is rehearsed, and notes what is asked of it."""
 
-    def __init__(self, structure: Structure) -> None:
-        self.structure = structure
+    def __init__(self, structure: Structure, saved: SavedOperands) -> None:
+        self.structure, self.saved = structure, saved
         self.keys: dict[Key, None] = {}
 
     def get(self, key: Key) -> Value:
@@ -117,6 +119,7 @@ class _Augmented(Companions):
             self.through_loop(stmt, self.plan.structure.trips[stmt])
         else:
             super().statement(stmt)
+            self.env.update(self.plan.saved.save(self.b, stmt, self.get, self.plan.needed))
 
     def elements(self, counts: Sequence[Value]) -> Value:
         b, total = self.b, ONE
@@ -133,6 +136,7 @@ class _Recall(Rewriter):
     def __init__(self, plan: Plan, primal: _Augmented) -> None:
         super().__init__(primal.b)
         self.plan, self.primal, self.structure, self.tape = plan, primal, plan.structure, plan.tape
+        self.saved = plan.saved
         self.scopes: dict[Block, Scope] = {}
         self.known: dict[Key, Value] = {}
         self.exported = {key for keys in self.tape.exported.values() for key in keys}

@@ -11,6 +11,7 @@ from typing import Any
 from enzpy import llvm
 from enzpy.compiler.backend.lifetimes import Lifetimes
 from enzpy.compiler.backend.lowering import Lowering, Program
+from enzpy.compiler.backend.routines.calls import call_routine
 from enzpy.compiler.backend.text import Code, Module, llvm_type
 from enzpy.compiler.backend.vecmath import MathLibrary
 from enzpy.compiler.ir import ops
@@ -109,6 +110,11 @@ class CpuLowering(Lowering):
         question = ("i64", str(number)), ("ptr", slots), ("i64", str(8 * len(stmt.args)))
         self.leave_unless_zero(code.call("i32", "enzpy_call_python", _FRAME, *question), RAISED)
         self.take(slots, stmt.results)
+
+    def lower_matmul(self, stmt: Stmt) -> None:
+        self.require(call_routine(self, stmt), _NO_MEMORY, (), stmt.span)
+
+    lower_linalg = lower_matmul
 
     # Memory.
 

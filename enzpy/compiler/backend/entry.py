@@ -12,6 +12,7 @@ from typing import Any
 from enzpy.compiler.backend.cpu import DETAILS, FAILED, FAILURE, HANDLER, MOST_DETAILS, CpuLowering, CpuProgram
 from enzpy.compiler.backend.text import Module, llvm_type
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.matrices import MATRIX_OPS
 from enzpy.compiler.ir.nodes import Block, Function, Value
 from enzpy.compiler.ir.types import BOOL, F32, INT
 from enzpy.compiler.job import ENTRIES, Parameter
@@ -19,7 +20,7 @@ from enzpy.compiler.job import ENTRIES, Parameter
 _DATA, _SHAPE, _STRIDES = 16, 32, 40  # in NumPy's array object
 _C_CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400
 _SPEC = "{ ptr, i32, i32, i32, i32, i32, i32 }"  # `%ArraySpec` in `runtime/support/python.ll`
-_LONG_RUNNING = frozenset((*ops.LOOPS, ops.RECURSIVE))
+_LONG_RUNNING = frozenset((*ops.LOOPS, ops.RECURSIVE, *MATRIX_OPS))
 Signature = Sequence[tuple[Parameter, Sequence[Value]]]
 
 

@@ -1,8 +1,4 @@
-"""Ops on whole matrices. Their operands are matrices, each spelled as five values: see `Matrix`.
-
-The attributes `reads`, `writes` and `sources` list the positions of pointers. Derivatives flow only from `sources`.
-What `solve` and `derive` write, and the factors that they read, must never be written again: the reverse sweep reads it.
-"""
+"""Ops on whole matrices. Their operands are matrices, outputs first, each spelled as five values: see `Matrix`."""
 
 from __future__ import annotations
 
@@ -14,19 +10,24 @@ from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.nodes import ONE, Access, Stmt, Value, zero
 from enzpy.compiler.ir.ops import Op
-from enzpy.compiler.ir.types import Type
+from enzpy.compiler.ir.types import F64, INT, Type
 
-# (c, x, y): `c += x @ y`, where `c` overlaps neither. Attribute `product`: see `Product`.
+# (c, x, y): `c += x @ y`, in any order, where `c` overlaps neither. Attribute `product`: see `Product`.
 MATMUL = Op("matmul", reads=True, writes=True, cost=1000)
-# (x, rhs, matrix, factor, pivots): fills the new, dense `x` with the solution. Attribute `form`: see `Form`.
-SOLVE = Op("solve", reads=True, writes=True, cost=1000)
-# (*outputs, matrix, *helpers): does nothing, but says that the outputs, which were computed with no derivative, are
-# the function of the matrix that attribute `function` names.
-DERIVE = Op("derive", reads=True, writes=True, cost=0)
-# Calls the Fortran routine that attribute `name` gives. Numbers go by reference, and a result is its `info`.
-# Attribute `letters` counts the characters among them.
-FORTRAN = Op("fortran", reads=True, writes=True, cost=1000)
-DIFFERENTIABLE = frozenset((MATMUL, SOLVE, DERIVE))
+# (*outputs, *inputs) -> status: fills new, dense matrices of float64 with the function that attribute `function` names.
+# The status is 0 unless there is no answer. Attribute `options`: see `Options`.
+#   lu          (factor, swaps, a)              no derivative; `factor` runs by columns; row k was swapped with swaps[k]
+#   solve       (x, rhs, a, factor, swaps)
+#   substitute  (x, rhs, a)                     reads one triangle of `a`
+#   det         (det, a, factor, swaps)
+#   slogdet     (sign, log, a, factor, swaps)
+#   cholesky    (lower, a)                      reads the lower triangle
+#   eigh        (values, vectors, a)            reads one triangle; `eigvalsh` has no vectors and no derivative
+#   svd         (u, s, vt, a)                   `svdvals` likewise
+#   qr          (q, r, a)
+#   pinv        (inverse, a, relative cutoff)   for a matrix that is not wide
+LINALG = Op("linalg", reads=True, writes=True, cost=1000)
+MATRIX_OPS = frozenset((MATMUL, LINALG))
 
 _WIDTH = 5
 Element = Callable[[Value, Value], Value]
@@ -48,8 +49,16 @@ class Matrix(NamedTuple):
     @staticmethod
     def generate(b: Builder, element: Type, rows: Value, columns: Value, value: Element) -> Matrix:
         made = Matrix.new(b, element, rows, columns, zeroed=False)
-        b.nest(made.shape, lambda index: b.store(made.at(*index), value(*index)))
+        made.fill(b, value)
         return made
+
+    @staticmethod
+    def identity(b: Builder, size: Value) -> Matrix:
+        return Matrix.generate(b, F64, size, size, lambda i, j: b.cast(b.eq(i, j), F64))
+
+    @staticmethod
+    def select(b: Builder, condition: Value, one: Matrix, other: Matrix) -> Matrix:
+        return Matrix(*(b.select(condition, x, y) for x, y in zip(one, other, strict=True)))
 
     @property
     def T(self) -> Matrix:
@@ -63,17 +72,50 @@ class Matrix(NamedTuple):
     def element(self) -> Type:
         return self.pointer.type.pointee
 
+    @property
+    def runs_by_columns(self) -> bool:
+        """Whether that is known when compiling."""
+        return self.row_stride is ONE and self.column_stride is not ONE
+
     def at(self, row: Value, column: Value) -> Access:
         return Access(self.pointer, (row, column), (self.row_stride, self.column_stride))
 
     def through(self, pointer: Value) -> Matrix:
         return self._replace(pointer=pointer)
 
-    def copy(self, b: Builder) -> Matrix:
-        """A dense copy that runs the same way in memory, as far as is known."""
-        if self.row_stride is ONE and self.column_stride is not ONE:
-            return self.T.copy(b).T
-        return Matrix.generate(b, self.element, *self.shape, lambda i, j: b.load(self.at(i, j)))
+    def first_columns(self, count: Value) -> Matrix:
+        return self._replace(columns=count)
+
+    def later_columns(self, b: Builder, start: Value) -> Matrix:
+        first = b.offset(self.pointer, b.mul(start, self.column_stride))
+        return self._replace(pointer=first, columns=b.sub(self.columns, start))
+
+    def diagonal(self, b: Builder) -> Matrix:
+        return Matrix(self.pointer, b.min(*self.shape), ONE, b.add(self.row_stride, self.column_stride), ONE)
+
+    def each(self, b: Builder, body: Callable[[Value, Value], object]) -> None:
+        """Loop over its rows and columns, in the order of its memory as far as that is known."""
+        if self.runs_by_columns or self.columns is ONE:
+            b.nest(self.T.shape, lambda index: body(*index[::-1]))
+        else:
+            b.nest(self.shape, lambda index: body(*index))
+
+    def fill(self, b: Builder, value: Element) -> None:
+        self.each(b, lambda i, j: b.store(self.at(i, j), value(i, j)))
+
+    def assign(self, b: Builder, source: Matrix) -> None:
+        self.fill(b, lambda i, j: b.load(source.at(i, j)))
+
+    def total(self, b: Builder, term: Element) -> Value:
+        """The sum of a float over its rows and columns."""
+
+        def add_row(i: Value, so_far: Sequence[Value]) -> Sequence[Value]:
+            return b.loop(self.columns, so_far, lambda j, state: [b.add(state[0], term(i, j))])
+
+        return b.loop(self.rows, [zero(self.element)], add_row)[0]
+
+    def is_finite(self, b: Builder) -> Value:
+        return b.eq(self.total(b, lambda i, j: b.mul(b.load(self.at(i, j)), 0.0)), 0.0)
 
 
 class Product(NamedTuple):
@@ -81,33 +123,16 @@ class Product(NamedTuple):
     absorbing: tuple[bool, bool] = (False, False)  # whether a zero in each factor wins over infinity and NaN
 
 
-class Form(NamedTuple):
-    """What kind of system is solved. Only the named triangle of a triangular one is read."""
-
-    kind: str  # "lower", "upper", or "lu" for a general matrix with LAPACK's factors and pivots
+class Options(NamedTuple):
+    lower: bool = False  # which triangle is read
     unit: bool = False  # a triangle's diagonal is taken to be ones
-    transposed: bool = False  # for "lu": the factors are given transposed
+    transposed: bool = False  # `solve` is for the transpose of its matrix
+    absorbing: bool = False  # a column of zeros is solved by zeros, whatever the matrix
+    full: bool = False  # orthogonal factors are square
 
 
-@dataclass(frozen=True)
-class System:
-    """A square matrix that is ready for solving. A triangular one stands in for its own factor and pivots."""
-
-    form: Form
-    matrix: Matrix
-    factor: Matrix
-    pivots: Matrix
-
-    @staticmethod
-    def triangular(matrix: Matrix, lower: bool, unit: bool = False) -> System:
-        return System(Form("lower" if lower else "upper", unit), matrix, matrix, matrix)
-
-    @property
-    def T(self) -> System:
-        if self.form.kind != "lu":
-            return System.triangular(self.matrix.T, self.form.kind == "upper", self.form.unit)
-        form = self.form._replace(transposed=not self.form.transposed)
-        return replace(self, form=form, matrix=self.matrix.T, factor=self.factor.T)
+def operands_of(stmt: Stmt) -> list[Matrix]:
+    return matrices_in(stmt.args)
 
 
 def matrices_in(values: Sequence[Value]) -> list[Matrix]:
@@ -118,28 +143,76 @@ def spelled(matrices: Iterable[Matrix]) -> list[Value]:
     return [value for matrix in matrices for value in matrix]
 
 
-def _add(b: Builder, op: Op, operands: Sequence[Matrix], outputs: int, sources: int, **attrs: Any) -> None:
-    positions = tuple(range(0, _WIDTH * len(operands), _WIDTH))
-    attrs |= {"reads": positions, "writes": positions[:outputs], "sources": positions[outputs : outputs + sources]}
-    b.add_stmt(op, spelled(operands), attrs=attrs)
+def output_count(stmt: Stmt) -> int:
+    return len(stmt.attrs["writes"])
 
 
 def matmul(b: Builder, c: Matrix, x: Matrix, y: Matrix, product: Product = Product()) -> None:  # noqa: B008
-    _add(b, MATMUL, (c, x, y), 1, 2, product=product, absorbs=any(product.absorbing))
+    attrs = {"reads": (0, _WIDTH, 2 * _WIDTH), "writes": (0,), "product": product, "absorbs": any(product.absorbing)}
+    b.add_stmt(MATMUL, spelled((c, x, y)), attrs=attrs)
 
 
-def solve(b: Builder, system: System, rhs: Matrix) -> Matrix:
-    x = Matrix.new(b, rhs.element, *rhs.shape)
-    _add(b, SOLVE, (x, rhs, system.matrix, system.factor, system.pivots), 1, 2, form=system.form)
-    return x
+def multiply(b: Builder, x: Matrix, y: Matrix) -> Matrix:
+    c = Matrix.new(b, x.element, x.rows, y.columns)
+    matmul(b, c, x, y)
+    return c
 
 
-def derive(b: Builder, function: str, outputs: Sequence[Matrix], matrix: Matrix, *helpers: Matrix) -> None:
-    _add(b, DERIVE, (*outputs, matrix, *helpers), len(outputs), 1, function=function)
+def compute(
+    b: Builder,
+    function: str,
+    outputs: Sequence[Matrix],
+    inputs: Sequence[Matrix],
+    options: Options = Options(),  # noqa: B008
+) -> Value:
+    """Emit `linalg`, and return its status. The outputs must be new and zeroed, for their tangents are added up."""
+    positions = tuple(range(0, _WIDTH * (len(outputs) + len(inputs)), _WIDTH))
+    attrs: dict[str, Any] = {"function": function, "options": options, "absorbs": options.absorbing}
+    attrs |= {"writes": positions[: len(outputs)], "reads": positions[len(outputs) :]}
+    attrs |= {"initialises": True, "inactive": function == "lu"}
+    return b.add_stmt(LINALG, spelled((*outputs, *inputs)), (Value(INT, "status"),), attrs=attrs)[0]
+
+
+@dataclass(frozen=True)
+class System:
+    """A square matrix that is ready for solving: a triangular one, or any other with its factor and swaps."""
+
+    matrix: Matrix
+    options: Options
+    factors: tuple[Matrix, ...] = ()
+
+    @staticmethod
+    def triangular(matrix: Matrix, lower: bool, unit: bool = False) -> System:
+        return System(matrix, Options(lower, unit))
+
+    @staticmethod
+    def factorise(b: Builder, matrix: Matrix) -> tuple[System, Value]:
+        """The system, and a status that is 0 unless it is singular."""
+        factors = Matrix.new(b, F64, *matrix.shape, zeroed=False).T, Matrix.new(b, INT, matrix.rows, ONE, zeroed=False)
+        return System(matrix, Options(), factors), compute(b, "lu", factors, [matrix])
+
+    @property
+    def T(self) -> System:
+        if self.factors:
+            return replace(self, options=self.options._replace(transposed=not self.options.transposed))
+        return System.triangular(self.matrix.T, not self.options.lower, self.options.unit)
+
+    def solve(self, b: Builder, rhs: Matrix, absorbing: bool = False) -> Matrix:
+        x, options = Matrix.new(b, F64, *rhs.shape), self.options._replace(absorbing=absorbing)
+        compute(b, "solve" if self.factors else "substitute", [x], [rhs, self.matrix, *self.factors], options)
+        return x
+
+    def inverse(self, b: Builder) -> Matrix:
+        return self.solve(b, Matrix.identity(b, self.matrix.rows))
+
+    def determinant(self, b: Builder) -> Matrix:
+        det = Matrix.new(b, F64, ONE, ONE)
+        compute(b, "det", [det], [self.matrix, *self.factors])
+        return det
 
 
 def product_element(b: Builder, x: Matrix, y: Matrix, product: Product, i: Value, j: Value) -> Value:
-    """What `matmul` adds to one element, by a plain loop."""
+    """What `matmul` adds to one element, by a plain loop. If a factor absorbs, this is not to be differentiated."""
 
     def step(k: Value, state: Sequence[Value]) -> list[Value]:
         factors = b.load(x.at(i, k)), b.load(y.at(k, j))
@@ -153,7 +226,3 @@ def product_element(b: Builder, x: Matrix, y: Matrix, product: Product, i: Value
 
 def matmul_as_loops(b: Builder, c: Matrix, x: Matrix, y: Matrix, product: Product) -> None:
     b.nest(c.shape, lambda index: b.accumulate(c.at(*index), product_element(b, x, y, product, *index)))
-
-
-def operands_of(stmt: Stmt) -> list[Matrix]:
-    return matrices_in(stmt.args)

@@ -65,6 +65,8 @@ class _Printer:
             return f"check {self.name(stmt.args[0])} else {exception if isinstance(exception, str) else 'raise'}"
         if stmt.op in (ops.CAST, ops.ALLOC):
             name += f" {stmt.result.type}"
+        elif "function" in stmt.attrs:
+            name += f" {stmt.attrs['function']}"
         elif stmt.op is ops.CALLBACK:
             name += f" {stmt.attrs['request'][0]}"
         return f"{name} {self.names(stmt.args)}".rstrip()
