@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from enzpy.compiler.frontend.values import DType, Scalar, storage
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
+from enzpy.compiler.ir.maps import sweep
 from enzpy.compiler.ir.nodes import ONE, TRUE, ZERO, Access, Failure, Value
 from enzpy.compiler.ir.types import MAX_EXTENT
 
@@ -30,6 +31,7 @@ class View:
     strides: tuple[Value, ...]  # of the subscripts, in elements
     contiguous: bool = False
     readonly: bool = False
+    repeats: bool = False  # whether two of its indices may name one element, as in a broadcast
     sequence: type | None = None  # list or tuple, if that is what it was in Python: its items are Python's numbers
 
     @staticmethod
@@ -42,7 +44,8 @@ class View:
         return replace(View.strided(pointer, dtype, shape, b.dense_strides(shape)), contiguous=True)
 
     @staticmethod
-    def empty(b: Builder, dtype: DType, shape: Sequence[Value], zeroed: bool = False) -> View:
+    def check_shape(b: Builder, shape: Sequence[Value]) -> Value:
+        """Returns the number of elements."""
         elements: Value = ONE
         for size in shape:
             b.check(b.le(0, size), _NEGATIVE)
@@ -50,7 +53,11 @@ class View:
         for size in reversed(shape):
             b.check(b.emit(ops.MUL_FITS, elements, size), _TOO_LARGE)
             elements = b.mul(elements, size)
-        return View.dense(b, b.alloc(storage(dtype), elements, zeroed), dtype, shape)
+        return elements
+
+    @staticmethod
+    def empty(b: Builder, dtype: DType, shape: Sequence[Value], zeroed: bool = False) -> View:
+        return View.dense(b, b.alloc(storage(dtype), View.check_shape(b, shape), zeroed), dtype, shape)
 
     @staticmethod
     def generate(
@@ -58,7 +65,7 @@ class View:
     ) -> View:
         """A new array, each of whose elements is a function of its index."""
         view = View.empty(b, dtype, shape)
-        b.nest(shape, lambda index: b.store(view.access(b, index), element(index)))
+        sweep(b, shape, lambda index: b.store(view.access(b, index), element(index)), fills=True)
         return view
 
     @property
@@ -85,6 +92,29 @@ class View:
                 subscripts[k] = b.add(subscripts[k], b.mul(position, step))
         return tuple(subscripts)
 
+    def with_axes(self, axes: Sequence[Axis]) -> View:
+        """The same memory from the same first element, along other axes."""
+
+        def long(axes: Sequence[Axis]) -> list[Axis]:
+            return [axis for axis in axes if axis.size is not ONE]
+
+        return replace(self, axes=tuple(axes), contiguous=self.contiguous and long(axes) == long(self.axes))
+
+    def transposed(self, order: Sequence[int]) -> View:
+        return self.with_axes([self.axes[k] for k in order])
+
+    def narrowed(self, b: Builder, axis: int, start: Value, count: Value, step: Value = ONE) -> View:
+        """A slice along one axis that is known to be in range."""
+        old = self.axes[axis]
+        new = Axis(count, tuple((k, b.mul(stride, step)) for k, stride in old.steps))
+        leading = all(size is ONE for size in self.shape[:axis])
+        return replace(
+            self,
+            axes=(*self.axes[:axis], new, *self.axes[axis + 1 :]),
+            origin=self.moved(b, [old], [start]),
+            contiguous=self.contiguous and step is ONE and (leading or count is old.size),
+        )
+
     def access(self, b: Builder, index: Sequence[Value]) -> Access:
         return Access(self.pointer, self.moved(b, self.axes, index), self.strides)
 
@@ -104,7 +134,7 @@ class View:
 
         A broadcast one is copied, because the IR assumes that different subscripts name different elements.
         """
-        if any(not axis.steps and axis.size is not ONE for axis in self.axes):
+        if self.repeats or any(not axis.steps and axis.size is not ONE for axis in self.axes):
             return replace(self.copy(b), readonly=self.readonly)
         first = b.offset(self.pointer, b.dot(self.origin, self.strides))
         view = View.strided(first, self.dtype, self.shape, self.axis_strides(b))

@@ -1,0 +1,103 @@
+"""The contents of a list or tuple whose length is known only at run time.
+
+Its items share one layout, and each IR value of that layout has a column of memory. An array is held by its address,
+so that it stays the same array, as it does in Python.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from enzpy.compiler.frontend.tracer import Tracer
+from enzpy.compiler.frontend.values import DEAD, Object, is_list, storage
+from enzpy.compiler.frontend.views import View
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.builder import Builder
+from enzpy.compiler.ir.nodes import ONE, Access, Value, const
+from enzpy.compiler.ir.types import INT, MAX_EXTENT
+
+_LEAST_GROWTH = 16
+
+
+@dataclass(frozen=True)
+class Series:
+    length: Value
+    capacity: Value
+    columns: tuple[Value, ...]
+    item: Any  # a layout
+
+    @staticmethod
+    def allocate(b: Builder, item: Any, length: Value, capacity: Value) -> Series:
+        return Series(length, capacity, tuple(b.alloc(hole.type, capacity) for hole in item.holes()), item)
+
+    @staticmethod
+    def of(t: Tracer, contents: Series | Sequence[Object], item: Any) -> Series:
+        """The same items, in a layout that fits them all."""
+        b = t.b
+        if not isinstance(contents, Series):
+            series = Series.allocate(b, item, const(INT, len(contents)), const(INT, len(contents)))
+            for k, value in enumerate(contents):
+                series.put(t, const(INT, k), value)
+        elif contents.item == item:
+            series = contents
+        else:
+            series = Series.allocate(b, item, contents.length, contents.length)
+            b.loop(contents.length, (), lambda k, _: series.put(t, k, contents.item_at(t, k)))
+        return series
+
+    def ir_values(self) -> Iterator[Value]:
+        yield from (self.length, self.capacity, *self.columns)
+
+    def item_at(self, t: Tracer, index: Value) -> Object:
+        holes = self.item.holes()
+        for column, hole in zip(self.columns, holes, strict=True):
+            t.b.add_stmt(ops.LOAD, _element(column, index).args, (hole,))
+        return self.item.build(t, iter(holes))
+
+    def put(self, t: Tracer, index: Value, value: Object) -> None:
+        if value is not DEAD:
+            for column, ir in zip(self.columns, self.item.flatten(t, value), strict=True):
+                t.b.store(_element(column, index), ir)
+
+    def appended(self, t: Tracer, value: Object) -> Series:
+        """It shares its memory with this one, which must not be used again."""
+        b = t.b
+
+        def grow() -> list[Value]:
+            wanted = b.min(b.add(b.mul(self.length, 2), _LEAST_GROWTH), MAX_EXTENT)
+            larger = Series.allocate(b, self.item, self.length, wanted)
+
+            def move(k: Value, _: object) -> None:
+                for old, new in zip(self.columns, larger.columns, strict=True):
+                    b.store(_element(new, k), b.load(_element(old, k)))
+
+            b.loop(self.length, (), move)
+            return [wanted, *larger.columns]
+
+        capacity, *columns = b.branch(b.lt(self.length, self.capacity), lambda: [self.capacity, *self.columns], grow)
+        longer = Series(b.min(b.add(self.length, 1), MAX_EXTENT), capacity, tuple(columns), self.item)
+        longer.put(t, self.length, value)
+        return longer
+
+    def numbers(self, b: Builder) -> View | None:
+        """Its own memory as an array, if it holds plain numbers."""
+        dtype = getattr(self.item, "dtype", None)
+        if dtype is None or [column.type.pointee for column in self.columns] != [storage(dtype)]:
+            return None
+        return View.dense(b, self.columns[0], dtype, [self.length])
+
+    def holding(self, numbers: View) -> Series:
+        """One like it, whose memory is a plain, dense array."""
+        item = replace(self.item, dtype=numbers.dtype)
+        return Series(self.length, self.length, (numbers.pointer,), item)
+
+
+def _element(column: Value, index: Value) -> Access:
+    return Access(column, (index,), (ONE,))
+
+
+def contents_of(x: Object) -> Object:
+    """What a list holds; any other value is itself."""
+    return x.cell.value if is_list(x) else x
