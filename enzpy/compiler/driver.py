@@ -67,7 +67,7 @@ class Compilation:
         """The module before LLVM has optimised it."""
         with _room_to_recurse():
             text, self.interface.requests = lower_for_cpu(
-                self.ir, list(zip(self.interface.parameters, self._signature, strict=True))
+                self.ir, list(zip(self.interface.parameters, self._signature, strict=True)), self.job.native_entry
             )
         return text
 

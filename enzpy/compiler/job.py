@@ -10,6 +10,7 @@ from enzpy.compiler.manifest import Kind, Step
 from enzpy.modes import Mode
 
 ENTRIES = ("enzpy_entry", "enzpy_resume")  # the symbols that compiled code exports; the second in split mode only
+NATIVE_ENTRY = "enzpy_native"  # `i32 (frame, slots)`: it takes the parameters in slots of eight bytes, and gives a status
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Job:
     target: str = "cpu"
     arch: str | None = None
     optimise: bool = True
+    native_entry: bool = False  # whether it is to be called without Python too
 
     @property
     def key(self) -> str:

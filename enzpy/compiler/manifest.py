@@ -12,7 +12,8 @@ import functools
 import hashlib
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,8 +49,14 @@ class Transformed:
         self._function, self._transform, self._argnums = function, transform, argnums
 
 
+# While this is set, steps lead where they did at an earlier time. Its keys are `(access, id(parent), key)`.
+REMEMBERED: ContextVar[Mapping[tuple[str, int, Any], Any] | None] = ContextVar("remembered", default=None)
+
+
 def follow(access: str, parent: Any, key: Any) -> Any:
     """One step from an object. What is not there is MISSING."""
+    if (remembered := REMEMBERED.get()) and (access, id(parent), key) in remembered:
+        return remembered[access, id(parent), key]
     if access == "attr":
         return getattr(parent, key, MISSING)
     if access == "get":

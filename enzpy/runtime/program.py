@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from enzpy.compiler.job import ENTRIES, Interface, Job
+from enzpy.compiler.job import ENTRIES, NATIVE_ENTRY, Interface, Job
 from enzpy.runtime import loader
 from enzpy.runtime.arrays import Fitted
 from enzpy.runtime.recipes import RecipeWriter
@@ -26,6 +26,13 @@ class Program:
         names = ENTRIES[: len(interface.outcomes)]
         library = loader.load(binary, names, imports)
         self.entries = [library.builtin(name) for name in names]
+        self._unlinked = (binary, imports) if job.native_entry else None
+
+    def link_native(self, replacements: Mapping[str, int]) -> loader.Library:
+        """Another copy of the code, for its native entry, with some of the support library's functions replaced."""
+        assert self._unlinked is not None
+        binary, imports = self._unlinked
+        return loader.load(binary, [NATIVE_ENTRY], {**imports, **replacements})
 
     @cached_property
     def requests(self) -> list[Request]:

@@ -15,7 +15,7 @@ from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.matrices import MATRIX_OPS
 from enzpy.compiler.ir.nodes import Block, Function, Value
 from enzpy.compiler.ir.types import BOOL, F32, INT
-from enzpy.compiler.job import ENTRIES, Parameter
+from enzpy.compiler.job import ENTRIES, NATIVE_ENTRY, Parameter
 
 _DATA, _SHAPE, _STRIDES = 16, 32, 40  # in NumPy's array object
 _C_CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400
@@ -24,7 +24,7 @@ _LONG_RUNNING = frozenset((*ops.LOOPS, ops.RECURSIVE, *MATRIX_OPS))
 Signature = Sequence[tuple[Parameter, Sequence[Value]]]
 
 
-def lower_for_cpu(function: Function, signature: Signature) -> tuple[str, list[Any]]:
+def lower_for_cpu(function: Function, signature: Signature, native_entry: bool = False) -> tuple[str, list[Any]]:
     """The module's text, and the requests that it may make of its handler."""
     program, module, body = CpuProgram(function), Module(), function.body
     pause = next((k for k, stmt in enumerate(body.stmts) if stmt.op is ops.SUSPEND), None)
@@ -32,6 +32,8 @@ def lower_for_cpu(function: Function, signature: Signature) -> tuple[str, list[A
     if pause is None:
         CpuLowering(program, module).define_pass(first, body.params, body.stmts, body.results)
         _Entry(program, module).define(ENTRIES[0], first, signature, body)
+        if native_entry:
+            _Entry(program, module).define_native(first, body)
     else:
         suspend, second = body.stmts[pause], module.symbol(f"{function.name}_reverse")
         before = Block(body.params, body.stmts[:pause], suspend.args)
@@ -77,6 +79,15 @@ class _Entry(CpuLowering):
         code.call("void", "enzpy_end", ("ptr", frame))
         code.do(f"ret ptr {self.box(outputs)}")
         code.define(f"ptr @{name}(ptr %self, ptr %args, i64 %count)")
+
+    def define_native(self, callee: str, body: Block) -> None:
+        code = self.code
+        self.take("%slots", body.params)
+        results = code.slot(f"[{len(body.results) + 1} x i64]", "results")
+        args = [("ptr", "%frame"), ("ptr", results), *map(self.typed, body.params)]
+        status = code.let(f"call i32 {callee}({', '.join(map(' '.join, args))})", "status")
+        code.do(f"ret i32 {status}")
+        code.define(f"i32 @{NATIVE_ENTRY}(ptr %frame, ptr %slots)")
 
     def argument(self, position: int) -> str:
         return self.code.let(f"load ptr, ptr {self.code.at('%args', 8 * position)}")

@@ -181,6 +181,7 @@ class Lowering:
         self.after_iteration(stmt, state)
         following = code.let(f"add nuw nsw i64 {self[body.params[0]]}, 1")
         code.fork(goes_on(following, yielded), head, done)
+        code.lines[-1] += self.loop_tag(stmt, head)
         last = code.label
         code.lines[phis:phis] = [
             f"  {self[param]} = phi {llvm_type(param.type)} [ {first}, %{before} ], [ {later}, %{last} ]"
@@ -190,6 +191,14 @@ class Lowering:
         self.merge(stmt.results, [(initial, before), (yielded, last)])
 
     lower_while = lower_for
+
+    def loop_tag(self, loop: Stmt, label: str) -> str:
+        """Says where a loop came from. LLVM keeps this on whatever it makes of the loop, and `explain` reads it."""
+        anchor = loop.span and loop.span.in_user_code()[0].anchor
+        if anchor is None:
+            return ""
+        origin = self.module.metadata(f'!"enzpy.origin", i32 {anchor[0]}, i32 {anchor[1]}, !"{label}"')
+        return f", !llvm.loop {self.module.distinct_metadata(origin)}"
 
     def before_loop(self, loop: Stmt) -> object:
         """A target's own work ahead of a loop. What it returns is given to `after_iteration`."""

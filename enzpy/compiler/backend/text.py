@@ -48,6 +48,10 @@ class Module:
     def metadata(self, contents: str) -> str:
         return self._nodes.setdefault(contents, f"!{len(self._nodes)}")
 
+    def distinct_metadata(self, contents: str) -> str:
+        """A node that begins with itself, as a loop's must."""
+        return self.metadata(f"!{len(self._nodes)}, {contents}")
+
     def __str__(self) -> str:
         # A function may have been declared with attributes and without: the longer form comes last, and wins.
         declared = {line.partition("@")[2].partition("(")[0]: line for line in sorted(self.declarations, key=len)}
