@@ -11,17 +11,20 @@ from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Function
 from enzpy.compiler.ir.verifier import MalformedError, verify
 from enzpy.compiler.passes.allocation import allocate_results, hoist_allocations, resolve_snapshots
+from enzpy.compiler.passes.array_fusion import drop_marks, fuse_arrays
 from enzpy.compiler.passes.dead_code import drop_dead_code
 from enzpy.compiler.passes.hoisting import hoist_checks, hoist_loads
 from enzpy.compiler.passes.memory_forwarding import forward_memory
 from enzpy.compiler.passes.privatise import privatise
 from enzpy.compiler.passes.scalarise import scalarise
 from enzpy.compiler.passes.simplify import simplify
+from enzpy.compiler.passes.unclamp import unclamp
 from enzpy.compiler.passes.unroll_matrices import unroll_matrices
 
 Pass = Callable[[Function], Function]
 
 _BEFORE_DIFFERENTIATION: Sequence[Pass] = (
+    *(fuse_arrays, drop_marks),
     *(drop_dead_code, simplify, resolve_snapshots, unroll_matrices),
     *(hoist_checks, scalarise, forward_memory, drop_dead_code),
     *(hoist_loads, privatise, scalarise, forward_memory, drop_dead_code),
@@ -29,7 +32,7 @@ _BEFORE_DIFFERENTIATION: Sequence[Pass] = (
 _AFTER_DIFFERENTIATION: Sequence[Pass] = (
     *(drop_dead_code, simplify, scalarise, forward_memory, drop_dead_code, hoist_loads),
 )
-_LAST: Sequence[Pass] = (allocate_results, hoist_allocations, simplify, drop_dead_code)
+_LAST: Sequence[Pass] = (allocate_results, hoist_allocations, unclamp, simplify, drop_dead_code)
 # The plain pipeline tapes everything and optimises nothing. Tests hold the other one to it.
 _PLAIN: Sequence[Pass] = (resolve_snapshots,)
 

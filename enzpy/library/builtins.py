@@ -16,6 +16,7 @@ from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.iteration import Items, Stream, collect, for_each, items_of
 from enzpy.compiler.frontend.numbers import as_bool, as_index, boolean, convert, integer, kind_of, number, static_int
 from enzpy.compiler.frontend.registry import intrinsic
+from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.text import call_python, formatted
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
@@ -254,10 +255,7 @@ def to_list(t: Tracer, iterable: Object = (), /) -> Object:
 
 @intrinsic("builtins.tuple")
 def to_tuple(t: Tracer, iterable: Object = (), /) -> Object:
-    items = require(t, collect(t, iterable).cell.value)
-    if not isinstance(items, tuple):
-        raise CompileError("a tuple's length must be known when compiling", remedy="use a list or an array")
-    return items
+    return require(t, collect(t, iterable).cell.value)
 
 
 def _python_type(x: Object) -> type:
@@ -267,7 +265,7 @@ def _python_type(x: Object) -> type:
         return x.sequence or np.ndarray
     if isinstance(x, Record | Container):
         return x.cls.object if isinstance(x, Record) else x.cls  # type: ignore[no-any-return]
-    return {Range: range, Text: str}.get(type(x), type(x))
+    return {Range: range, Text: str, Series: tuple}.get(type(x), type(x))
 
 
 @intrinsic("builtins.isinstance", lenient=True)

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from enzpy.compiler.frontend.control import require
 from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.indexing import dict_key, set_item
+from enzpy.compiler.frontend.indexing import dict_key, get_item, set_item
 from enzpy.compiler.frontend.iteration import append, collect, for_each, unpack
-from enzpy.compiler.frontend.numbers import static_int
-from enzpy.compiler.frontend.registry import intrinsic
+from enzpy.compiler.frontend.numbers import as_index, static_int
+from enzpy.compiler.frontend.registry import intrinsic, overload
+from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import Container, Object, Record, is_dict
-from enzpy.compiler.ir.nodes import Failure
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import Value
 from enzpy.errors import CompileError
 
 
-def _items(t: Tracer, x: Object) -> list[Object]:
-    if not isinstance(x, Container) or not isinstance(require(t, x.cell.value), tuple):
-        raise CompileError(f"this method is not supported on {describe(x)}", remedy="use an array")
-    return list(x.cell.value)
+def _items(t: Tracer, x: Object) -> tuple[Object, ...] | Series:
+    if not isinstance(x, Container):
+        raise CompileError(f"this method is not supported on {describe(x)}", remedy="copy it with `list(...)` first")
+    return require(t, x.cell.value)  # type: ignore[no-any-return]
 
 
 @intrinsic("list.append", lenient=True)
@@ -33,23 +37,56 @@ def list_extend(t: Tracer, target: Object, iterable: Object, /) -> None:
 
 @intrinsic("list.insert", lenient=True)
 def list_insert(t: Tracer, target: Object, index: Object, item: Object, /) -> None:
-    items = _items(t, target)
-    items.insert(static_int(t, index, "the position"), item)
-    t.mutate(target.cell, tuple(items))
+    _items(t, target)
+    before, after = get_item(t, target, slice(index)), get_item(t, target, slice(index, None))
+    append(t, before, item)
+    list_extend(t, before, after)
+    t.mutate(target.cell, before.cell.value)
 
 
 @intrinsic("list.pop")
 def list_pop(t: Tracer, target: Object, index: Object = -1, /) -> Object:
-    items, position = _items(t, target), static_int(t, index, "the position")
-    if not -len(items) <= position < len(items):
-        t.fail(Failure("IndexError", "pop index out of range"))
-    item = items.pop(position)
-    t.mutate(target.cell, tuple(items))
+    b, items, item = t.b, _items(t, target), get_item(t, target, index)
+    if isinstance(items, tuple):
+        position = static_int(t, index, "the position") % len(items)
+        t.mutate(target.cell, (*items[:position], *items[position + 1 :]))
+        return item
+    place, last = b.emit(ops.WRAP_INDEX, as_index(t, index), items.length), b.max(b.sub(items.length, 1), 0)
+
+    def close_gap(k: Value, _: object) -> None:
+        items.put(t, b.add(place, k), items.item_at(t, b.add(b.add(place, k), 1)))
+
+    b.loop(b.sub(last, place), (), close_gap)
+    t.mutate(target.cell, replace(items, length=last))
     return item
 
 
-intrinsic("list.reverse")(lambda t, target, /: t.mutate(target.cell, tuple(_items(t, target)[::-1])))
+@intrinsic("list.reverse")
+def list_reverse(t: Tracer, target: Object, /) -> None:
+    _items(t, target)
+    t.mutate(target.cell, get_item(t, target, slice(None, None, -1)).cell.value)
+
+
+@intrinsic("list.clear")
+def list_clear(t: Tracer, target: Object, /) -> None:
+    _items(t, target)
+    t.mutate(target.cell, ())
+
+
 intrinsic("list.copy")(lambda t, source, /: collect(t, source))
+
+
+@overload("list.index", "tuple.index")
+def index(items: Object, value: Object, /) -> int:
+    for position, item in enumerate(items):
+        if item == value:
+            return position
+    raise ValueError("the value is not in the sequence")
+
+
+@overload("list.count", "tuple.count")
+def count(items: Object, value: Object, /) -> int:
+    return sum(1 for item in items if item == value)
 
 
 def _entries(t: Tracer, x: Object) -> dict[Object, Object]:

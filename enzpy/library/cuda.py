@@ -32,7 +32,7 @@ from enzpy.compiler.launch_shape import (
     too_much_shared_memory,
 )
 from enzpy.errors import CompileError
-from enzpy.library.creation import as_dtype, as_shape
+from enzpy.library.numpy.conversion import as_dtype, as_shape
 
 _AXES = "xyz"
 

@@ -87,6 +87,9 @@ class RecipeWriter:
     def _array(self, index: int) -> str:
         return f"made[{index}]"
 
+    def _collected(self, index: int) -> str:
+        return f"tuple(made.pop({index}, ()))"
+
     def _view(self, step: int, positions: Sequence[int], readonly: bool) -> str:
         numbers = (f"r[{position}]" for position in positions)
         return self.snippet.call(_view_of, self.arrays.format(step), repr(readonly), *numbers)

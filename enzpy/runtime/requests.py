@@ -60,6 +60,9 @@ class Request:
         values, sep, end, flush = self._built(numbers, found, made)
         print(*values, sep=sep, end=end, flush=flush)
 
+    def _collect(self, numbers: tuple[Any, ...], found: Sequence[Any], made: Made) -> None:
+        made.setdefault(self.details[1], []).append(self._built(numbers, found, made))
+
     def _external(self, numbers: tuple[Any, ...], found: Sequence[Any], made: Made) -> bytes:
         external, (args, keywords) = found[self.details[1]], self._built(numbers, found, made)
         kept: list[Any] = []

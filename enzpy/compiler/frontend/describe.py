@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.values import (
     Absent,
     Annotated,
@@ -32,6 +33,8 @@ def describe(x: Object) -> str:
             return f"a long {x.sequence.__name__}" if x.sequence else f"a {x.ndim}-dimensional array of {x.dtype}"
         case tuple():
             return f"a tuple of {len(x)}"
+        case Series():
+            return "a sequence whose length is known only at run time"
         case Container():
             return f"a list of {len(x.cell.value)}" if isinstance(x.cell.value, tuple) else f"a {x.cls.__name__}"
         case Record():

@@ -10,6 +10,7 @@ import numpy as np
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.importer import ShadowArray
 from enzpy.compiler.frontend.layouts import same
+from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
     Container,
@@ -83,6 +84,8 @@ class Exporter:
                 return ["namedtuple", self.t.importer.classes[type(x)].step, self.each(x)]
             case tuple():
                 return ["tuple", self.each(x)]
+            case Series():
+                return self._series(x)
             case Entries():
                 return ["dict", self.each(x.keys), self.each(x.values)]
             case Range():
@@ -123,6 +126,19 @@ class Exporter:
 
         self.values += b.branch(condition, present, lambda: [zero(ir.type) for ir in inner.values[start:]])
         return recipes[0] if recipes else ["constant", None]
+
+    def _series(self, x: Series) -> Recipe:
+        t, index = self.t, self.t.tick()
+        if (numbers := x.numbers(t.b)) is not None:
+            return ["sequence", "tuple", self._array(numbers)]
+
+        def hand_over(k: Value, _: object) -> None:
+            inner = Exporter(t, lending=True)
+            attrs = {"request": ("collect", inner.recipe(x.item_at(t, k)), index), "writes": (), "inactive": True}
+            t.b.add_stmt(ops.CALLBACK, inner.values, attrs=attrs)
+
+        t.b.loop(x.length, (), hand_over)
+        return ["collected", index]
 
     def _array(self, view: View) -> Recipe:
         t, b = self.t, self.t.b

@@ -8,15 +8,28 @@ from dataclasses import replace
 from enzpy.compiler.frontend.attributes import find_method
 from enzpy.compiler.frontend.control import for_each_option, require, switch
 from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.iteration import items_of, range_length
+from enzpy.compiler.frontend.iteration import fitting, generated, items_of, range_length
 from enzpy.compiler.frontend.numbers import as_index, kind_of, static_int, static_value, stored
+from enzpy.compiler.frontend.series import Series, contents_of
 from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import Either, Entries, Known, Object, Partial, Range, Unusable, is_dict, is_list, is_number
+from enzpy.compiler.frontend.values import (
+    Either,
+    Entries,
+    Known,
+    Object,
+    Partial,
+    Range,
+    Unusable,
+    is_dict,
+    is_list,
+    is_number,
+)
 from enzpy.compiler.frontend.views import Axis, View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
+from enzpy.compiler.ir.maps import sweep
 from enzpy.compiler.ir.nodes import ONE, ZERO, Failure, Value, const, literal
-from enzpy.compiler.ir.types import INT
+from enzpy.compiler.ir.types import INT, MAX_EXTENT
 from enzpy.errors import CompileError
 
 _READ_ONLY = Failure("ValueError", "assignment destination is read-only")
@@ -34,6 +47,8 @@ def slice_range(t: Tracer, key: slice, size: Value) -> tuple[Value, Value, Value
     b = t.b
     step = ONE if key.step is None else as_index(t, require(t, key.step), "a slice's step")
     b.check(b.ne(step, 0), Failure("ValueError", "slice step cannot be zero"))
+    if step is ONE and (trimmed := _trimmed(t, key, size)):
+        return *trimmed, step
     backwards, last = b.lt(step, 0), b.sub(size, 1)
     lowest, highest = b.select(backwards, -1, 0), b.select(backwards, last, size)
 
@@ -45,7 +60,22 @@ def slice_range(t: Tracer, key: slice, size: Value) -> tuple[Value, Value, Value
 
     start = bound(key.start, b.select(backwards, last, ZERO))
     stop = bound(key.stop, b.select(backwards, const(INT, -1), size))
-    return start, b.max(range_length(t, start, stop, step), 0), step
+    return start, b.min(b.max(range_length(t, start, stop, step), 0), MAX_EXTENT), step
+
+
+def _trimmed(t: Tracer, key: slice, size: Value) -> tuple[Value, Value] | None:
+    """For a slice that drops a fixed number of elements from each end: its start and length.
+
+    `x[1:]` and `x[:-1]` get the very same length, and their subscripts differ by a constant.
+    """
+    if not all(bound is None or type(bound) is int for bound in (key.start, key.stop)):
+        return None
+    front, back = key.start or 0, -(key.stop or 0)
+    if key.stop == 0 or not (0 <= front <= MAX_EXTENT and 0 <= back <= MAX_EXTENT):
+        return None
+    if front + back and (clamp := size.made_by(ops.MAX)) and clamp.args[1] is ZERO and clamp.args[0].low >= -(2**62):
+        size = clamp.args[0]
+    return const(INT, front), t.b.max(t.b.sub(size, front + back), 0)
 
 
 def is_basic(key: Object) -> bool:
@@ -109,9 +139,13 @@ def get_item(t: Tracer, x: Object, key: Object) -> Object:
         return replace(part.copy(t.b), sequence=list) if x.sequence is list else part
     if isinstance(x, Partial) and x.function == Known("enzpy.apply_kernel"):
         return t.call(Known("enzpy.apply_kernel.getitem"), x, key)
-    if isinstance(x, Known) or _fixed_kind(x) is None:
-        return t.call(Known(f"{x.name if isinstance(x, Known) else 'operator'}.getitem"), x, key)
+    if isinstance(x, Known):
+        return t.call(Known(f"{x.name}.getitem"), x, key)
     key = require(t, key)
+    if isinstance(series := require(t, contents_of(x)), Series):
+        return _of_series(t, series, key, is_list(x))
+    if _fixed_kind(x) is None:
+        raise CompileError(f"{describe(x)} cannot be indexed")
     if is_dict(x):
         return for_each_option(
             t, key, lambda known: require(t, x.cell.value.values[_position(t, x.cell.value, known)], "")
@@ -123,6 +157,15 @@ def get_item(t: Tracer, x: Object, key: Object) -> Object:
     if isinstance(key, slice) and isinstance(items, tuple | str):
         return t.new_list(items[static_slice(t, key)]) if is_list(x) else items[static_slice(t, key)]
     return require(t, _at(t, items, key, lambda k: items[k]), "")
+
+
+def _of_series(t: Tracer, series: Series, key: Object, in_list: bool) -> Object:
+    b = t.b
+    if not isinstance(key, slice):
+        return series.item_at(t, checked_index(b, as_index(t, key), series.length, "a list"))
+    start, count, step = slice_range(t, key, series.length)
+    part = generated(t, count, lambda k: series.item_at(t, b.add(start, b.mul(k, step))))
+    return part if in_list else part.cell.value
 
 
 def _fixed_kind(x: Object) -> type | None:
@@ -195,8 +238,12 @@ def set_item(t: Tracer, x: Object, key: Object, value: Object) -> None:
     elif _fixed_kind(x) is list:
         old = x.cell.value
         _at(t, old, require(t, key), lambda k: t.mutate(x.cell, (*old[:k], value, *old[k + 1 :])))
+    elif is_list(x) and not isinstance(key, slice):
+        series = fitting(t, require(t, x.cell.value), value)
+        t.mutate(x.cell, series)
+        series.put(t, checked_index(t.b, as_index(t, require(t, key)), series.length, "a list"), value)
     else:
-        t.call(Known("operator.setitem"), x, key, value)
+        raise CompileError(f"cannot assign to {'a slice' if is_list(x) else 'an item'} of {describe(x)}")
 
 
 def _set_elements(t: Tracer, view: View, keys: Sequence[Object], value: Object) -> None:
@@ -213,4 +260,4 @@ def _set_elements(t: Tracer, view: View, keys: Sequence[Object], value: Object) 
             raise CompileError("cannot put a float in a long list of integers", remedy="make its items floats")
         value = t.call(Known("builtins.int"), value)
     element = stored(t, value, view.dtype)
-    t.b.nest(part.shape, lambda index: t.b.store(part.access(t.b, index), element))
+    sweep(t.b, part.shape, lambda index: t.b.store(part.access(t.b, index), element))

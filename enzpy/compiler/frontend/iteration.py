@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from enzpy.compiler.frontend import control
 from enzpy.compiler.frontend.describe import describe
+from enzpy.compiler.frontend.layouts import Conflict, Fixed, common_item
 from enzpy.compiler.frontend.numbers import OVERFLOW, as_bool, as_index, integer
+from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import Cell, Container, Entries, Object, Range
 from enzpy.compiler.frontend.views import View
@@ -19,6 +22,7 @@ from enzpy.errors import CompileError
 
 MOST_UNROLLED = 1024
 _USUALLY_UNROLLED = 32  # for a comprehension or a built-in function
+_RESIZED = "a list cannot change its length while it is looped over"
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,9 @@ def items_of(t: Tracer, x: Object) -> Items:
         return Items(range_length(t, start, stop, step), lambda k: integer(b.add(start, b.mul(k, step))), None, x.attrs)
     if isinstance(x, View) and x.ndim:
         return Items(x.shape[0], lambda k: row(t, x, k))
-    fixed = x.cell.value if isinstance(x, Container) else x
+    fixed = control.require(t, x.cell.value) if isinstance(x, Container) else x
+    if isinstance(fixed, Series):
+        return Items(fixed.length, partial(_item_of_series, t, x, fixed.length))
     fixed = fixed.keys if isinstance(fixed, Entries) else fixed
     if not isinstance(fixed, tuple | str):
         raise CompileError(f"cannot loop over {describe(x)}", remedy="loop over a range, an array, a tuple or a list")
@@ -80,10 +86,22 @@ def items_of(t: Tracer, x: Object) -> Items:
     def get(k: Value) -> Object:
         now = x.cell.value if isinstance(x, Container) and x.cls is list else fixed
         if not isinstance(now, tuple | str) or len(now) != len(fixed):
-            raise CompileError("a list cannot change its length while it is looped over", remedy="loop over a copy")
+            raise _resized()
         return now[literal(k)]
 
     return Items(const(INT, len(fixed)), get, len(fixed))
+
+
+def _item_of_series(t: Tracer, x: Object, length: Value, index: Value) -> Object:
+    now = control.require(t, x.cell.value) if isinstance(x, Container) else x
+    if not isinstance(now, Series):
+        raise _resized()
+    t.b.check(t.b.eq(now.length, length), Failure("RuntimeError", _RESIZED))
+    return now.item_at(t, index)
+
+
+def _resized() -> CompileError:
+    return CompileError(_RESIZED, remedy="loop over a copy")
 
 
 def row(t: Tracer, view: View, index: Value) -> Object:
@@ -142,7 +160,24 @@ def collect(t: Tracer, x: Object) -> Container:
 
 
 def append(t: Tracer, target: Container, item: Object) -> None:
-    t.mutate(target.cell, (*control.require(t, target.cell.value), item))
+    items = control.require(t, target.cell.value)
+    t.mutate(target.cell, fitting(t, items, item).appended(t, item) if isinstance(items, Series) else (*items, item))
+
+
+def fitting(t: Tracer, series: Series, item: Object) -> Series:
+    """The same items, in a layout that also has room for another."""
+    layout = common_item(t, [series.item, Fixed(item)])
+    if isinstance(layout, Conflict):
+        raise CompileError(
+            f"cannot put {describe(item)} among the other items of a list whose length is known only at run time",
+            remedy="give all its items one type, or use two lists",
+        )
+    return Series.of(t, series, layout)
+
+
+def generated(t: Tracer, count: Value, item: Callable[[Value], Object]) -> Container:
+    """A new list of `count` items."""
+    return collect(t, Stream(t, Items(count, item)))
 
 
 def fixed_items(t: Tracer, x: Object, purpose: str) -> tuple[Object, ...]:

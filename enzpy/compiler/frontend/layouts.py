@@ -7,10 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.numbers import convert, number, promote, type_of
+from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
     DEAD,
@@ -170,6 +172,23 @@ def _seal(entity: Entity) -> Entity:
 
 
 @dataclass(frozen=True)
+class SeriesOf(Layout):
+    """Any number of items."""
+
+    item: Layout
+
+    def holes(self) -> list[Value]:
+        counts = [Value(INT, None, 0, MAX_EXTENT) for _ in ("length", "capacity")]
+        return [*counts, *(Value(pointer(hole.type)) for hole in self.item.holes())]
+
+    def flatten(self, t: Tracer, value: Object) -> list[Value]:
+        return list(Series.of(t, value, self.item).ir_values())
+
+    def build(self, t: Tracer, parts: Iterator[Value]) -> Object:
+        return Series(next(parts), next(parts), tuple(next(parts) for _ in self.item.holes()), self.item)
+
+
+@dataclass(frozen=True)
 class Optional(Layout):
     absent: Object
     inner: Layout
@@ -234,7 +253,7 @@ def layout_of(t: Tracer, value: Object, horizon: Horizon, keep_objects: bool = F
     """The most exact layout in which the value can reach the horizon."""
     if isinstance(value, Scalar):
         return Fixed(value) if horizon.sees(t, value.ir) else Number(value.dtype, value.weak)
-    if isinstance(value, View):
+    if isinstance(value, View | Series):
         return Fixed(value) if all(horizon.sees(t, ir) for ir in value.ir_values()) else loosen(t, value, horizon)
     if isinstance(value, Maybe):
         return Optional(value.absent, layout_of(t, value.value, horizon, keep_objects))
@@ -257,6 +276,8 @@ def loosen(t: Tracer, value: Object, horizon: Horizon, keep_objects: bool = Fals
     if isinstance(value, View):
         shape = tuple(size if horizon.sees(t, size) else None for size in value.shape)
         return ArrayOf(value.dtype, shape, value.contiguous, value.readonly, value.sequence)
+    if isinstance(value, Series):
+        return SeriesOf(value.item)
     if isinstance(value, Entity):
         if value in t.loosening:
             return Conflict("an object that contains itself cannot be chosen at run time")
@@ -299,7 +320,32 @@ def _join_alike(t: Tracer, a: Layout, b: Layout, horizon: Horizon) -> Layout | N
     if isinstance(a, Bundle) and isinstance(b, Bundle) and _outline(a) == _outline(b):
         parts = tuple(join(t, x, y, horizon) for x, y in zip(a.parts, b.parts, strict=True))
         return next((part for part in parts if isinstance(part, Conflict)), replace(a, parts=parts))
+    if (items := _item_layouts(a)) is not None and (others := _item_layouts(b)) is not None:
+        item = common_item(t, [*items, *others])
+        return None if isinstance(item, Conflict) else SeriesOf(item)
     return None
+
+
+def _item_layouts(layout: Layout) -> Sequence[Layout] | None:
+    if isinstance(layout, SeriesOf):
+        return (layout.item,)
+    return layout.parts if isinstance(layout, Bundle) and layout.cls is tuple else None
+
+
+def common_item(t: Tracer, layouts: Sequence[Layout]) -> Layout:
+    """A layout for all the items of a series. It can go anywhere, since it names only values of the outermost scope."""
+    horizon = Horizon(t.b.root, 0)
+
+    def portable(layout: Layout) -> Layout:
+        if isinstance(layout, Fixed):
+            return (loosen if is_number(layout.value) else layout_of)(t, layout.value, horizon)
+        if isinstance(layout, ArrayOf):
+            return replace(layout, shape=tuple(n if n and horizon.sees(t, n) else None for n in layout.shape))
+        if isinstance(layout, Bundle):
+            return replace(layout, parts=tuple(map(portable, layout.parts)))
+        return replace(layout, inner=portable(layout.inner)) if isinstance(layout, Optional) else layout
+
+    return reduce(lambda a, b: join(t, a, b, horizon), map(portable, layouts), NOTHING)
 
 
 def _outline(bundle: Bundle) -> tuple[Any, ...]:
@@ -324,6 +370,8 @@ def _name(layout: Layout) -> str:
         return "a number"
     if isinstance(layout, ArrayOf):
         return f"a {len(layout.shape)}-dimensional array of {layout.dtype}"
+    if isinstance(layout, SeriesOf):
+        return f"a sequence in which each item is {_name(layout.item)}"
     if isinstance(layout, Copied):
         return describe(layout.example)
     if isinstance(layout, Bundle):

@@ -12,7 +12,9 @@ from enzpy.compiler.frontend import arithmetic
 from enzpy.compiler.frontend.attributes import find_method
 from enzpy.compiler.frontend.control import branch, for_each_option, require
 from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.numbers import as_bool, boolean
+from enzpy.compiler.frontend.iteration import append, for_each
+from enzpy.compiler.frontend.numbers import as_bool, as_index, boolean, integer
+from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
     Container,
@@ -62,6 +64,8 @@ UNARY: dict[type[ast.AST], tuple[str, str]] = {
     ast.UAdd: ("positive", "pos"),
     ast.Invert: ("invert", "invert"),
 }
+_LONGEST_REPEAT = 64  # a longer list is kept in memory
+_NOT_COMPARED = (Record, Container, View, Text, Range, Series)
 _AMBIGUOUS = Failure("ValueError", "the truth value of an array of {} elements is ambiguous; use a.any() or a.all()")
 
 
@@ -80,27 +84,49 @@ def binary(t: Tracer, op: type[ast.AST], x: Object, y: Object) -> Object:
     for owner, other, method in ((x, y, f"__{special}__"), (y, x, f"__r{special}__")):
         if (found := find_method(t, owner, method)) is not None:
             return t.call(found, other)
-    if any(is_array(operand) for operand in (x, y)):
+    if any(is_array(operand) for operand in (x, y)) or (op is not ast.Mult and _is_numpy_number_and_sequence(x, y)):
         return t.call(Known(f"numpy.{name}"), x, y)
     if (joined := _on_sequences(t, op, x, y)) is not None:
         return joined
     raise CompileError(f"`{symbol}` is not supported between {describe(x)} and {describe(y)}")
 
 
+def _is_numpy_number_and_sequence(x: Object, y: Object) -> bool:
+    return any(isinstance(a, Scalar) and not a.weak and _is_sequence(b) for a, b in ((x, y), (y, x)))
+
+
+def _is_sequence(x: Object) -> bool:
+    return is_list(x) or isinstance(x, tuple | Series) or (isinstance(x, View) and x.sequence is not None)
+
+
+def _is_any_list(x: Object) -> bool:
+    return is_list(x) or (isinstance(x, View) and x.sequence is list)
+
+
 def _on_sequences(t: Tracer, op: type[ast.AST], x: Object, y: Object) -> Object:
-    a, b = (item.cell.value if is_list(item) else item for item in (x, y))
-    if op is ast.Add and isinstance(a, tuple) and isinstance(b, tuple) and is_list(x) == is_list(y):
-        joined = (*a, *b)
-    elif op is ast.Mult and {isinstance(a, tuple), isinstance(b, tuple)} == {True, False}:
-        items, times = (a, b) if isinstance(a, tuple) else (b, a)
-        if not isinstance(times, int):
-            raise CompileError("a list or tuple can be repeated only a fixed number of times", remedy="use `np.full`")
-        joined = tuple(items) * times
-    elif op is ast.Add and isinstance(a, str | Text) and isinstance(b, str | Text):
-        return concatenate([a, b])
+    if op is ast.Add and isinstance(x, str | Text) and isinstance(y, str | Text):
+        return concatenate([x, y])
+    result = t.new_list(())
+
+    def extend(items: Object) -> None:
+        for_each(t, items, lambda item: append(t, result, item))
+
+    if op is ast.Add and _is_sequence(x) and _is_sequence(y) and _is_any_list(x) == _is_any_list(y):
+        extend(x)
+        extend(y)
+    elif op is ast.Mult and _is_sequence(x) != _is_sequence(y):
+        x, times = (x, y) if _is_sequence(x) else (y, x)
+        count = integer(as_index(t, times, "the number of repeats"))
+        items = x.cell.value if is_list(x) else x
+        if isinstance(count, int) and isinstance(items, tuple) and count * len(items) <= _LONGEST_REPEAT:
+            t.mutate(result.cell, tuple(items) * count)
+        else:
+            for_each(t, Range(0, count, 1), lambda _: extend(x))
+    elif op is ast.Mult and isinstance(x, str) and isinstance(y, int):
+        return x * y
     else:
         return None
-    return t.new_list(joined) if is_list(x) or is_list(y) else joined
+    return result if _is_any_list(x) else result.cell.value
 
 
 def concatenate(pieces: Iterable[str | Text]) -> str | Text:
@@ -150,7 +176,7 @@ def truth(t: Tracer, x: Object) -> Value:
         return as_bool(t, x.load(b, [ZERO] * x.ndim))
     if (method := find_method(t, x, "__bool__")) is not None:
         return truth(t, t.call(method))
-    if isinstance(x, View | Container | Range) or find_method(t, x, "__len__") is not None:
+    if isinstance(x, View | Container | Range | Series) or find_method(t, x, "__len__") is not None:
         return truth(t, t.call(Known("builtins.len"), x))
     return const(BOOL, x)
 
@@ -176,7 +202,7 @@ def equal(t: Tracer, x: Object, y: Object) -> Value:
         x, y = x.cell.value, y.cell.value
     if isinstance(x, tuple) and isinstance(y, tuple):
         return _all(t, (equal(t, a, b) for a, b in zip(x, y, strict=True))) if len(x) == len(y) else FALSE
-    if x is not None and y is not None and any(isinstance(z, Record | Container | View | Text | Range) for z in (x, y)):
+    if x is not None and y is not None and any(isinstance(z, _NOT_COMPARED) for z in (x, y)):
         raise CompileError(
             f"`==` is not supported between {describe(x)} and {describe(y)}", remedy="compare their parts"
         )
@@ -200,7 +226,7 @@ def identical(t: Tracer, x: Object, y: Object) -> Value:
         and not any(c.sealed for z in (x, y) for c in z.cells().values())
     ):
         return const(BOOL, x is y)
-    if any(isinstance(z, Scalar | View | Entity | tuple | float | Maybe) for z in (x, y)):
+    if any(isinstance(z, Scalar | View | Entity | tuple | float | Maybe | Series) for z in (x, y)):
         raise CompileError(
             f"`is` is not supported between {describe(x)} and {describe(y)}", remedy="use `==`, or a flag"
         )
@@ -215,4 +241,8 @@ def contains(t: Tracer, collection: Object, x: Object) -> Value:
     items = items.keys if isinstance(items, Entries) else items
     if isinstance(items, tuple):
         return t.b.not_(_all(t, (t.b.not_(equal(t, x, item)) for item in items)))
-    return truth(t, t.call(Known("operator.contains"), collection, x))
+    if is_array(collection):
+        return truth(t, t.call(Known("numpy.any"), binary(t, ast.Eq, collection, x)))
+    found = t.cell(False)
+    for_each(t, collection, lambda item: t.assign(found, boolean(equal(t, x, item))), until=found)
+    return as_bool(t, found.value)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.numbers import as_ir, number, type_of
+from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
     Annotated,
@@ -27,6 +28,7 @@ from enzpy.compiler.frontend.values import (
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Value
+from enzpy.errors import CompileError
 
 
 def is_float(x: Object) -> bool:
@@ -107,6 +109,11 @@ def map_leaves(
             return with_children(x, [visit(*group) for group in zip(parts, *paired(), strict=True)])
         if isinstance(x, Maybe) and not ys and not isinstance(x.value, View):
             return replace(x, value=visit(x.value))
+        if isinstance(x, Series):
+            if ys or (numbers := x.numbers(t.b)) is None:
+                raise CompileError(f"{describe(x)} cannot be used here", remedy="make it an array with `np.array`")
+            result = transform(numbers)
+            return x.holding(result) if isinstance(result, View) else result
         return transform(x, *ys)
 
     return visit(tree, *others)

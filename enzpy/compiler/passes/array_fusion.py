@@ -240,7 +240,9 @@ class _Planner:
                     if self.may_alias(writer.args[0], load.args[0]):
                         pointer, subscripts, strides = load.access
                         access = Access(pointer, self.evaluate(map_, site.index, subscripts), strides)
-                        if not (self.never_meet(access, writer.access, stmt) or self.reads_first(map_, site, access, writer)):
+                        if not (
+                            self.never_meet(access, writer.access, stmt) or self.reads_first(map_, site, access, writer)
+                        ):
                             return False
         return True
 
@@ -268,7 +270,9 @@ class _Planner:
     def never_meet(self, read: Access, written: Access, within: Stmt) -> bool:
         """Whether they lie in different rows, columns or planes throughout a statement."""
         return comparable(read, written) and any(
-            self.is_fixed_before(a, within) and self.is_fixed_before(b, within) and ((a - b).low > 0 or (a - b).high < 0)
+            self.is_fixed_before(a, within)
+            and self.is_fixed_before(b, within)
+            and ((a - b).low > 0 or (a - b).high < 0)
             for a, b in zip(map(linear, read.subscripts), map(linear, written.subscripts), strict=True)
         )
 
@@ -338,7 +342,9 @@ class _Fuser(Rewriter):
     def __init__(self, fused: dict[Value, _Map]) -> None:
         super().__init__()
         self.fused, self.nests = fused, {map_.nest for map_ in fused.values()}
-        self.counters = {counter for map_ in fused.values() for counter in map_.store.access.subscripts if counter.serial}
+        self.counters = {
+            counter for map_ in fused.values() for counter in map_.store.access.subscripts if counter.serial
+        }
         self.elements: dict[tuple[object, ...], Value] = {}
 
     def statement(self, stmt: Stmt) -> None:

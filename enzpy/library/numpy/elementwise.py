@@ -1,0 +1,141 @@
+"""Functions of single elements that are not ufuncs."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from enzpy.compiler.frontend.arithmetic import choose
+from enzpy.compiler.frontend.numbers import as_bool, promote, type_of
+from enzpy.compiler.frontend.registry import intrinsic, overload
+from enzpy.compiler.frontend.tracer import Tracer
+from enzpy.compiler.frontend.values import Object
+from enzpy.errors import CompileError
+from enzpy.library.numpy.broadcasting import broadcast, deliver
+from enzpy.library.numpy.conversion import as_operand, call
+
+
+@intrinsic("numpy.where")
+def where(t: Tracer, condition: Object, x: Object = None, y: Object = None, /) -> Object:
+    if x is None and y is None:
+        return call(t, "nonzero", condition)
+    operands = [as_operand(t, operand) for operand in (condition, x, y)]
+    dtype = promote(*map(type_of, operands[1:]))[0]
+    return broadcast(t, lambda t, c, x, y: choose(t, as_bool(t, c), x, y), operands, dtype)
+
+
+@intrinsic("numpy.clip", "ndarray.clip")
+def clip(
+    t: Tracer,
+    a: Object,
+    a_min: Object = None,
+    a_max: Object = None,
+    out: Object = None,
+    *,
+    min: Object = None,
+    max: Object = None,
+) -> Object:
+    result = a
+    for name, limits in (("maximum", (a_min, min)), ("minimum", (a_max, max))):
+        given = [limit for limit in limits if limit is not None]
+        if len(given) > 1:
+            raise CompileError("a limit of `clip` is given twice")
+        result = call(t, name, result, *given) if given else result
+    return deliver(t, call(t, "positive", a) if result is a else result, out)
+
+
+@overload("numpy.round", "numpy.around", "ndarray.round")
+def round(a: Object, decimals: int = 0) -> Object:
+    x = np.asarray(a)
+    scale = 10.0 ** abs(decimals)
+    if decimals < 0:
+        return (np.rint(x / scale) * scale).astype(x.dtype)
+    return np.rint(x * scale) / scale if x.dtype.kind == "f" else np.positive(x)
+
+
+@overload("numpy.divmod")
+def divmod(x1: Object, x2: Object, /) -> Object:
+    return np.floor_divide(x1, x2), np.remainder(x1, x2)
+
+
+@overload("numpy.modf")
+def modf(x: Object, /) -> Object:
+    whole = np.trunc(np.multiply(x, 1.0))
+    return np.where(np.isinf(x), 0.0, x - whole), whole
+
+
+@overload("numpy.sinc")
+def sinc(x: Object) -> Object:
+    y = np.multiply(np.pi, x)
+    small = y * y  # the series keeps every derivative right at and near zero
+    series = 1 - small / 6 * (1 - small / 20 * (1 - small / 42 * (1 - small / 72 * (1 - small / 110))))
+    return np.where(small < 0.01, series, np.sin(y) / y)
+
+
+@overload("numpy.isposinf")
+def isposinf(x: Object) -> Object:
+    return np.equal(x, np.inf)
+
+
+@overload("numpy.isneginf")
+def isneginf(x: Object) -> Object:
+    return np.equal(x, -np.inf)
+
+
+@overload("numpy.nan_to_num")
+def nan_to_num(x: Object, *, nan: float = 0.0, posinf: Object = None, neginf: Object = None) -> Object:
+    a = np.asarray(x)
+    if a.dtype.kind != "f":
+        return np.positive(a)
+    high = np.finfo(a.dtype).max if posinf is None else posinf
+    low = np.finfo(a.dtype).min if neginf is None else neginf
+    return np.where(np.isnan(a), nan, np.where(a == np.inf, high, np.where(a == -np.inf, low, a))).astype(a.dtype)
+
+
+@overload("numpy.isclose")
+def isclose(a: Object, b: Object, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Object:
+    y = np.multiply(b, 1.0)
+    near = (np.abs(np.subtract(a, y)) <= atol + rtol * np.abs(y)) & np.isfinite(y)
+    return near | np.equal(a, y) | (np.isnan(a) & np.isnan(y) & equal_nan)
+
+
+@overload("numpy.allclose")
+def allclose(a: Object, b: Object, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
+    return bool(np.all(np.isclose(a, b, rtol, atol, equal_nan)))
+
+
+@overload("numpy.array_equal")
+def array_equal(a1: Object, a2: Object) -> bool:
+    return np.shape(a1) == np.shape(a2) and bool(np.all(np.equal(a1, a2)))
+
+
+@overload("numpy.select")
+def select(condlist: Object, choicelist: Object, default: Object = 0) -> Object:
+    if len(condlist) != len(choicelist):
+        raise ValueError("list of cases must be same length as list of conditions")
+    result = default
+    for condition, choice in zip(reversed(condlist), reversed(choicelist), strict=True):
+        result = np.where(condition, choice, result)
+    return result
+
+
+@overload("numpy.piecewise")
+def piecewise(x: Object, condlist: Object, funclist: Object) -> Object:
+    a = np.asarray(x)
+    result, unmatched = np.zeros_like(a), np.ones(a.shape, dtype=bool)
+    conditions = [np.asarray(condition) for condition in condlist]
+    for condition in conditions:
+        unmatched &= ~condition
+    if len(funclist) == len(conditions) + 1:
+        conditions.append(unmatched)
+    for condition, piece in zip(conditions, funclist, strict=True):
+        result[condition] = piece(a[condition]) if callable(piece) else piece
+    return result
+
+
+@overload("numpy.apply_along_axis")
+def apply_along_axis(func1d: Object, axis: int, arr: Object, *args: Object) -> Object:
+    lines = np.moveaxis(arr, axis, -1)
+    results = np.stack([func1d(line, *args) for line in lines.reshape(-1, lines.shape[-1])])
+    whole = results.reshape((*lines.shape[:-1], *results.shape[1:]))
+    own = results.ndim - 1
+    return np.moveaxis(whole, tuple(range(-own, 0)), tuple(range(axis % lines.ndim, axis % lines.ndim + own)))

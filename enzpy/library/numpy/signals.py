@@ -1,0 +1,189 @@
+"""Differences, integrals, convolution, interpolation and polynomials."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from enzpy.compiler.frontend.control import require
+from enzpy.compiler.frontend.describe import describe
+from enzpy.compiler.frontend.numbers import convert, static_int
+from enzpy.compiler.frontend.registry import intrinsic, overload, primitive
+from enzpy.compiler.frontend.tracer import Tracer
+from enzpy.compiler.frontend.values import BOOL8, Object, Scalar, is_number
+from enzpy.compiler.frontend.views import View
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.maps import Index, fold, walk
+from enzpy.compiler.ir.nodes import FALSE, ONE, ZERO, Failure, Value
+from enzpy.errors import CompileError
+from enzpy.library.numpy.broadcasting import broadcast
+from enzpy.library.numpy.conversion import as_array, as_axis, as_operand, as_option, call
+from enzpy.library.numpy.shapes import at_least, flip
+from enzpy.library.numpy.ufuncs import UFUNCS
+
+
+def as_vector(t: Tracer, x: Object) -> View:
+    view = at_least(1, t, require(t, x))
+    if view.ndim != 1:
+        raise CompileError(f"expected a vector, but this is {describe(view)}")
+    return view
+
+
+vector = primitive(as_vector)
+
+
+@intrinsic("numpy.diff")
+def diff(t: Tracer, a: Object, n: Object = 1, axis: Object = -1, prepend: Object = None, append: Object = None) -> View:
+    b, view, order = t.b, as_array(t, a), static_int(t, n, "the order of a difference")
+    k = as_axis(t, axis, view.ndim)
+    if order < 0:
+        t.fail(Failure("ValueError", "order must be non-negative"))
+    if order and (prepend is not None or append is not None):
+        edge = call(t, "shape", view.narrowed(b, k, ZERO, ONE))
+        pieces = [x for x in (prepend, view, append) if x is not None]
+        view = call(t, "concatenate", tuple(call(t, "full", edge, x) if is_number(x) else x for x in pieces), k)
+    for _ in range(order):
+        count = b.max(b.sub(view.shape[k], 1), 0)
+        later, earlier = view.narrowed(b, k, ONE, count), view.narrowed(b, k, ZERO, count)
+        view = call(t, "not_equal" if view.dtype == BOOL8 else "subtract", later, earlier)
+    return view
+
+
+@overload("numpy.ediff1d")
+def ediff1d(ary: Object) -> Object:
+    return np.diff(np.ravel(ary))
+
+
+@overload("numpy.gradient")
+def gradient(f: Object, *varargs: Object, axis: Object = None) -> Object:
+    y = np.multiply(f, 1.0)
+    axes = tuple(range(y.ndim)) if axis is None else (axis,) if np.isscalar(axis) else tuple(axis)
+    spacings = varargs if len(varargs) > 1 else (varargs or (1.0,)) * len(axes)
+    slopes = [_slopes(np.moveaxis(y, k, -1), h, k) for k, h in zip(axes, spacings, strict=True)]
+    return slopes[0] if len(slopes) == 1 else tuple(slopes)
+
+
+def _slopes(y: Object, spacing: Object, axis: int) -> Object:
+    if y.shape[-1] < 2:
+        raise ValueError("an axis is too short for a numerical gradient: at least 2 elements are required")
+    result = np.empty(y.shape, y.dtype)
+    if np.ndim(spacing) == 0:
+        result[..., 1:-1] = (y[..., 2:] - y[..., :-2]) / (2.0 * spacing)
+        first = last = spacing
+    else:
+        if len(spacing) != y.shape[-1]:
+            raise ValueError("when 1d, distances must match the length of the corresponding dimension")
+        h = np.diff(vector(spacing))
+        slope, before, after = np.diff(y) / h, h[:-1], h[1:]
+        result[..., 1:-1] = (after * slope[..., :-1] + before * slope[..., 1:]) / (before + after)
+        first, last = h[0], h[-1]
+    result[..., 0] = (y[..., 1] - y[..., 0]) / first
+    result[..., -1] = (y[..., -1] - y[..., -2]) / last
+    return np.moveaxis(result, -1, axis)
+
+
+@overload("numpy.trapezoid")
+def trapezoid(y: Object, x: Object = None, dx: float = 1.0, axis: int = -1) -> Object:
+    heights = np.moveaxis(y, axis, -1)
+    widths = dx if x is None else np.diff(x) if np.ndim(x) == 1 else np.diff(np.moveaxis(x, axis, -1))
+    return np.sum(widths * (heights[..., 1:] + heights[..., :-1]) / 2.0, axis=-1)
+
+
+def _convolution(t: Tracer, first: View, second: View, mode: Object, late: Value = FALSE) -> View:
+    """`late`: whether the part that mode "same" keeps starts half an element later."""
+    b, (n,), (m,) = t.b, first.shape, second.shape
+    b.check(b.and_(b.lt(0, n), b.lt(0, m)), Failure("ValueError", "cannot convolve an empty array"))
+    kernel, dtype = UFUNCS["multiply"].typed([first, second])
+    shorter, longer = b.min(n, m), b.max(n, m)
+    if as_option(mode, "mode", "full", "same", "valid") == "same":
+        start, count = b.emit(ops.FLOOR_DIV, b.select(late, shorter, b.sub(shorter, 1)), 2), longer
+    elif mode == "valid":
+        start, count = b.sub(shorter, 1), b.add(b.sub(longer, shorter), 1)
+    else:
+        start, count = ZERO, b.sub(b.add(n, m), 1)
+    add = ops.ADD if dtype.kind == "f" else ops.OR if dtype == BOOL8 else ops.WRAPPING_ADD
+
+    def element(index: Index) -> Value:
+        k = b.add(index[0], start)
+        lowest = b.max(b.add(b.sub(k, m), 1), 0)
+
+        def term(inner: Index) -> Value:
+            j = b.add(inner[0], lowest)
+            return kernel(t, first.load(b, [j]), second.load(b, [b.sub(k, j)])).ir  # type: ignore[no-any-return]
+
+        return fold(b, [b.sub(b.min(b.add(k, 1), n), lowest)], convert(t, 0, dtype), add, term)
+
+    return View.generate(b, dtype, [count], element)
+
+
+@intrinsic("numpy.convolve")
+def convolve(t: Tracer, a: Object, v: Object, mode: Object = "full") -> View:
+    return _convolution(t, as_vector(t, a), as_vector(t, v), mode)
+
+
+@intrinsic("numpy.correlate")
+def correlate(t: Tracer, a: Object, v: Object, mode: Object = "valid") -> View:
+    first, second = as_vector(t, a), flip(t, as_vector(t, v))
+    return _convolution(t, first, second, mode, t.b.lt(first.shape[0], second.shape[0]))
+
+
+@overload("numpy.interp")
+def interp(x: Object, xp: Object, fp: Object, left: Object = None, right: Object = None) -> Object:
+    at, knots, heights = (
+        np.asarray(x, np.float64),
+        vector(np.asarray(xp, np.float64)),
+        vector(np.asarray(fp, np.float64)),
+    )
+    if len(knots) != len(heights):
+        raise ValueError("fp and xp are not of the same length")
+    if len(knots) == 0:
+        raise ValueError("array of sample points is empty")
+    last = len(knots) - 1
+    high = np.minimum(np.maximum(np.searchsorted(knots, at, "right"), 1), last)
+    low = np.maximum(high - 1, 0)
+    start, height = knots[low], heights[low]
+    inside = (heights[high] - height) / (knots[high] - start) * (at - start) + height
+    inside = np.where(at == knots[last], heights[last], inside)
+    inside = np.where(at > knots[last], heights[last] if right is None else right, inside)
+    return np.where(at < knots[0], heights[0] if left is None else left, inside)
+
+
+@intrinsic("numpy.polyval")
+def polyval(t: Tracer, p: Object, x: Object) -> Object:
+    b, coefficients, points = t.b, as_vector(t, p), as_array(t, x)
+    (multiply, dtype), add = UFUNCS["multiply"].typed([coefficients, points]), UFUNCS["add"].kernel
+
+    def horner(t: Tracer, point: Object) -> Scalar:
+        def step(index: Index, total: Value) -> Value:
+            term = Scalar(convert(t, coefficients.load(b, index), dtype), dtype)
+            return add(t, multiply(t, Scalar(total, dtype), point), term).ir  # type: ignore[no-any-return]
+
+        return Scalar(walk(b, coefficients.shape, convert(t, 0, dtype), step), dtype)
+
+    return broadcast(t, horner, [as_operand(t, points)], dtype)
+
+
+@overload("numpy.polynomial.polynomial.polyval")
+def polyval_ascending(x: Object, c: Object) -> Object:
+    return np.polyval(np.multiply(vector(c)[::-1], 1.0), x)
+
+
+@overload("numpy.polyder")
+def polyder(p: Object, m: int = 1) -> Object:
+    result = vector(p) * np.int64(1)
+    for _ in range(m):
+        result = result[:-1] * np.arange(len(result) - 1, 0, -1)
+    return result
+
+
+@overload("numpy.hanning")
+def hanning(M: int) -> Object:
+    return 0.5 + 0.5 * np.cos(_window_phase(M))
+
+
+@overload("numpy.hamming")
+def hamming(M: int) -> Object:
+    return 0.54 + 0.46 * np.cos(_window_phase(M))
+
+
+def _window_phase(count: int) -> Object:
+    return np.pi * np.arange(1 - count, count, 2) / max(count - 1, 1)
