@@ -1,0 +1,211 @@
+"""Compares each way of compiling a program with what CPython says."""
+
+from collections import Counter
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from unittest import mock
+
+import numpy as np
+from fuzz_oracle import EXPECTED_ERRORS, Meaning, Point, agree, define
+from fuzz_programs import ARRAYS
+
+import enzpy
+from enzpy import Active, BatchDuplicated, Const, Duplicated, ForwardWithPrimal, ReverseWithPrimal, autodiff, llvm
+from enzpy.runtime import store, variants
+from enzpy.runtime.calls import parse
+from enzpy.runtime.dispatch import Form, Site
+
+_TOLERANCE = 1e-9
+
+
+class Disagreement(AssertionError):
+    pass
+
+
+def check(program):
+    """Raises at the first fault. Returns how many points each comparison has judged."""
+    meaning, judged = Meaning(program), Counter()
+    points = [point for size in program.sizes if (point := Point(meaning, size)).is_sound]
+    with compiling_at(program.level):
+        for name in program.checks:
+            for point in points:
+                try:
+                    judged[name] += _judge(CHECKS[name], point)
+                except Exception as error:
+                    error.add_note(f"in the check {name!r}, at {point.size}")
+                    error.check, error.size = name, tuple(point.size.values())
+                    raise
+    return +judged
+
+
+@contextmanager
+def compiling_at(level):
+    """LLVM's optimiser takes most of the time, and is the part least likely to be wrong. Nothing is cached."""
+    with (
+        mock.patch.object(llvm, "emit_object", partial(llvm.emit_object, level=level)),
+        mock.patch.object(store, "write", lambda *_: None),
+        mock.patch.object(store, "read", lambda *_: ()),
+        mock.patch.object(variants, "_PROGRAMS", {}),
+    ):
+        yield
+
+
+def _judge(comparison, point):
+    if point.error:
+        try:
+            comparison(Trial(point))
+        except EXPECTED_ERRORS:
+            return True
+        raise Disagreement(f"no exception: CPython raises {point.error!r}")
+    try:
+        return comparison(Trial(point)) is not False
+    except Disagreement:
+        if point.hangs_on_rounding():
+            return False
+        raise
+
+
+class Trial:
+    """One call's own copies of a point's arguments."""
+
+    def __init__(self, point):
+        self.point, self.meaning, self.f = point, point.meaning, point.meaning.f
+        self.values = {name: self.copy(name, value) for name, value in point.values.items()}
+        self.shadows = {}
+
+    def copy(self, name, value):
+        if name not in ARRAYS:
+            return float(value) if name in self.meaning.active else value
+        if name not in self.meaning.program.strided:
+            return np.array(value)
+        spread = np.zeros([2 * extent for extent in value.shape[::-1]]).T[(slice(None, None, -2),) * value.ndim]
+        spread[...] = value
+        return spread
+
+    def annotated(self, lanes):
+        """Each lane has a shadow for every active argument, except for a float in reverse mode."""
+        arguments = {name: Const(value) for name, value in self.values.items()}
+        for name in self.meaning.active:
+            value = self.values[name]
+            if name not in lanes[0]:
+                arguments[name] = Active(value)
+                continue
+            self.shadows[name] = shadows = tuple(self.copy(name, lane[name]) for lane in lanes)
+            arguments[name] = BatchDuplicated(value, shadows) if len(lanes) > 1 else Duplicated(value, shadows[0])
+        return self.meaning.in_order(arguments)
+
+    def gradient(self, derivatives, lane=0):
+        returned = dict(zip(self.meaning.parameters, derivatives))
+        batched = lambda x: x[lane] if isinstance(x, tuple) else x
+        return {name: batched(self.shadows.get(name, returned[name])) for name in self.meaning.active}
+
+    def require_primal(self, result):
+        if not self.point.error:
+            for name, wanted in self.point.outputs.items():
+                require(f"primal: {name}", result if name == "f" else self.values[name], wanted)
+
+    def require_gradient(self, gradient, weights):
+        """The dot-product test: the gradient along the direction is the weighted sum of the tangents."""
+        if not self.point.error:
+            terms = np.concatenate([np.ravel(gradient[name] * self.point.direction[name]) for name in gradient])
+            wanted = sum(np.sum(weights[name] * self.point.tangents[name]) for name in weights)
+            require("gradient: along a direction", terms.sum(), wanted, np.abs(np.nan_to_num(terms)).sum())
+
+
+def require(what, got, wanted, scale=0.0, tolerance=_TOLERANCE):
+    if not agree(got, wanted, tolerance, min(scale, 1e9)):
+        raise Disagreement(f"{what} is {got}, but should be {wanted}")
+
+
+def primal(trial):
+    trial.require_primal(enzpy.jit(trial.f)(*trial.meaning.in_order(trial.values)))
+
+
+def reverse(trial, differentiate=autodiff):
+    derivatives, result = differentiate(ReverseWithPrimal, trial.f, *trial.annotated([trial.point.weights]))
+    trial.require_primal(result)
+    trial.require_gradient(gradient := trial.gradient(derivatives), trial.point.weights)
+    return gradient
+
+
+def plain(trial):
+    """The pipeline that optimises nothing and tapes everything, and the optimised one against it."""
+
+    def differentiate(mode, *given):
+        call = parse(mode, given)
+        return Site().run(call._replace(job=replace(call.job, optimise=False)), Form(mode, given))
+
+    wanted, got = reverse(trial, differentiate), reverse(Trial(trial.point))
+    for name in wanted:
+        require(f"gradient: the optimised one of {name}", got[name], wanted[name])
+
+
+def batched(trial):
+    weights = trial.point.weights
+    lanes = [weights, trial.point.noise(name for name in weights if name != "f") | {"f": 1.0}]
+    derivatives, result = autodiff(ReverseWithPrimal.replace(width=2), trial.f, *trial.annotated(lanes))
+    trial.require_primal(result)
+    for lane, seeds in enumerate(lanes):
+        trial.require_gradient(trial.gradient(derivatives, lane), seeds)
+
+
+def split(trial):
+    """The caller overwrites every array between the passes."""
+    weights = trial.point.weights | {"f": -0.75}
+    arguments = trial.annotated([weights])
+    first, second = enzpy.autodiff_thunk(enzpy.ReverseSplitWithPrimal, trial.f, Active, *arguments)
+    tape, result, _ = first(*arguments)
+    trial.require_primal(result)
+    for name in trial.values.keys() & ARRAYS:
+        trial.values[name][...] = np.nan
+    (derivatives,) = second(*arguments, weights["f"], tape)
+    trial.require_gradient(trial.gradient(derivatives), weights)
+
+
+def forward(trial, factors=(1.0,)):
+    point = trial.point
+    lanes = [{name: factor * value for name, value in point.direction.items()} for factor in factors]
+    tangent, result = autodiff(ForwardWithPrimal, trial.f, *trial.annotated(lanes))
+    trial.require_primal(result)
+    tangents = trial.shadows | {"f": tangent if len(factors) > 1 else (tangent,)}
+    for name, wanted in ({} if point.error else point.tangents).items():
+        for got, factor in zip(tangents[name], factors):
+            require(f"tangent: {name}", got, factor * wanted)
+
+
+def second_order(trial):
+    """Forward or reverse mode over reverse mode."""
+    point, meaning = trial.point, trial.meaning
+    if not point.error and (wanted := point.curvature()) is None:
+        return False
+    active, passive = meaning.active, [name for name in trial.values if name not in meaning.active]
+    directions = [trial.copy(name, point.direction[name]) for name in active]
+    arguments = [*(trial.values[name] for name in active + passive), *directions]
+    slope = define(_slope_source(meaning, active, passive), "slope", vars(enzpy) | {"np": np, "f": trial.f})
+    if meaning.program.seed % 2:
+        gradient = enzpy.grad(slope, tuple(range(len(active))))(*arguments)
+        got = sum(np.sum(x * point.other_direction[name]) for name, x in zip(active, gradient))
+    else:
+        pairs = [Duplicated(trial.values[name], trial.copy(name, point.other_direction[name])) for name in active]
+        (got,) = autodiff(enzpy.Forward, slope, *pairs, *arguments[len(active) :])
+    if not point.error:
+        require("second derivative: along two directions", got, wanted, tolerance=1e-6)
+
+
+def _slope_source(meaning, active, passive):
+    """A function that gives the derivative of `f` along a direction, by reverse mode."""
+    annotation = lambda x: x if x not in active else f"Duplicated({x}, d_{x})" if x in ARRAYS else f"Active({x})"
+    arguments = meaning.in_order({name: annotation(name) for name in active + passive})
+    lines = [f"def slope({', '.join([*active, *passive, *(f'along_{x}' for x in active)])}):"]
+    lines += [f"    d_{x} = np.zeros({x}.shape)" for x in active if x in ARRAYS]
+    lines += [f"    (returned,) = autodiff(Reverse, f, {', '.join(arguments)})"]
+    derivative = lambda x: f"d_{x}" if x in ARRAYS else f"returned[{meaning.parameters.index(x)}]"
+    terms = [f"{'np.sum' * (x in ARRAYS)}({derivative(x)} * along_{x})" for x in active]
+    return "\n".join([*lines, f"    return {' + '.join(terms)}", ""])
+
+
+CHECKS = {
+    **{function.__name__: function for function in (primal, reverse, plain, batched, split, forward, second_order)},
+    "batched_forward": partial(forward, factors=(1.0, -2.0, 0.5)),
+}

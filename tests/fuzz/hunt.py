@@ -1,0 +1,119 @@
+"""Checks the random programs of a range of seeds, and prints the smallest form of each kind of failure.
+
+    python tests/fuzz/hunt.py 0 300
+
+Programs run in forked processes, so a crash or a hang is reported like any other failure.
+"""
+
+import argparse
+import json
+import os
+import random
+import re
+import signal
+import sys
+import traceback
+from collections import Counter
+from dataclasses import replace
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+from fuzz_checks import CHECKS, Disagreement, check
+from fuzz_programs import Program, random_program
+from fuzz_shrinking import shrink
+
+import enzpy
+
+_BATCH, _CPU_SECONDS, _WALL_SECONDS = 40, 30, 900
+
+
+def outcome(program):
+    """The points judged, or the failure, as data."""
+    try:
+        return {"judged": check(program)}
+    except Exception as error:
+        if not hasattr(error, "check"):
+            return {"kind": f"invalid program: {type(error).__name__}", "details": traceback.format_exc()}
+        if isinstance(error, Disagreement):
+            kind = f"wrong {str(error).partition(':')[0]}"
+        elif isinstance(error, enzpy.CompileError):
+            kind = "refused: " + re.sub(r"^.*?:\d+:\d+: |\d+", "", str(error).splitlines()[0])
+        else:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            kind = f"{type(error).__name__} in {frame.name}"
+        details = "".join(traceback.format_exception(error, limit=0 if kind.startswith(("wrong", "ref")) else -6))
+        return {"kind": kind, "check": error.check, "size": error.size, "details": details[-3000:]}
+
+
+def outcomes(programs):
+    """The outcome of each program, from as few child processes as survive them."""
+    done = 0
+    while done < len(programs):
+        reader, writer = os.pipe()
+        sys.stdout.flush()
+        if not (child := os.fork()):
+            try:
+                for program in programs[done:]:
+                    signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS)
+                    signal.alarm(_WALL_SECONDS)
+                    os.write(writer, json.dumps(outcome(program)).encode() + b"\n")
+            finally:
+                os._exit(0)
+        os.close(writer)
+        with open(reader) as pipe:
+            for line in pipe:
+                done += 1
+                yield json.loads(line)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        if done < len(programs):
+            done += 1
+            yield {"kind": f"died: {signal.Signals(-status).name if status < 0 else status}", "details": ""}
+
+
+def smallest(program, failure):
+    def fails(candidate):
+        (result,) = outcomes([candidate])
+        if same := result.get("kind") == failure["kind"]:
+            failure.update(result)
+        return same
+
+    checks = [failure["check"]] if "check" in failure else program.checks
+    sizes = [tuple(failure["size"])] if "size" in failure else program.sizes
+    narrowed = (replace(program, checks=(name,), sizes=(size,)) for name in checks for size in sizes)
+    found = next(filter(fails, narrowed), None)
+    return shrink(found, fails) if found else program
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("first", type=int, help="the first seed")
+    parser.add_argument("end", type=int, help="one past the last seed")
+    parser.add_argument("--checks", nargs="+", choices=CHECKS, help="make these comparisons on every program")
+    parser.add_argument("--having", default="", help="take only the programs whose text matches this expression")
+    parser.add_argument("--level", type=int, choices=range(4), help="LLVM's optimisation level for every program")
+    parser.add_argument("--shrink", type=int, default=1, help="how many failures of each kind to shrink and print")
+    options = parser.parse_args()
+    changes = {"checks": options.checks and tuple(options.checks), "level": options.level}
+    changes = {name: value for name, value in changes.items() if value is not None}
+
+    check(Program("def f(x):\n    return math.sin(x[0])\n", ("x",), checks=("reverse",)))  # children start warm
+    counts, failures = Counter(), Counter()
+    for start in range(options.first, options.end, _BATCH):
+        seeds = range(start, min(start + _BATCH, options.end))
+        batch = {seed: replace(random_program(random.Random(seed)), **changes) for seed in seeds}
+        batch = {seed: program for seed, program in batch.items() if re.search(options.having, program.source)}
+        for (seed, program), result in zip(batch.items(), list(outcomes(list(batch.values())))):
+            if "judged" in result:
+                counts.update(["passed" if result["judged"] else "not judged", *result["judged"]])
+                continue
+            failures[result["kind"]] += 1
+            print(f"seed {seed}: {result['kind']} ({result.get('check', 'no check named')})")
+            if failures[result["kind"]] <= options.shrink:
+                valid = not result["kind"].startswith(("invalid", "died: SIGPROF", "died: SIGALRM", "refused"))
+                print(smallest(program, result) if valid else program, result["details"], sep="\n", flush=True)
+    print(json.dumps({"seeds": [options.first, options.end], "programs": counts, "failures": failures}))
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

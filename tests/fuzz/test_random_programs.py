@@ -1,0 +1,93 @@
+"""A seeded share of the random programs, and proof that they would notice a faulty compiler."""
+
+import random
+from dataclasses import replace
+
+import pytest
+from fuzz_checks import Disagreement, check
+from fuzz_programs import programs, random_program
+from fuzz_shrinking import shrink
+from hypothesis import HealthCheck, Phase, assume, given, settings
+
+from enzpy.compiler.analysis import activity, overwrites
+from enzpy.compiler.autodiff import planner
+from enzpy.compiler.ir import ops
+
+
+# Hypothesis would compile hundreds of programs to shrink one; `hunt.py` does it with a few dozen.
+SEEDED = settings(derandomize=True, deadline=None, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+
+
+@settings(SEEDED, max_examples=40)
+@given(programs())
+def test_random_programs(program):
+    assume(check(program))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_first_seeds_of_a_long_run(seed):
+    assert check(random_program(random.Random(seed)))["reverse"]
+
+
+def reload_whatever_has_been_overwritten(patch):
+    repeatable = planner.Planner.is_repeatable
+    patch.setattr(planner.Planner, "is_repeatable", lambda self, stmt: stmt.op is ops.LOAD or repeatable(self, stmt))
+
+
+def overlook_the_writes_of_later_iterations(patch):
+    patch.setattr(overwrites, "distance", lambda *_: 0)
+
+
+def lose_activity_in_a_select(patch):
+    patch.setattr(activity, "_FLAT", (*activity._FLAT, ops.SELECT))
+
+
+def lose_activity_in_a_store(patch):
+    edges = activity.Activity._edges
+    patch.setattr(activity.Activity, "_edges", lambda self, stmt: () if stmt.op is ops.STORE else edges(self, stmt))
+
+
+def forget_that_a_branch_guards_a_nan(patch):
+    patch.setattr(activity.Activity, "guarded", lambda *_: False)
+
+
+def disagrees(program):
+    try:
+        check(program)
+    except Disagreement:
+        return True
+    except Exception:  # a planted fault that is loud shows nothing
+        return False
+    return False
+
+
+def first_disagreement(seeds):
+    candidates = (replace(random_program(random.Random(seed)), checks=("reverse",), level=0) for seed in seeds)
+    return next(filter(disagrees, candidates), None)
+
+
+@pytest.mark.parametrize(
+    "plant",
+    [
+        reload_whatever_has_been_overwritten,
+        overlook_the_writes_of_later_iterations,
+        lose_activity_in_a_select,
+        lose_activity_in_a_store,
+        forget_that_a_branch_guards_a_nan,
+    ],
+)
+def test_a_planted_fault_is_found(plant):
+    with pytest.MonkeyPatch.context() as patch:
+        plant(patch)
+        found = first_disagreement(range(300))
+    assert found
+    assert check(found)
+
+
+def test_a_failure_shrinks_to_a_few_lines(monkeypatch):
+    reload_whatever_has_been_overwritten(monkeypatch)
+    found = first_disagreement(range(300))
+    one_size = next(filter(disagrees, (replace(found, sizes=(size,)) for size in found.sizes)))
+    small = shrink(one_size, disagrees)
+    assert disagrees(small)
+    assert len(small.source) < len(found.source) / 2
