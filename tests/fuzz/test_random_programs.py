@@ -13,7 +13,6 @@ from enzpy.compiler.analysis import activity, overwrites
 from enzpy.compiler.autodiff import planner
 from enzpy.compiler.ir import ops
 
-
 # Hypothesis would compile hundreds of programs to shrink one; `hunt.py` does it with a few dozen.
 SEEDED = settings(derandomize=True, deadline=None, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
 
