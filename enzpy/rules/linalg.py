@@ -16,6 +16,7 @@ from enzpy.compiler.ir.nodes import ZERO, Stmt, Value, const
 from enzpy.compiler.ir.types import F64
 from enzpy.rules.linalg_maps import Change, LinearMap
 
+_ROUNDING = 2.0**-47  # values closer than this, relative to their sum, may differ by rounding alone
 _NUDGE = 2.0**-100  # far below rounding, yet several can be multiplied
 
 
@@ -65,13 +66,27 @@ def _solve(b: Builder, call: Call) -> None:
 
 def _substitute(b: Builder, call: Call) -> None:
     inside = b.lt if call.options.unit else b.le
-    triangle = call.change(2).scaled(where=lambda i, j: inside(j, i) if call.options.lower else inside(i, j))
+    triangle = call.change(2).masked(lambda i, j: inside(j, i) if call.options.lower else inside(i, j))
     _solution(call, System(call.primal(2), call.options), triangle)
 
 
 def _solution(call: Call, system: System, da: Change) -> None:
     residual = call.change(1) - (da and da.times(call.primal(0), call.options.absorbing))
     call.output(0, residual.solved_by(system))
+
+
+def _plu(b: Builder, call: Call) -> None:
+    factor, swaps = call.primals(0, 1)
+    permutation = Matrix.identity(b, factor.rows)
+    b.nest([factor.rows], lambda k: permutation.swap_rows(b, k[0], b.load(swaps.at(k[0], ZERO))))
+    lower, upper = System.triangular(factor, lower=True, unit=True), System.triangular(factor, lower=False)
+    core = (permutation @ call.change(2)).solved_by(lower).T.solved_by(upper.T).T.shared()
+    below = core.masked(lambda i, j: b.lt(j, i)).shared()
+
+    def part(keeps: Element) -> Matrix:
+        return Matrix.generate(b, F64, *factor.shape, lambda i, j: b.select(keeps(i, j), b.load(factor.at(i, j)), 0.0))
+
+    call.output(0, below + part(lambda i, j: b.lt(j, i)) @ below + core.masked(b.le) @ part(b.le))
 
 
 def _slogdet(b: Builder, call: Call) -> None:
@@ -102,7 +117,7 @@ def _det(b: Builder, call: Call) -> None:
 
 def _lower_half(b: Builder, change: Change) -> Change:
     """The lower triangle, with half the diagonal: added to its transpose, it gives a symmetric matrix whole."""
-    return change.scaled(lambda i, j: b.select(b.eq(i, j), const(F64, 0.5), 1.0), lambda i, j: b.le(j, i))
+    return change.scaled(lambda x, i, j: b.select(b.lt(j, i), x, b.select(b.eq(i, j), b.mul(x, 0.5), 0.0)))
 
 
 def _symmetrised(change: Change) -> Change:
@@ -114,18 +129,36 @@ def _cholesky(b: Builder, call: Call) -> None:
     lower = call.primal(0)
     system = System.triangular(lower, lower=True)
     whitened = _symmetrised(_lower_half(b, call.change(1))).solved_by(system).T.solved_by(system)
-    call.output(0, (lower @ _lower_half(b, whitened)).scaled(where=lambda i, j: b.le(j, i)))
+    call.output(0, (lower @ _lower_half(b, whitened)).masked(lambda i, j: b.le(j, i)))
 
 
 def _entries(b: Builder, vector: Matrix) -> Callable[[Value], Value]:
     return lambda k: b.load(vector.at(k, ZERO))
 
 
+def _over_gaps(change: Change, value: Callable[[Value], Value]) -> Change:
+    """Each element off the diagonal, divided by the value of its column less that of its row.
+
+    Vectors whose values are equal have no derivative, and rounding must not lend them one: it is NaN. A zero wins over
+    that, so that the other vectors can be used, unless the values are exactly equal and the zero may be an accident.
+    """
+    b = change.map.b
+
+    def scale(x: Value, i: Value, j: Value) -> Value:
+        gap = b.sub(value(j), value(i))
+        apart = b.lt(b.mul(b.emit(ops.ABS, b.add(value(j), value(i))), _ROUNDING), b.emit(ops.ABS, gap))
+        weight = b.select(apart, b.emit(ops.DIV, 1.0, gap), math.nan)
+        divided = b.select(b.eq(gap, 0.0), change.map.weigh(x, weight), b.emit(ops.STRONG_MUL, x, weight))
+        return b.select(b.eq(i, j), 0.0, divided)
+
+    return change.scaled(scale)
+
+
 def _eigh(b: Builder, call: Call) -> None:
     value, vectors, da = _entries(b, call.primal(0)), call.primal(1), call.change(2)
     rotated = (vectors.T @ _symmetrised(_lower_half(b, da if call.options.lower else da.T)) @ vectors).shared()
     call.output(0, rotated.diagonal())
-    call.output(1, vectors @ rotated.scaled(lambda i, j: b.emit(ops.DIV, 1.0, b.sub(value(j), value(i))), b.ne))
+    call.output(1, vectors @ _over_gaps(rotated, value))
 
 
 def _complement(b: Builder, basis: Matrix, rank: Value, drift: Change) -> Change:
@@ -135,20 +168,24 @@ def _complement(b: Builder, basis: Matrix, rank: Value, drift: Change) -> Change
     """
     rest = basis.later_columns(b, rank)
     known = b.select(b.eq(rest.columns, 1), const(F64, -1.0), math.nan)
-    return (basis.first_columns(rank) @ (drift.T @ rest)).scaled(lambda i, j: known)
+    return (basis.first_columns(rank) @ (drift.T @ rest)).scaled(lambda x, i, j: b.emit(ops.STRONG_MUL, x, known))
 
 
 def _svd(b: Builder, call: Call) -> None:
     u, values, vt = call.primals(0, 1, 2)
     rank, s = values.rows, _entries(b, values)
 
-    def over_gap(numerator: Element) -> Element:
-        return lambda i, j: b.emit(ops.DIV, numerator(i, j), b.mul(b.sub(s(j), s(i)), b.add(s(j), s(i))))
+    def share(x: Value, k: Value, other: Value) -> Value:
+        total = b.add(s(k), s(other))
+        return b.mul(x, b.emit(ops.DIV, s(k), b.select(b.eq(total, 0.0), 1.0, total)))
 
     def turn(position: int, basis: Matrix, moved: Change, core: Change, side: Callable[[Matrix], Matrix]) -> None:
         thin, has_room = basis.first_columns(rank), b.lt(rank, basis.rows)
-        within = core.scaled(over_gap(lambda i, j: s(j)), b.ne) + core.T.scaled(over_gap(lambda i, j: s(i)), b.ne)
-        drift = (moved - thin @ core).scaled(lambda i, j: b.emit(ops.DIV, 1.0, s(j)), lambda i, j: has_room).shared()
+        within = _over_gaps(_symmetrised(core.scaled(lambda x, i, j: share(x, j, i))), s)
+        drift = (moved - thin @ core).scaled(
+            lambda x, i, j: b.select(has_room, b.emit(ops.STRONG_MUL, x, b.emit(ops.DIV, 1.0, s(j))), 0.0)
+        )
+        drift = drift.shared()
         call.output(position, thin @ within + drift, lambda whole: side(whole).first_columns(rank))
         if call.options.full:
             call.output(position, _complement(b, basis, rank, drift), lambda whole: side(whole).later_columns(b, rank))
@@ -167,10 +204,10 @@ def _qr(b: Builder, call: Call) -> None:
     thin, top = q.first_columns(rank), r._replace(rows=rank)
     moved = da.first_columns(rank).T.solved_by(System.triangular(top.first_columns(rank).T, lower=True)).T.shared()
     core = (thin.T @ moved).shared()
-    below = core.scaled(where=lambda i, j: b.lt(j, i)).shared()
+    below = core.masked(lambda i, j: b.lt(j, i)).shared()
     turn = (below - below.T).shared()
     call.output(0, moved + thin @ (turn - core), lambda whole: whole.first_columns(rank))
-    call.output(1, (thin.T @ da - turn @ top).scaled(where=b.le), lambda whole: whole._replace(rows=rank))
+    call.output(1, (thin.T @ da - turn @ top).masked(b.le), lambda whole: whole._replace(rows=rank))
     if call.options.full:
         call.output(0, _complement(b, q, rank, moved), lambda whole: whole.later_columns(b, rank))
 
@@ -185,5 +222,5 @@ def _pinv(b: Builder, call: Call) -> None:
 
 _RULES: dict[str, Callable[[Builder, Call], None]] = {
     rule.__name__.lstrip("_"): rule
-    for rule in (_matmul, _solve, _substitute, _det, _slogdet, _cholesky, _eigh, _svd, _qr, _pinv)
+    for rule in (_matmul, _solve, _substitute, _plu, _det, _slogdet, _cholesky, _eigh, _svd, _qr, _pinv)
 }

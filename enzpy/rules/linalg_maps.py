@@ -14,6 +14,7 @@ from enzpy.compiler.ir.nodes import ONE, ZERO, Value
 from enzpy.compiler.ir.types import F64
 
 Shape = tuple[Value, Value]
+Scale = Callable[[Value, Value, Value], Value]  # linear in an element, and given its row and column
 Feed = Callable[
     [Matrix, bool], None
 ]  # connects one term of a sum to the matrix that it is added to, or subtracted from
@@ -46,28 +47,23 @@ class LinearMap:
         for step in reversed(self.steps) if transposed else self.steps:
             (step.transposed if transposed else step.forwards)()
 
-    def link(
-        self, target: Matrix, source: Matrix, negated: bool, where: Element | None = None, weight: Element | None = None
-    ) -> None:
+    def link(self, target: Matrix, source: Matrix, negated: bool, scale: Scale | None = None) -> None:
         self.steps.append(
-            Step(
-                lambda: self.add(target, source, negated, where, weight),
-                lambda: self.add(source, target, negated, where, weight),
-            )
+            Step(lambda: self.add(target, source, negated, scale), lambda: self.add(source, target, negated, scale))
         )
 
-    def add(
-        self, target: Matrix, source: Matrix, negated: bool, where: Element | None = None, weight: Element | None = None
-    ) -> None:
+    def add(self, target: Matrix, source: Matrix, negated: bool, scale: Scale | None = None) -> None:
         b = self.b
 
         def element(i: Value, j: Value) -> None:
             term = b.load(source.at(i, j))
-            term = b.emit(ops.STRONG_MUL, term, weight(i, j)) if weight else term
-            term = b.select(where(i, j), term, 0.0) if where else term
+            term = scale(term, i, j) if scale else term
             b.accumulate(target.at(i, j), b.emit(ops.NEG, term) if negated else term)
 
         target.each(b, element)
+
+    def weigh(self, derivative: Value, weight: Value) -> Value:
+        return self.b.emit(ops.STRONG_MUL if self.guarded else ops.MUL, derivative, weight)
 
 
 @dataclass(frozen=True)
@@ -132,9 +128,11 @@ class Change:
     def diagonal(self) -> Change:
         return self._view((self.map.b.min(*self.shape), ONE), lambda matrix: matrix.diagonal(self.map.b))
 
-    def scaled(self, weight: Element | None = None, where: Element | None = None) -> Change:
-        """Each element times its weight, which a zero always wins over, and dropped unless `where` holds."""
-        return self._then(self.shape, lambda *link: self.map.link(*link, where, weight))
+    def scaled(self, scale: Scale) -> Change:
+        return self._then(self.shape, lambda *link: self.map.link(*link, scale))
+
+    def masked(self, keeps: Element) -> Change:
+        return self.scaled(lambda x, i, j: self.map.b.select(keeps(i, j), x, 0.0))
 
     def times(self, factor: Matrix, absorbing: bool = False) -> Change:
         """`absorbing` says whether the factor's zeros win over infinity and NaN."""
@@ -171,11 +169,11 @@ class Change:
 
     def dot(self, weight: Element) -> Change:
         """The sum of its elements times their weights, as a matrix of one element."""
-        b, op = self.map.b, ops.STRONG_MUL if self.map.guarded else ops.MUL
+        b = self.map.b
 
         def connect(target: Matrix, source: Matrix, negated: bool) -> None:
             def term(derivative: Value, i: Value, j: Value) -> Value:
-                return b.mul(b.emit(op, derivative, weight(i, j)), -1.0 if negated else 1.0)
+                return b.mul(self.map.weigh(derivative, weight(i, j)), -1.0 if negated else 1.0)
 
             def gather() -> None:
                 total = source.total(b, lambda i, j: term(b.load(source.at(i, j)), i, j))

@@ -124,7 +124,8 @@ def digamma(x: Term) -> Term:
     value = log(shifted) - 0.5 / shifted - series
     for step in range(10):
         value -= 1 / (z + step)
-    return where(reflected, value - math.pi / tan(math.pi * (x - rint(x))), value)
+    angle = math.pi * (x - rint(x))  # `1 / tan` would lose its higher derivatives near a right angle
+    return where(reflected, value - math.pi * cos(angle) / sin(angle), value)
 
 
 partials(ops.ADD, lambda x, y, r: 1, lambda x, y, r: 1)

@@ -17,6 +17,7 @@ MATMUL = Op("matmul", reads=True, writes=True, cost=1000)
 # (*outputs, *inputs) -> status: fills new, dense matrices of float64 with the function that attribute `function` names.
 # The status is 0 unless there is no answer. Attribute `options`: see `Options`.
 #   lu          (factor, swaps, a)              no derivative; `factor` runs by columns; row k was swapped with swaps[k]
+#   plu         (factor, swaps, a)              the same, with a derivative
 #   solve       (x, rhs, a, factor, swaps)
 #   substitute  (x, rhs, a)                     reads one triangle of `a`
 #   det         (det, a, factor, swaps)
@@ -105,6 +106,14 @@ class Matrix(NamedTuple):
 
     def assign(self, b: Builder, source: Matrix) -> None:
         self.fill(b, lambda i, j: b.load(source.at(i, j)))
+
+    def swap_rows(self, b: Builder, one: Value, other: Value) -> None:
+        def swap(index: Sequence[Value]) -> None:
+            places = self.at(one, index[0]), self.at(other, index[0])
+            for place, value in zip(places, [b.load(place) for place in places[::-1]], strict=True):
+                b.store(place, value)
+
+        b.branch(b.ne(one, other), lambda: b.nest([self.columns], swap))
 
     def total(self, b: Builder, term: Element) -> Value:
         """The sum of a float over its rows and columns."""

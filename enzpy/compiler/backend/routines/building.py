@@ -25,7 +25,7 @@ _ROUTINES: dict[str, Callable[..., Value | None]] = {
         *(systems.cholesky, decompositions.eigh, decompositions.eigvalsh, decompositions.svd, decompositions.svdvals),
         *(decompositions.pinv, decompositions.qr),
     )
-}
+} | {"plu": systems.lu}
 
 
 def routine_module(name: str, integer_bits: int) -> str:

@@ -18,15 +18,6 @@ def _after(b: Fortran, k: Value, end: Value, body: Callable[[Value], object]) ->
     b.nest([b.sub(b.sub(end, k), 1)], lambda index: body(b.add(b.add(k, 1), index[0])))
 
 
-def _swap_rows(b: Fortran, m: Matrix, one: Value, other: Value) -> None:
-    def swap(index: Sequence[Value]) -> None:
-        places = m.at(one, index[0]), m.at(other, index[0])
-        for place, value in zip(places, [b.load(place) for place in places[::-1]], strict=True):
-            b.store(place, value)
-
-    b.branch(b.ne(one, other), lambda: b.nest([m.columns], swap))
-
-
 def _remainder(b: Fortran, start: Access, count: Value, pair: Callable[[Value], Sequence[Access]]) -> Value:
     """An element less a sum of products."""
     return b.loop(count, [b.load(start)], lambda k, state: [b.sub(state[0], b.mul(*map(b.load, pair(k))))])[0]
@@ -48,7 +39,7 @@ def lu(b: Fortran, factor: Matrix, swaps: Matrix, a: Matrix, *_: Value) -> Value
 
         row, _size = b.loop(b.sub(n, k), [k, const(F64, 0)], compare)
         b.store(swaps.at(k, ZERO), row)
-        _swap_rows(b, factor, k, row)
+        factor.swap_rows(b, k, row)
         pivot = b.load(factor.at(k, k))
         b.branch(b.ne(pivot, 0.0), lambda: _after(b, k, n, reduce_row))
         return [b.select(b.eq(pivot, 0.0), 1, state[0])]
@@ -112,7 +103,7 @@ def solve(b: Fortran, x: Matrix, rhs: Matrix, a: Matrix, factor: Matrix, swaps: 
     x, n, (_, _, transposed, absorbing, _) = dense(x), x.rows, options
 
     def permute(order: Callable[[Value], Value]) -> None:
-        b.nest([n], lambda index: _swap_rows(b, x, order(index[0]), b.load(swaps.at(order(index[0]), ZERO))))
+        b.nest([n], lambda index: x.swap_rows(b, order(index[0]), b.load(swaps.at(order(index[0]), ZERO))))
 
     x.assign(b, rhs)
     b.branch(b.not_(transposed), lambda: permute(lambda k: k))

@@ -1,0 +1,295 @@
+"""`scipy.special`, which is known by its names and never imported.
+
+Each function is arithmetic on ops that have derivatives. Where its formula changes, each side is smooth up to the
+seam, so derivatives of every order are right there too.
+"""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from enzpy.compiler.frontend.numbers import NumberType, convert, promote
+from enzpy.compiler.frontend.registry import intrinsic
+from enzpy.compiler.frontend.tracer import Tracer
+from enzpy.compiler.frontend.values import FLOAT32, FLOAT64, DType, Object, Scalar
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import Value
+from enzpy.library.numpy.conversion import as_array, as_flag, as_operand, call, inexact
+from enzpy.library.numpy.ufuncs import Ufunc
+from enzpy.markers import stop_gradient
+from enzpy.rules.partials import Term, copysign, digamma, exp, log, sqrt, square, unless_zero, where
+
+Formula = Callable[..., Term]
+_ROOT_2, _ROOT_PI = math.sqrt(2), math.sqrt(math.pi)
+
+
+def _types(types: tuple[NumberType, ...]) -> Sequence[DType]:
+    dtype, weak = promote(*types)
+    return [FLOAT32 if dtype == FLOAT32 and not weak else FLOAT64] * (len(types) + 1)
+
+
+def _term(t: Tracer, value: Value) -> Term:
+    return Term(t.b, lambda: value)
+
+
+def special(*names: str, in_double: bool = True) -> Callable[[Formula], Formula]:
+    """`in_double` is for a formula that would lose digits in float32."""
+
+    def register(formula: Formula) -> Formula:
+        def kernel(t: Tracer, *numbers: Scalar) -> Scalar:
+            dtype = FLOAT64 if in_double else numbers[0].dtype
+            return Scalar(formula(*(_term(t, convert(t, x, dtype)) for x in numbers)).fetch(), dtype)
+
+        first, *others = (f"scipy.special.{name}" for name in names)
+        Ufunc(first, kernel, _types).register(len(inspect.signature(formula).parameters), *others)
+        return formula
+
+    return register
+
+
+def _of(op: ops.Op, x: Term) -> Term:
+    return x.apply(op, x)
+
+
+erf, erfc, gammaln, gamma, log1p, expm1, stopped, magnitude = (
+    partial(_of, op) for op in (ops.ERF, ops.ERFC, ops.LGAMMA, ops.TGAMMA, ops.LOG1P, ops.EXPM1, ops.STOP, ops.ABS)
+)
+special("gammaln", in_double=False)(gammaln)
+special("gamma", in_double=False)(gamma)
+for _op in (ops.ERF, ops.ERFC, ops.LOG1P, ops.EXPM1, ops.EXP2, ops.CBRT):
+    special(_op.name, in_double=False)(partial(_of, _op))
+
+
+def _equals(x: Term, y: Term | float) -> Term:
+    return x.apply(ops.EQ, x, y)
+
+
+def _is_nan(x: Term) -> Term:
+    return x.apply(ops.NE, x, x)
+
+
+def _polynomial(x: Term, *coefficients: float) -> Term:
+    """The coefficients begin with the constant."""
+    total = x * coefficients[-1] + coefficients[-2]
+    for coefficient in coefficients[-3::-1]:
+        total = total * x + coefficient
+    return total
+
+
+# The logistic function and its kin.
+
+
+def _decay(x: Term) -> Term:
+    """`exp(-abs(x))`, without the kink that `abs` would leave at 0."""
+    return exp(where(x < 0, x, -x))
+
+
+@special("expit", in_double=False)
+def expit(x: Term) -> Term:
+    return where(x < 0, _decay(x), 1.0) / (1 + _decay(x))
+
+
+@special("log_expit", in_double=False)
+def log_expit(x: Term) -> Term:
+    return where(x < 0, x, 0.0) - log1p(_decay(x))
+
+
+@intrinsic("scipy.special.softplus")
+def softplus(t: Tracer, x: Object) -> Object:
+    return call(t, "logaddexp", 0, x)
+
+
+@special("logit", in_double=False)
+def logit(p: Term) -> Term:
+    return where(p < 0.25, log(p / (1 - p)), log1p((2 * p - 1) / (1 - p)))
+
+
+@special("exprel")
+def exprel(x: Term) -> Term:
+    series = _polynomial(x, *(1 / math.factorial(k) for k in range(1, 15)))
+    return where(magnitude(x) < 0.25, series, where(_equals(x, math.inf), x, expm1(x) / x))
+
+
+# Entropies.
+
+
+@special("xlogy", in_double=False)
+def xlogy(x: Term, y: Term) -> Term:
+    return where(_is_nan(y), y, unless_zero(x, log(y)))
+
+
+@special("xlog1py", in_double=False)
+def xlog1py(x: Term, y: Term) -> Term:
+    return where(_is_nan(y), y, unless_zero(x, log1p(y)))
+
+
+@special("entr", in_double=False)
+def entr(x: Term) -> Term:
+    return where(x < 0, -math.inf, -unless_zero(x, log(x)))
+
+
+@special("rel_entr")
+def rel_entr(x: Term, y: Term) -> Term:
+    logarithm = where(magnitude(x - y) < 0.5 * y, log1p((x - y) / y), log(x) - log(y))
+    return where(_is_nan(x + y), x + y, where(x.apply(ops.OR, x < 0, y < 0), math.inf, unless_zero(x, logarithm)))
+
+
+@special("kl_div")
+def kl_div(x: Term, y: Term) -> Term:
+    return rel_entr(x, y) + (y - x)
+
+
+@special("huber", in_double=False)
+def huber(delta: Term, r: Term) -> Term:
+    is_near = r.apply(ops.LE, magnitude(r), delta)
+    return where(delta < 0, math.inf, where(is_near, 0.5 * r * r, delta * (magnitude(r) - 0.5 * delta)))
+
+
+# The gamma function's kin.
+
+
+@special("psi", "digamma")
+def psi(x: Term) -> Term:
+    is_pole = x.apply(ops.AND, x < 0, _equals(x, _of(ops.FLOOR, x)))
+    return where(is_pole, math.nan, where(_equals(x, 0.0), -1 / x, digamma(x)))
+
+
+@special("loggamma", in_double=False)
+def loggamma(x: Term) -> Term:
+    return where(x < 0, math.nan, gammaln(x))
+
+
+def _stirling_remainder(x: Term) -> Term:
+    return _polynomial(1 / square(x), 1 / 12, -1 / 360, 1 / 1260) / x
+
+
+@special("betaln")
+def betaln(a: Term, b: Term) -> Term:
+    """If one is large, the two large logarithms are subtracted on paper, by Stirling's series."""
+    small, large = where(a < b, a, b), where(a < b, b, a)
+    total = small + large
+    fall = small - (large - 0.5) * log1p(small / large) - small * log(total)
+    fall += _stirling_remainder(large) - _stirling_remainder(total)
+    is_large = a.apply(ops.AND, large > 100, total > 100)
+    return gammaln(small) + where(is_large, fall, gammaln(large) - gammaln(total))
+
+
+def _gamma_sign(x: Term) -> Term:
+    is_odd = _equals(x.apply(ops.FMOD, _of(ops.FLOOR, x), 2.0), -1.0)
+    return where(is_odd, -1.0, copysign(1.0, stopped(magnitude(x))))
+
+
+@special("beta")
+def beta(a: Term, b: Term) -> Term:
+    return _gamma_sign(a) * _gamma_sign(b) * _gamma_sign(a + b) * exp(betaln(a, b))
+
+
+# The normal distribution.
+
+
+@special("ndtr")
+def ndtr(x: Term) -> Term:
+    return 0.5 * erfc(x * (-1 / _ROOT_2))
+
+
+@special("log_ndtr")
+def log_ndtr(x: Term) -> Term:
+    tail = ndtr(where(x < 0, x, -x))
+    odd_factorials = (math.prod(range(-1, -2 * k, -2)) for k in range(11))
+    far = -0.5 * x * x - log(x * (-_ROOT_2 * _ROOT_PI)) + log(_polynomial(1 / square(x), *odd_factorials))
+    return where(x < -20, far, where(x < 0, log(tail), log1p(-tail)))
+
+
+def _inverse_erf(y: Term, tail: Term) -> Term:
+    """The `x >= 0` with `erf(x) = y` and `erfc(x) = tail`, of which the smaller is exact.
+
+    Halley's method from a constant start converges in its derivatives too.
+    """
+    w = stopped(sqrt(-2 * (log(tail) - math.log(2))))
+    start = w - _polynomial(w, 2.515517, 0.802853, 0.010328) / _polynomial(w, 1, 1.432788, 0.189269, 0.001308)
+    x = where(y < 0.05, stopped(y) * (_ROOT_PI / 2), start * (1 / _ROOT_2))
+    for _ in range(3):
+        growth = exp(0.5 * x * x)  # twice, so that it cannot overflow
+        step = where(y < 0.5, erf(x) - y, tail - erfc(x)) * growth * growth * (_ROOT_PI / 2)
+        x = x - step / (1 + x * step)
+    return where(_equals(tail, 0.0), 1 / magnitude(tail), x)
+
+
+@special("erfinv")
+def erfinv(y: Term) -> Term:
+    size = where(y < 0, -y, y)
+    x = _inverse_erf(size, 1 - size)
+    return where(y < 0, -x, x)
+
+
+@special("erfcinv")
+def erfcinv(y: Term) -> Term:
+    tail = where(y > 1, 2 - y, y)
+    x = _inverse_erf(1 - tail, tail)
+    return where(y > 1, -x, x)
+
+
+@special("ndtri")
+def ndtri(p: Term) -> Term:
+    return -_ROOT_2 * erfcinv(2 * p)
+
+
+# Reductions. The shift by the largest element cancels, so it needs no derivative.
+
+
+def _floats(t: Tracer, x: Object) -> Object:
+    view = as_array(t, x)
+    return as_array(t, view, inexact(view.dtype))
+
+
+def _shift(x: Any, axis: Any) -> Any:
+    largest = np.max(stop_gradient(x), axis=axis, keepdims=True, initial=-np.inf)
+    return np.where(np.isfinite(largest), largest, 0.0)
+
+
+def _softmax(x: Any, axis: Any) -> Any:
+    weights = np.exp(x - _shift(x, axis))
+    return weights / np.sum(weights, axis=axis, keepdims=True)
+
+
+def _log_softmax(x: Any, axis: Any) -> Any:
+    shifted = x - _shift(x, axis)
+    return shifted - np.log(np.sum(np.exp(shifted), axis=axis, keepdims=True))
+
+
+def _shift_and_sum(a: Any, axis: Any, b: Any, keepdims: bool) -> Any:
+    if b is None:
+        shift = _shift(a, axis)
+        terms = np.exp(a - shift)
+    else:
+        shift = _shift(np.where(b == 0, -np.inf, a), axis)
+        powers = np.exp(a - shift)
+        terms = np.where((b == 0) & ~np.isfinite(powers), 0.0, b * powers)
+    return np.sum(shift, axis=axis, keepdims=keepdims), np.sum(terms, axis=axis, keepdims=keepdims)
+
+
+@intrinsic("scipy.special.softmax")
+def softmax(t: Tracer, x: Object, axis: Object = None) -> Object:
+    return t.call(t.importer.own(_softmax), _floats(t, x), axis)
+
+
+@intrinsic("scipy.special.log_softmax")
+def log_softmax(t: Tracer, x: Object, axis: Object = None) -> Object:
+    return t.call(t.importer.own(_log_softmax), _floats(t, x), axis)
+
+
+@intrinsic("scipy.special.logsumexp")
+def logsumexp(
+    t: Tracer, a: Object, axis: Object = None, b: Object = None, keepdims: Object = False, return_sign: Object = False
+) -> Object:
+    exponents, weights = call(t, "atleast_1d", _floats(t, a)), None if b is None else as_operand(t, b)
+    shift, total = t.call(t.importer.own(_shift_and_sum), exponents, axis, weights, keepdims)
+    if as_flag(t, return_sign, "return_sign"):
+        return call(t, "add", shift, call(t, "log", call(t, "absolute", total))), call(t, "sign", total)
+    return call(t, "add", shift, call(t, "log", total))
