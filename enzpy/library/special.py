@@ -263,7 +263,7 @@ def _log_softmax(x: Any, axis: Any) -> Any:
     return shifted - np.log(np.sum(np.exp(shifted), axis=axis, keepdims=True))
 
 
-def _shift_and_sum(a: Any, axis: Any, b: Any, keepdims: bool) -> Any:
+def _shift_and_sum(a: Any, axis: Any, b: Any, keepdims: Any) -> Any:
     if b is None:
         shift = _shift(a, axis)
         terms = np.exp(a - shift)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from enzpy.compiler.ir import ops
@@ -129,7 +129,7 @@ class Change:
         return self._view((self.map.b.min(*self.shape), ONE), lambda matrix: matrix.diagonal(self.map.b))
 
     def scaled(self, scale: Scale) -> Change:
-        return self._then(self.shape, lambda *link: self.map.link(*link, scale))
+        return self._then(self.shape, partial(self.map.link, scale=scale))
 
     def masked(self, keeps: Element) -> Change:
         return self.scaled(lambda x, i, j: self.map.b.select(keeps(i, j), x, 0.0))

@@ -102,9 +102,11 @@ class _Elimination(NamedTuple):
 
 
 def _eliminate(b: Builder, matrix: Matrix) -> _Elimination:
-    columns, swaps, singular = _read(b, matrix.T), [], FALSE
+    columns, swaps = _read(b, matrix.T), []
+    singular: Value = FALSE
     for k in range(len(columns)):
-        best, largest = const(INT, k), b.emit(ops.ABS, columns[k][k])
+        best: Value = const(INT, k)
+        largest = b.emit(ops.ABS, columns[k][k])
         for i in range(k + 1, len(columns)):
             size = b.emit(ops.ABS, columns[k][i])
             best, largest = b.select(b.lt(largest, size), i, best), b.select(b.lt(largest, size), size, largest)
@@ -191,7 +193,8 @@ def _slogdet(b: Builder, options: Options, sign: Matrix, log: Matrix, a: Matrix,
 
 
 def _cholesky(b: Builder, options: Options, lower: Matrix, a: Matrix) -> Value:
-    rows, failed = _read(b, a, lambda i, j: j <= i), FALSE
+    rows = _read(b, a, lambda i, j: j <= i)
+    failed: Value = FALSE
     for i, row in enumerate(rows):
         for j in range(i):
             row[j] = b.emit(ops.DIV, _less_products(b, row[j], row[:j], rows[j]), rows[j][j])

@@ -92,11 +92,11 @@ def _by_matmul(b: Builder, x: Labelled, y: Labelled, groups: Sequence[Labels], e
     batch, rows, inner, columns = groups
     labels = (*batch, *rows, *columns)
     result = Labelled(View.empty(b, x.view.dtype, [extents[label] for label in labels], zeroed=True), labels)
-    stacks = [
+    target, left, right = [
         _Stack(b, z, batch, first, second, extents)
         for z, first, second in ((result, rows, columns), (x, rows, inner), (y, inner, columns))
     ]
-    sweep(b, [extents[label] for label in batch], lambda index: matmul(b, *(stack.at(index) for stack in stacks)))
+    sweep(b, [extents[label] for label in batch], lambda k: matmul(b, target.at(k), left.at(k), right.at(k)))
     return result
 
 

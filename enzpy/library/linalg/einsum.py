@@ -112,7 +112,7 @@ def _extents(t: Tracer, terms: Sequence[Labelled]) -> Extents:
 
 
 def _contract_a_pair(t: Tracer, terms: Sequence[Labelled], output: Labels, extents: Extents) -> list[Labelled]:
-    """Extents are not known yet, so the pair is the one that leaves the fewest axes, and then takes the fewest loops."""
+    """Extents are not known yet, so the best pair leaves the fewest axes, and then takes the fewest loops."""
 
     def rest(pair: Sequence[int]) -> list[Labelled]:
         return [term for k, term in enumerate(terms) if k not in pair]

@@ -49,7 +49,7 @@ def precision(*arrays: View) -> DType:
 
 
 def new_outputs(b: Builder, shapes: Sequence[Shape]) -> list[Matrix]:
-    return [Matrix.new(b, F64, *(*shape, ONE, ONE)[:2]) for shape in shapes]
+    return [Matrix.new(b, F64, rows, columns) for rows, columns, *_ in ((*shape, ONE, ONE) for shape in shapes)]
 
 
 def for_each_matrix(

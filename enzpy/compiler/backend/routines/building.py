@@ -50,8 +50,8 @@ def _build(name: str, integer: Type) -> Function:
 
 
 def _parameter(name: str, element: Type) -> Matrix:
-    extents = (Value(INT, f"{name}_{part}", 0, MAX_EXTENT) for part in ("rows", "columns"))
-    return Matrix(Value(pointer(element), name), *extents, Value(INT), Value(INT))
+    rows, columns = (Value(INT, f"{name}_{part}", 0, MAX_EXTENT) for part in ("rows", "columns"))
+    return Matrix(Value(pointer(element), name), rows, columns, Value(INT), Value(INT))
 
 
 class _RoutineLowering(CpuLowering):
