@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 
+from enzpy import llvm
 from enzpy.compiler.autodiff.expand import Observer, expand, regions_of
+from enzpy.compiler.backend.vecmath import MathLibrary
 from enzpy.compiler.gpu.kernels import kernels_as_loops
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Function
@@ -16,10 +18,14 @@ from enzpy.compiler.passes.dead_code import drop_dead_code
 from enzpy.compiler.passes.hoisting import hoist_checks, hoist_loads
 from enzpy.compiler.passes.memory_forwarding import forward_memory
 from enzpy.compiler.passes.privatise import privatise
+from enzpy.compiler.passes.rotation import rotate_buffers
 from enzpy.compiler.passes.scalarise import scalarise
 from enzpy.compiler.passes.simplify import simplify
+from enzpy.compiler.passes.stencils import gather_stencils
 from enzpy.compiler.passes.unclamp import unclamp
 from enzpy.compiler.passes.unroll_matrices import unroll_matrices
+from enzpy.compiler.passes.vectorise import Machine, vectorise
+from enzpy.compiler.passes.winners import drop_slopes, isolate_winners
 
 Pass = Callable[[Function], Function]
 
@@ -27,12 +33,21 @@ _BEFORE_DIFFERENTIATION: Sequence[Pass] = (
     *(fuse_arrays, drop_marks),
     *(drop_dead_code, simplify, resolve_snapshots, unroll_matrices),
     *(hoist_checks, scalarise, forward_memory, drop_dead_code),
-    *(hoist_loads, privatise, scalarise, forward_memory, drop_dead_code),
+    *(hoist_loads, privatise, scalarise, forward_memory, rotate_buffers, isolate_winners, drop_dead_code),
 )
 _AFTER_DIFFERENTIATION: Sequence[Pass] = (
-    *(drop_dead_code, simplify, scalarise, forward_memory, drop_dead_code, hoist_loads),
+    *(drop_slopes, drop_dead_code, simplify, scalarise, forward_memory, drop_dead_code, hoist_loads, gather_stencils),
 )
-_LAST: Sequence[Pass] = (allocate_results, hoist_allocations, unclamp, simplify, drop_dead_code)
+
+
+def _vectorise(function: Function) -> Function:
+    host = llvm.host()
+    math = MathLibrary(has_fma=host.has_fma, vector_bits=host.vector_bits)
+    vector_math = frozenset(op for op in function.body.ops if math.provides(op.name))
+    return vectorise(function, Machine(host.vector_bits // 8, vector_math))
+
+
+_LAST: Sequence[Pass] = (allocate_results, unclamp, _vectorise, hoist_allocations, simplify, drop_dead_code)
 # The plain pipeline tapes everything and optimises nothing. Tests hold the other one to it.
 _PLAIN: Sequence[Pass] = (resolve_snapshots,)
 

@@ -131,6 +131,7 @@ def digamma(x: Term) -> Term:
 partials(ops.ADD, lambda x, y, r: 1, lambda x, y, r: 1)
 partials(ops.SUB, lambda x, y, r: 1, lambda x, y, r: -1)
 partials(ops.NEG, lambda x, r: -1)
+partials(ops.WITH_SLOPE, None, lambda x, y, r: 1)
 partials(ops.CAST, lambda x, r: 1)
 partials(ops.MUL, lambda x, y, r: y, lambda x, y, r: x)
 partials(ops.STRONG_MUL, lambda x, y, r: y, lambda x, y, r: Absorbing(x))

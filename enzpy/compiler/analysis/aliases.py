@@ -56,6 +56,9 @@ class Aliases:
         """For two pointers that are in scope together."""
         if self.roots(first).isdisjoint(self.roots(second)):
             return False
+        left, right = (base_of(pointer).made_by(ops.SELECT) for pointer in (first, second))
+        if left and right and left.args[0] is right.args[0]:
+            return any(map(self.may_alias, left.args[1:], right.args[1:]))
         one, other = self._rotations.get(base_of(first)), self._rotations.get(base_of(second))
         return not (one and other and one[0] is other[0] and one[1] != other[1])
 

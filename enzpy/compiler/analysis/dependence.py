@@ -46,9 +46,14 @@ def distance(first: Access, second: Access, loop: Stmt, varying: Collection[Valu
 def independent_iterations(
     loop: Stmt, aliases: Aliases, varying: Collection[Value], matters: Callable[[Value], bool] = lambda _: True
 ) -> bool:
+    """As the user has promised, or as can be proved."""
+    return bool(loop.attrs.get("parallel")) or meet_only_in_sums(loop, aliases, varying, matters)
+
+
+def meet_only_in_sums(
+    loop: Stmt, aliases: Aliases, varying: Collection[Value], matters: Callable[[Value], bool] = lambda _: True
+) -> bool:
     """Whether the iterations meet in memory only by adding to it. Only the pointers that `matters` accepts count."""
-    if loop.attrs.get("parallel"):
-        return True
     shared = aliases.effects(loop).writes - aliases.private_to(loop.body)
     touches: dict[Value, dict[tuple[object, ...], Stmt]] = defaultdict(dict)
     for stmt in loop.body.walk():

@@ -15,7 +15,7 @@ from enzpy.compiler.autodiff.context import Context
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Block, Stmt, Value
 
-_LINEAR = (ops.ADD, ops.SUB, ops.NEG, ops.CAST)
+_LINEAR = (ops.ADD, ops.SUB, ops.NEG, ops.CAST, ops.WITH_SLOPE)
 _NEED_TAPES = frozenset((*ops.LOOPS, ops.RECURSIVE, ops.ALLOC))
 
 

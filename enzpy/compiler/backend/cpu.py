@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from enzpy import llvm
+from enzpy.compiler.analysis.lanes import Lanes
+from enzpy.compiler.backend.lanes import LaneLoop
 from enzpy.compiler.backend.lifetimes import Lifetimes
 from enzpy.compiler.backend.lowering import Lowering, Program
 from enzpy.compiler.backend.routines.calls import call_routine
@@ -66,6 +68,15 @@ class CpuLowering(Lowering):
     def math(self, code: Code, name: str, type_: str, args: Sequence[str]) -> str:
         if self.program.math.provides(name):
             return code.let(self.program.math.call(name, type_, args))
+        if type_.startswith("<"):  # libm takes one lane at a time
+            lanes, _, element = type_.strip("<>").split()
+            result = "poison"
+            for lane in range(int(lanes)):
+                value = self.math(
+                    code, name, element, [code.let(f"extractelement {type_} {x}, i64 {lane}") for x in args]
+                )
+                result = code.let(f"insertelement {type_} {result}, {element} {value}, i64 {lane}")
+            return result
         return code.call(type_, name + "f" * (type_ == "float"), *((type_, arg) for arg in args), attributes=_PURE)
 
     # Slots of eight bytes, in which values pass to and from Python, the tape's stack and the second pass.
@@ -86,13 +97,16 @@ class CpuLowering(Lowering):
         self.code.do(f"ret {self.returns} {status}")
 
     def require(self, condition: str, failure: Failure, details: Sequence[Value], span: Span | None) -> None:
+        onward = self.code.unless(condition)
+        self.fail(failure, details, span)
+        self.code.begin(onward)
+
+    def fail(self, failure: Failure, details: Sequence[Value], span: Span | None) -> None:
         code, details = self.code, details[:MOST_DETAILS]
-        onward = code.unless(condition)
         number = self.program.request(("fail", failure.exception, failure.message), details, (), span)
         code.do(f"store i64 {number}, ptr {code.at('%frame', FAILURE)}")
         self.put(code.at("%frame", DETAILS), details)
         self.leave(FAILED)
-        code.begin(onward)
 
     def leave_unless_zero(self, result: str, status: int | str) -> None:
         onward = self.code.unless(self.code.let(f"icmp eq i32 {result}, 0"))
@@ -124,13 +138,13 @@ class CpuLowering(Lowering):
         self.require(self.code.let(f"icmp ne ptr {memory}, null"), _NO_MEMORY, (), span)
         return memory
 
-    def lower_alloc(self, stmt: Stmt) -> None:
+    def lower_alloc(self, stmt: Stmt, lanes: int = 1) -> None:
         code, element, elements = self.code, stmt.result.type.pointee, self[stmt.args[0]]
         list_ = self.program.lifetimes.lists.get(stmt.result)
-        bounded = code.call("i64", "llvm.umin.i64", ("i64", elements), ("i64", str(2**59)))
-        size = code.let(f"mul i64 {bounded}, {element.size}")
+        bounded = code.call("i64", "llvm.umin.i64", ("i64", elements), ("i64", str(2**59 // lanes)))
+        size = code.let(f"mul i64 {bounded}, {element.size * lanes}")
         if list_ is None:
-            memory = code.slot(f"[{int(elements) * element.size} x i8]", stmt.result.name, 64)
+            memory = code.slot(f"[{int(elements) * element.size * lanes} x i8]", stmt.result.name, 64)
         else:
             memory = self.allocate(size, list_, stmt.span)
         if stmt.attrs.get("zeroed"):
@@ -148,6 +162,13 @@ class CpuLowering(Lowering):
             self.put(slots, kept)
             arguments = ("i32", str(list_)), ("ptr", mark), ("ptr", slots), ("i64", str(len(kept)))
             self.code.call("void", "enzpy_release", _FRAME, *arguments)
+
+    def lower_for(self, stmt: Stmt) -> None:
+        if "lanes" in stmt.attrs and (lanes := Lanes.of(stmt, self.program.aliases)):
+            # A second copy of a long body would take long to compile, and its masks matter little.
+            LaneLoop(self, lanes).lower(masks_are_free=llvm.host().vector_bits == 512 or len(lanes.inside) > 200)
+        else:
+            super().lower_for(stmt)
 
     def before_loop(self, loop: Stmt) -> object:
         return self.marks(loop)

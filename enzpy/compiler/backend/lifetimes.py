@@ -21,19 +21,19 @@ class Lifetimes:
         self._budget = _STACK_BUDGET
         self._scan(function.body, outlives_call=ops.SUSPEND in function.body.ops)
 
-    def _scan(self, block: Block, outlives_call: bool = False) -> None:
+    def _scan(self, block: Block, outlives_call: bool = False, lanes: int = 1) -> None:
         made = [stmt for stmt in block.stmts if stmt.op in (ops.ALLOC, ops.NEW_STACK)]
         private = self.aliases.private_to(block) if made and not outlives_call else ()
         for stmt in made:
             elements = literal(stmt.args[0]) if stmt.args and stmt.result in private else None
-            size = -1 if elements is None else elements * stmt.result.type.pointee.size
+            size = -1 if elements is None else elements * stmt.result.type.pointee.size * lanes
             if 0 <= size <= min(_LARGEST_ON_STACK, self._budget):
                 self._budget -= size
             else:
                 self.lists[stmt.result] = int(stmt.result in self.aliases.stored)
         for stmt in block.stmts:
             for nested in stmt.blocks:
-                self._scan(nested)
+                self._scan(nested, lanes=stmt.attrs.get("lanes", lanes))
 
     def trimmed_after(self, owner: Stmt) -> list[int]:
         """The lists to trim each time the body of a loop or recursion ends."""

@@ -72,10 +72,13 @@ class Lowering:
     def statements(self, stmts: Sequence[Stmt]) -> None:
         for stmt in stmts:
             if stmt.op.pure:
-                flags = " reassoc contract" if stmt in self.program.accumulations else " contract" * bool(stmt.attrs)
-                self.names[stmt.result] = lower_pure(self.code, stmt, [self[a] for a in stmt.args], flags, self.math)
+                args = [self[arg] for arg in stmt.args]
+                self.names[stmt.result] = lower_pure(self.code, stmt, args, self.flags(stmt), self.math)
             else:
                 getattr(self, f"lower_{stmt.op.name}")(stmt)
+
+    def flags(self, stmt: Stmt) -> str:
+        return " reassoc contract" if stmt in self.program.accumulations else " contract" * bool(stmt.attrs)
 
     def math(self, code: Code, name: str, type_: str, args: Sequence[str]) -> str:
         raise NotImplementedError
@@ -91,8 +94,9 @@ class Lowering:
         kind = metadata(f'!"{alias_class}", {root}, i64 0')
         return f", !tbaa {metadata(f'{kind}, {kind}, i64 0')}"
 
-    def address(self, access: Access) -> str:
-        code, address, element = self.code, self[access.pointer], memory_type(access.pointer.type.pointee)
+    def address(self, access: Access, element: str | None = None) -> str:
+        """`element` is the type that a subscript steps over, if it is not the pointer's."""
+        code, address, element = self.code, self[access.pointer], element or memory_type(access.pointer.type.pointee)
         for subscript, stride in zip(access.subscripts, access.strides, strict=True):
             offset = self[subscript] if stride is ONE else code.let(f"mul nsw i64 {self[subscript]}, {self[stride]}")
             address = code.let(f"getelementptr {element}, ptr {address}, i64 {offset}")
@@ -138,7 +142,9 @@ class Lowering:
         value = code.let(f"trunc i64 {value} to {stored}") if narrow else value
         how = "xchg" if kind == "exch" else "f" * element.is_float + kind
         old = code.let(f"atomicrmw {how} ptr {address}, {stored} {value} monotonic")
-        self.names[stmt.result] = code.let(f"{'sext' if narrow[0] else 'zext'} {stored} {old} to i64") if narrow else old
+        self.names[stmt.result] = (
+            code.let(f"{'sext' if narrow[0] else 'zext'} {stored} {old} to i64") if narrow else old
+        )
 
     def lower_stop_gradient(self, stmt: Stmt) -> None:
         self.names[stmt.result] = self[stmt.args[0]]

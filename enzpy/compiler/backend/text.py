@@ -8,17 +8,25 @@ import struct
 from collections.abc import Iterable
 
 from enzpy.compiler.ir.nodes import Const
-from enzpy.compiler.ir.types import BOOL, F32, F64, Type
+from enzpy.compiler.ir.types import BOOL, F32, F64, U8, Type
 
 
-def llvm_type(type_: Type) -> str:
+def llvm_type(type_: Type, lanes: int = 0) -> str:
+    """A scalar type, or given `lanes`, a vector of it."""
+    if lanes:
+        return f"<{lanes} x {llvm_type(type_)}>"
     if type_.is_pointer:
         return "ptr"
     return "double" if type_ is F64 else "float" if type_ is F32 else "i1" if type_ is BOOL else f"i{8 * type_.size}"
 
 
-def memory_type(type_: Type) -> str:
-    return "i8" if type_ is BOOL else llvm_type(type_)
+def memory_type(type_: Type, lanes: int = 0) -> str:
+    return llvm_type(U8 if type_ is BOOL else type_, lanes)
+
+
+def suffix(type_: Type, lanes: int = 0) -> str:
+    """How the name of an intrinsic spells a type."""
+    return f"v{lanes}" * bool(lanes) + (f"f{8 * type_.size}" if type_.is_float else llvm_type(type_))
 
 
 def literal_text(constant: Const) -> str:
@@ -88,10 +96,10 @@ class Code:
     def at(self, base: str, offset: int | str) -> str:
         return self.let(f"getelementptr i8, ptr {base}, i64 {offset}")
 
-    def call(self, returns: str, name: str, *args: tuple[str, str], attributes: str = "") -> str:
+    def call(self, returns: str, name: str, *args: tuple[str, str], attributes: str = "", metadata: str = "") -> str:
         """Call a function from outside the module. Each argument is its type and its value."""
         self.module.declare(returns, name, (type_ for type_, _ in args), attributes)
-        text = f"call {returns} @{name}({', '.join(f'{type_} {value}' for type_, value in args)})"
+        text = f"call {returns} @{name}({', '.join(f'{type_} {value}' for type_, value in args)}){metadata}"
         if returns != "void":
             return self.let(text)
         self.do(text)
@@ -107,9 +115,15 @@ class Code:
     def jump(self, label: str) -> None:
         self.do(f"br label %{label}")
 
-    def fork(self, condition: str, then: str, otherwise: str, likely: bool | None = None) -> None:
+    def fork(
+        self, condition: str, then: str, otherwise: str, likely: bool | None = None, finished_loop: bool = False
+    ) -> None:
+        """`finished_loop` marks the end of a loop that LLVM is neither to vectorise nor to unroll."""
         weights = "" if likely is None else '!"branch_weights", ' + ("i32 2000, i32 1" if likely else "i32 1, i32 2000")
         profile = f", !prof {self.module.metadata(weights)}" if weights else ""
+        if finished_loop:
+            hints = ('!"llvm.loop.isvectorized", i32 1', '!"llvm.loop.unroll.runtime.disable"')
+            profile += f", !llvm.loop {self.module.distinct_metadata(', '.join(map(self.module.metadata, hints)))}"
         self.do(f"br i1 {condition}, label %{then}, label %{otherwise}{profile}")
 
     def unless(self, condition: str, hint: str = "fail") -> str:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import difflib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import Object
@@ -37,7 +37,13 @@ class Intrinsic:
         return self.handler(t, *args, **kwargs)
 
 
-_signature = cache(inspect.signature)
+_signatures: WeakKeyDictionary[Callable[..., Object], inspect.Signature] = WeakKeyDictionary()
+
+
+def _signature(handler: Callable[..., Object]) -> inspect.Signature:
+    # Held weakly, since a handler may be a closure over the user's arrays.
+    return _signatures.get(handler) or _signatures.setdefault(handler, inspect.signature(handler))
+
 
 # Methods are under names such as "ndarray.sum", and take their object first. So are attributes.
 FUNCTIONS: dict[str, Intrinsic | Callable[..., Any]] = {}

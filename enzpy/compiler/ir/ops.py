@@ -69,6 +69,7 @@ MAX = _pure("max", np.maximum, commutative=True)
 ABS = _pure("abs", abs)
 STRONG_MUL = _pure("strong_mul", lambda a, b: a * b if a else a, cost=2)  # 0 if the first is 0, whatever the second
 STOP = _pure("stop_gradient", lambda a: a, cost=0)
+WITH_SLOPE = _pure("with_slope", cost=0)  # the first operand, with the derivative of the second
 
 WRAPPING_ADD = _pure("wrapping_add", operator.add, commutative=True)
 WRAPPING_SUB = _pure("wrapping_sub", operator.sub)

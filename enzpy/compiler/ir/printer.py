@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Block, Const, Function, Stmt, Value
 
+_SHOWN_NUMBERS = ("lanes",)
 _SHOWN_FLAGS = ("zeroed", "parallel")
 
 
@@ -91,4 +92,6 @@ class _Printer:
 
 
 def _flags(stmt: Stmt) -> str:
-    return "".join(f" {flag}" for flag in _SHOWN_FLAGS if stmt.attrs.get(flag))
+    return "".join(f" {flag}" for flag in _SHOWN_FLAGS if stmt.attrs.get(flag)) + "".join(
+        f" {name}={stmt.attrs[name]}" for name in _SHOWN_NUMBERS if name in stmt.attrs
+    )

@@ -1,0 +1,167 @@
+"""Makes the buffers that a counted loop carries a function of its counter.
+
+Buffers that trade places are then known apart in both sweeps, and any iteration can be run from a saved state.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from enzpy.compiler.analysis.aliases import Aliases, base_of
+from enzpy.compiler.analysis.flow import defined_inside
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import ONE, ZERO, Access, Failure, Function, Stmt, Value, const, zero
+from enzpy.compiler.ir.rewriter import Rewriter
+from enzpy.compiler.ir.types import INT
+from enzpy.errors import CompileError
+
+_GROWS = Failure("ValueError", "an array that a checkpointed loop hands to its next step must not grow")
+
+
+def rotate_buffers(function: Function) -> Function:
+    for rewriter, applies in ((_Rings, _needs_rings), (_Rotations, _cycles)):
+        if any(map(applies, function.body.walk())):
+            function = rewriter(function).run(function)
+    return function
+
+
+def _cycles(loop: Stmt) -> dict[int, list[int]]:
+    """For each carried pointer that only trades places: where it started, in each iteration of its period."""
+    if loop.op is not ops.FOR or not (loop.attrs.get("checkpointed") or not loop.body.ops.isdisjoint(ops.LOOPS)):
+        return {}
+    carried, cycles = loop.body.params[1:], {}
+    source = {k: carried.index(x) for k, x in enumerate(loop.body.results) if x.type.is_pointer and x in carried}
+    for k in source:
+        path = [k]
+        while path[-1] in source and source[path[-1]] not in path:
+            path.append(source[path[-1]])
+        if source.get(path[-1]) == k:
+            cycles[k] = path
+    return cycles
+
+
+class _Carriers(Rewriter):
+    """Rewrites a loop so that it no longer carries some values."""
+
+    def __init__(self, function: Function) -> None:
+        super().__init__()
+        self.function = function
+
+    def at(self, loop: Stmt, position: int, counter: Value) -> Value:
+        raise NotImplementedError
+
+    def without(self, loop: Stmt, dropped: Sequence[int]) -> list[Value]:
+        b, body, count = self.b, loop.body, self[loop.args[0]]
+        kept = [k for k in range(len(loop.results)) if k not in dropped]
+        scope = self.open_like(loop, [body.params[1 + k].like() for k in kept])
+        with b.inside(scope):
+            now = dict(zip(kept, scope.params[1:], strict=True)) | {
+                k: self.at(loop, k, scope.params[0]) for k in dropped
+            }
+            yielded = self.inline(body, [scope.params[0], *(now[k] for k in range(len(now)))])
+        b.span = loop.span
+        results = {k: loop.results[k].like() for k in kept}
+        args = [count, *(self[loop.args[1 + k]] for k in kept)]
+        b.add_stmt(loop.op, args, list(results.values()), (scope.block([yielded[k] for k in kept]),), loop.attrs)
+        return [results.get(k) or self.at(loop, k, b.max(count, 0)) for k in range(len(loop.results))]
+
+    def in_turn(self, options: Sequence[Value], counter: Value) -> Value:
+        b, period = self.b, len(options)
+        phase = b.emit(ops.AND, counter, period - 1) if period & (period - 1) == 0 else b.emit(ops.MOD, counter, period)
+        chosen = options[-1]
+        for k in reversed(range(period - 1)):
+            chosen = b.select(b.eq(phase, k), options[k], chosen)
+        return chosen
+
+
+class _Rotations(_Carriers):
+    def copy(self, stmt: Stmt) -> Sequence[Value]:
+        return self.without(stmt, list(cycles)) if (cycles := _cycles(stmt)) else super().copy(stmt)
+
+    def at(self, loop: Stmt, position: int, counter: Value) -> Value:
+        return self.in_turn([self[loop.args[1 + k]] for k in _cycles(loop)[position]], counter)
+
+
+def _needs_rings(loop: Stmt) -> bool:
+    return bool(loop.attrs.get("checkpointed")) and sum(x.type.is_pointer for x in loop.results) > len(_cycles(loop))
+
+
+class _Rings(_Carriers):
+    """For a checkpointed loop: a new array that is handed on for a few steps goes in one of a ring of buffers."""
+
+    def __init__(self, function: Function) -> None:
+        super().__init__(function)
+        self.aliases = Aliases(function)
+        self.rings: dict[Stmt, tuple[list[Value], Value, Stmt]] = {}  # for an allocation: buffers, their size, its loop
+        self.chains: dict[tuple[Stmt, int], tuple[list[int], Stmt | Value]] = {}
+
+    def copy(self, stmt: Stmt) -> Sequence[Value]:
+        b = self.b
+        if stmt in self.rings:
+            (buffers, capacity, loop), size = self.rings[stmt], self[stmt.args[0]]
+            b.check(b.le(size, capacity), _GROWS)
+            buffer = self.in_turn(buffers, self[loop.body.params[0]])
+            if stmt.attrs.get("zeroed"):
+                b.nest([size], lambda i: b.store(Access(buffer, i, (ONE,)), zero(buffer.type.pointee.loaded)))
+            return (buffer,)
+        if not _needs_rings(stmt):
+            return super().copy(stmt)
+        dropped = [k for k, x in enumerate(stmt.results) if x.type.is_pointer and k not in _cycles(stmt)]
+        self.chains |= {(stmt, k): self.chain(stmt, k) for k in dropped}
+        for alloc in dict.fromkeys(self.chains[stmt, k][1] for k in dropped):
+            if isinstance(alloc, Stmt):
+                steps = max(len(path) for path, end in (self.chains[stmt, k] for k in dropped) if end is alloc)
+                capacity = self.capacity(stmt, alloc)
+                buffers = [
+                    b.alloc(alloc.result.type.pointee, capacity, True, alloc.result.name) for _ in range(steps + 1)
+                ]
+                self.rings[alloc] = (buffers, capacity, stmt)
+        return self.without(stmt, dropped)
+
+    def chain(self, loop: Stmt, position: int) -> tuple[list[int], Stmt | Value]:
+        """The positions through which an array reaches this one, and the allocation or outer array that it is."""
+        carried, path = loop.body.params[1:], [position]
+        while (given := loop.body.results[path[-1]]) in carried and carried.index(given) not in path:
+            path.append(carried.index(given))
+        if given in loop.body.free:
+            return path, given
+        alloc = self.aliases.makers.get(given)
+        if alloc is None or alloc.op is not ops.ALLOC or alloc not in loop.body.stmts or given in self.aliases.stored:
+            raise _unsteady(loop, base_of(given))
+        return path, alloc
+
+    def capacity(self, loop: Stmt, alloc: Stmt) -> Value:
+        """Its size in the first step."""
+        inside, first = (
+            defined_inside(loop),
+            dict(zip(loop.body.params, (ZERO, *self.values(loop.args[1:])), strict=True)),
+        )
+
+        def evaluate(value: Value) -> Value:
+            if value not in first and value in inside:
+                if value.source is None:
+                    raise _unsteady(loop, alloc.result)
+                first[value] = self.b.emit(value.source.op, *map(evaluate, value.source.args), type_=value.type)
+            return first.get(value) or self[value]
+
+        return self.b.select(self.b.lt(0, self[loop.args[0]]), self.b.max(evaluate(alloc.args[0]), 0), 0)
+
+    def at(self, loop: Stmt, position: int, counter: Value) -> Value:
+        b, (path, end) = self.b, self.chains[loop, position]
+        if isinstance(end, Stmt):
+            buffers = self.rings[end][0]
+            chosen = self.in_turn([buffers[(k - len(path)) % len(buffers)] for k in range(len(buffers))], counter)
+        else:
+            chosen = self[end]
+        for step, k in reversed(list(enumerate(path))):
+            chosen = b.select(b.eq(counter, const(INT, step)), self[loop.args[1 + k]], chosen)
+        return chosen
+
+
+def _unsteady(loop: Stmt, pointer: Value) -> CompileError:
+    subject = f"`{pointer.name}`" if pointer.name else "an array"
+    return CompileError(
+        f"this checkpointed loop cannot save its state, as the size or the identity of {subject} depends on the data",
+        loop.span,
+        "allocate the array before the loop and update it in place, as in `u[:] = ...`",
+    )
