@@ -29,11 +29,7 @@ class Intrinsic:
         try:
             _signature(self.handler).bind(t, *args, **kwargs)
         except TypeError as error:
-            accepted = list(_signature(self.handler).parameters.values())[1:]
-            usage = ", ".join(str(parameter.replace(annotation=parameter.empty)) for parameter in accepted)
-            raise CompileError(
-                f"cannot compile this call of `{name}`: {error}", remedy=f"enzpy has `{name}({usage})`"
-            ) from None
+            raise misuse(name, self, kwargs, str(error)) from None
         return self.handler(t, *args, **kwargs)
 
 
@@ -43,6 +39,42 @@ _signatures: WeakKeyDictionary[Callable[..., Object], inspect.Signature] = WeakK
 def _signature(handler: Callable[..., Object]) -> inspect.Signature:
     # Held weakly, since a handler may be a closure over the user's arrays.
     return _signatures.get(handler) or _signatures.setdefault(handler, inspect.signature(handler))
+
+
+
+def _parameters(implementation: Intrinsic | Callable[..., Any]) -> list[inspect.Parameter]:
+    if isinstance(implementation, Intrinsic):
+        return list(_signature(implementation.handler).parameters.values())[1:]
+    return list(_signature(implementation).parameters.values())
+
+
+def usage(implementation: Intrinsic | Callable[..., Any]) -> str:
+    """The parameters that it supports."""
+    plain = [parameter.replace(annotation=parameter.empty) for parameter in _parameters(implementation)]
+    return str(inspect.Signature(plain))[1:-1].replace("<class '", "").replace("'>", "")
+
+
+def misuse(
+    name: str, implementation: Intrinsic | Callable[..., Any], kwargs: Mapping[str, Object], problem: str
+) -> CompileError:
+    """The error for arguments that do not fit a function's parameters."""
+    remedy = f"enzpy has `{name}({usage(implementation)})`"
+    parameters = _parameters(implementation)
+    keywords = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    unknown_keywords = [key for key in kwargs if key not in keywords]
+    if not unknown_keywords or any(p.kind is p.VAR_KEYWORD for p in parameters):
+        return CompileError(f"cannot compile this call of `{name}`: {problem}", remedy=remedy)
+    if nearest := difflib.get_close_matches(unknown_keywords[0], keywords, n=1):
+        remedy = f"the nearest that is supported is `{nearest[0]}`; {remedy}"
+    return CompileError(f"the keyword `{unknown_keywords[0]}` of `{name}` is not supported", remedy=remedy)
+
+
+def check_call(name: str, function: Callable[..., Any], args: Sequence[Object], kwargs: Mapping[str, Object]) -> None:
+    """Hold the arguments to an overload's parameters."""
+    try:
+        _signature(function).bind(*args, **kwargs)
+    except TypeError as error:
+        raise misuse(name, function, kwargs, str(error)) from None
 
 
 # Methods are under names such as "ndarray.sum", and take their object first. So are attributes.

@@ -160,9 +160,8 @@ def arange(t: Tracer, start: Object = 0, stop: Object = None, step: Object = 1, 
     first, gap = convert(t, start, natural), convert(t, step, natural)
     b.check(b.ne(gap, 0), Failure("ZeroDivisionError", "the step of `arange` is zero"))
     if natural.kind == "f":
-        steps = Scalar(b.emit(ops.DIV, b.sub(convert(t, stop, natural), first), gap), natural)
-        count = as_index(t, to_python_int(t, steps, ops.CEIL))
-        gap = b.sub(b.add(first, gap), first)  # as NumPy rounds it
+        count = as_index(t, to_python_int(t, binary(t, "divide", binary(t, "subtract", stop, start), step), ops.CEIL))
+        gap = b.sub(convert(t, binary(t, "add", start, step), natural), first)  # as NumPy rounds it
     else:
         count = items_of(t, Range(start, stop, step)).count
     target = as_dtype(t, dtype, natural)
@@ -217,7 +216,7 @@ def logspace(start: Object, stop: Object, num: int = 50, endpoint: bool = True, 
 def geomspace(start: Object, stop: Object, num: int = 50, endpoint: bool = True) -> Object:
     if np.any(np.equal(start, 0) | np.equal(stop, 0)):
         raise ValueError("a geometric sequence cannot include zero")
-    sign = np.sign(start)
+    sign = np.sign(start).astype(np.float64)
     return sign * np.exp(np.linspace(np.log(start * sign), np.log(stop * sign), num, endpoint))
 
 

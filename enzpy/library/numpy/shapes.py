@@ -215,7 +215,7 @@ def _strides_in_place(b: Builder, view: View, shape: Sequence[Value]) -> tuple[V
         possible = b.and_(possible, b.or_(b.eq(extent, 1), b.or_(parted, b.eq(stride, expected))))
         expected = b.select(b.eq(extent, 1), expected, b.mul(stride, extent))
         for k, other in enumerate(new_blocks):
-            within = b.and_(b.le(block, other), b.ne(extent, 1))
+            within = b.and_(b.and_(parted, b.le(block, other)), b.ne(extent, 1))
             strides[k] = b.select(within, b.mul(b.emit(ops.FLOOR_DIV, other, block), stride), strides[k])
     return b.and_(possible, b.ne(b.product(shape), 0)), strides
 

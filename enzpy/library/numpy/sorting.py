@@ -158,6 +158,8 @@ def histogram(
             raise ValueError("`bins` must increase monotonically, when an array")
     places = np.searchsorted(edges, x, "right") - (x == edges[-1])
     counts = np.bincount(places, None if weights is None else np.ravel(weights), len(edges) + 1)[1:-1]
+    if weights is not None:
+        counts = counts.astype(np.asarray(weights).dtype, copy=False)
     return (counts / np.diff(edges) / counts.sum() if density else counts), edges
 
 

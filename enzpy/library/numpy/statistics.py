@@ -17,7 +17,12 @@ def var(a: Object, axis: Object = None, dtype: Object = None, *, ddof: float = 0
 
 @overload("numpy.std", "ndarray.std")
 def std(a: Object, axis: Object = None, dtype: Object = None, *, ddof: float = 0, keepdims: bool = False) -> Object:
-    return np.sqrt(np.var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+    return _root(np.var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+
+
+def _root(variance: Object) -> Object:
+    """Its derivative is 0 at 0, like that of a norm."""
+    return np.where(variance == 0, 0, np.sqrt(variance))
 
 
 @overload("numpy.average")
@@ -50,6 +55,8 @@ def quantile(a: Object, q: Object, axis: Object = None, *, keepdims: bool = Fals
     if not np.all((shares >= 0) & (shares <= 1)):
         raise ValueError("quantiles must be in the range [0, 1]")
     ordered = np.sort(x, None) if axis is None else np.sort(np.moveaxis(x, axis, 0), 0)
+    if len(ordered) == 0:
+        raise ValueError("an empty array or axis has no quantiles")
     place = shares * (len(ordered) - 1.0)
     below = np.floor(place).astype(np.int64)
     low, high = np.take(ordered, below, 0), np.take(ordered, np.minimum(below + 1, len(ordered) - 1), 0)
@@ -123,7 +130,7 @@ def nanvar(a: Object, axis: Object = None, *, ddof: float = 0, keepdims: bool = 
 
 @overload("numpy.nanstd")
 def nanstd(a: Object, axis: Object = None, *, ddof: float = 0, keepdims: bool = False) -> Object:
-    return np.sqrt(np.nanvar(a, axis, ddof=ddof, keepdims=keepdims))
+    return _root(np.nanvar(a, axis, ddof=ddof, keepdims=keepdims))
 
 
 @overload("numpy.nanmax")
