@@ -17,7 +17,7 @@ from enzpy.activities import (
 )
 from enzpy.differentiate import autodiff
 from enzpy.errors import CompileError
-from enzpy.inspection import code_llvm, code_native, code_typed, explain
+from enzpy.inspection import code_llvm, code_native, code_ptx, code_typed, explain
 from enzpy.markers import checkpointed, prange, stop_gradient
 from enzpy.modes import (
     Forward,
@@ -61,6 +61,7 @@ __all__ = [
     "clear_cache",
     "code_llvm",
     "code_native",
+    "code_ptx",
     "code_typed",
     "explain",
     "get_num_threads",

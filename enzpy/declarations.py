@@ -24,6 +24,8 @@ from enzpy.runtime.calls import Call, parse, require_mode, result_activity
 from enzpy.signatures import ArrayType, specimen
 from enzpy.structures import field_names, leaves, tree_map
 
+_OLDEST_GPU = 75
+
 
 @dataclasses.dataclass(frozen=True)
 class Declaration:
@@ -33,12 +35,9 @@ class Declaration:
     specimens: tuple[Annotation, ...]
     mode: Mode | None
     returns: str | None
-    target: str
-    arch: str | None
 
     def call(self) -> Call:
-        call = parse(self.mode, (self.function, *self.specimens), self.returns)
-        return call._replace(job=dataclasses.replace(call.job, target=self.target, arch=self.arch))
+        return parse(self.mode, (self.function, *self.specimens), self.returns)
 
 
 def declare(
@@ -50,6 +49,9 @@ def declare(
         raise ValueError(f'the target must be "cpu" or "cuda", not {target!r}')
     if arch is not None and (target != "cuda" or not re.fullmatch(r"sm_\d{2,3}[af]?", str(arch))):
         raise ValueError(f'`arch` goes with target="cuda" and is a name such as "sm_90", not {arch!r}')
+    # One PTX serves every device from that one on, so the architecture is no part of the job.
+    if arch is not None and int(arch[3:].rstrip("af")) < _OLDEST_GPU:
+        raise ValueError(f"enzpy compiles for sm_{_OLDEST_GPU} and later, not for {arch}")
     mode = None if mode is None else require_mode(mode)
     names = parameter_names(f.value if isinstance(f, Annotation) else f, len(types))
     widths = [len(entry.shadows) for entry in types if isinstance(entry, BatchDuplicated)]
@@ -57,7 +59,7 @@ def declare(
     specimens = tuple(
         _annotated(entry, f"argument `{name}`", mode, width, target) for entry, name in zip(types, names, strict=True)
     )
-    return Declaration(f, specimens, mode, result_activity(return_activity), target, arch)
+    return Declaration(f, specimens, mode, result_activity(return_activity))
 
 
 def _annotated(entry: Any, subject: str, mode: Mode | None, width: int | None, target: str) -> Annotation:

@@ -30,8 +30,18 @@ def code_typed(f: Any, types: Sequence[Any], mode: Mode | None = None) -> str:
 
 
 def code_llvm(f: Any, types: Sequence[Any], mode: Mode | None = None) -> str:
-    """The LLVM IR, after LLVM has optimised it."""
-    return llvm.optimise(_compilation(f, types, mode).llvm)
+    """The LLVM IR, after LLVM has optimised it. For arrays on the GPU it is that of the kernels."""
+    compilation = _compilation(f, types, mode)
+    return compilation.for_gpu[1] if compilation.ir.on_device else llvm.optimise(compilation.llvm)
+
+
+def code_ptx(f: Any, types: Sequence[Any], mode: Mode | None = None) -> str:
+    """The PTX of the kernels, taking all the arrays to be on the GPU. It needs no GPU."""
+    compilation = _compilation(f, types, mode, target="cuda")
+    if not compilation.ir.on_device:
+        raise TypeError(f"`{compilation.interface.name}` has no arrays, so it runs on the CPU and has no PTX")
+    _ = compilation.for_gpu
+    return str(compilation.interface.extras["ptx"])
 
 
 def code_native(f: Any, types: Sequence[Any], mode: Mode | None = None) -> str:

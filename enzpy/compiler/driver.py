@@ -15,6 +15,7 @@ from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.autodiff.expand import Observer, regions_of
 from enzpy.compiler.backend.entry import lower_for_cpu
 from enzpy.compiler.frontend.trace import trace
+from enzpy.compiler.gpu import compilation as gpu
 from enzpy.compiler.ir import ops
 from enzpy.compiler.job import Arguments, Job
 from enzpy.errors import CompileError
@@ -47,9 +48,13 @@ class Compilation:
         with _room_to_recurse():
             traced = trace(job, arguments, fix_globals)
             traced.interface.extras["differentiates"] = bool(regions_of(traced.function))
-            self.ir = pipeline.transform(traced.function, job.optimise, observe)
+            function = replace(traced.function, on_device=gpu.uses_device(traced.interface))
+            self.ir = pipeline.transform(function, job.optimise, observe)
             self.interface, self.objects, self._signature = traced.interface, traced.objects, traced.signature
             self._note_writes()
+            if function.on_device:
+                gpu.refuse_host_arrays(self.interface)
+                self.ir = pipeline.run_passes(gpu.LAST_PASSES, self.ir)
 
     def _note_writes(self) -> None:
         aliases, parameters = Aliases(replace(self.ir, overlapping=False)), self.interface.parameters
@@ -65,11 +70,19 @@ class Compilation:
     @cached_property
     def llvm(self) -> str:
         """The module before LLVM has optimised it."""
+        if self.ir.on_device:
+            return self.for_gpu[0]
         with _room_to_recurse():
             text, self.interface.requests = lower_for_cpu(
                 self.ir, list(zip(self.interface.parameters, self._signature, strict=True)), self.job.native_entry
             )
         return text
+
+    @cached_property
+    def for_gpu(self) -> tuple[str, str]:
+        """The host's module as `llvm` gives it, and the device's after LLVM has optimised it."""
+        with _room_to_recurse():
+            return gpu.lower(self.ir, list(zip(self.interface.parameters, self._signature, strict=True)), self.interface)
 
     def binary(self) -> bytes:
         return llvm.emit_object(self.llvm)

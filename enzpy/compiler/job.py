@@ -29,8 +29,6 @@ class Job:
     keywords: tuple[str, ...] = ()  # the names of the last arguments
     # Which arrays may share memory although one of them is written: "none", those that are "identical", or "any".
     overlap: str = "none"
-    target: str = "cpu"
-    arch: str | None = None
     optimise: bool = True
     native_entry: bool = False  # whether it is to be called without Python too
 

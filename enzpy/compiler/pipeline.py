@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from enzpy import llvm
 from enzpy.compiler.autodiff.expand import Observer, expand, regions_of
 from enzpy.compiler.backend.vecmath import MathLibrary
+from enzpy.compiler.gpu.array_code import spread_array_code
 from enzpy.compiler.gpu.kernels import kernels_as_loops
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Function
@@ -30,7 +31,7 @@ from enzpy.compiler.passes.winners import drop_slopes, isolate_winners
 Pass = Callable[[Function], Function]
 
 _BEFORE_DIFFERENTIATION: Sequence[Pass] = (
-    *(fuse_arrays, drop_marks),
+    *(fuse_arrays, spread_array_code, drop_marks),
     *(drop_dead_code, simplify, resolve_snapshots, unroll_matrices),
     *(hoist_checks, scalarise, forward_memory, drop_dead_code),
     *(hoist_loads, privatise, scalarise, forward_memory, rotate_buffers, isolate_winners, drop_dead_code),
@@ -50,25 +51,28 @@ def _vectorise(function: Function) -> Function:
 _LAST: Sequence[Pass] = (allocate_results, unclamp, _vectorise, hoist_allocations, simplify, drop_dead_code)
 # The plain pipeline tapes everything and optimises nothing. Tests hold the other one to it.
 _PLAIN: Sequence[Pass] = (resolve_snapshots,)
+_ONLY_FOR_THE_CPU: Sequence[Pass] = (unclamp, _vectorise, gather_stencils)
 
 
 def transform(function: Function, optimise: bool, observe: Observer | None = None) -> Function:
     """From what the front end built to what the back end takes."""
-    function = _run((kernels_as_loops,), function)
+    function = run_passes((kernels_as_loops,), function)
     if not regions_of(function):
-        return _run((*_BEFORE_DIFFERENTIATION, *_LAST) if optimise else (*_PLAIN, allocate_results), function)
+        return run_passes((*_BEFORE_DIFFERENTIATION, *_LAST) if optimise else (*_PLAIN, allocate_results), function)
     while regions := regions_of(function):
         # The pieces of a region were optimised with the rest of it.
         if not any(region.attrs["settings"].piece for region in regions):
-            function = _run(_BEFORE_DIFFERENTIATION if optimise else _PLAIN, function)
-        function = _run((lambda f: expand(f, optimise, observe),), function)
+            function = run_passes(_BEFORE_DIFFERENTIATION if optimise else _PLAIN, function)
+        function = run_passes((lambda f: expand(f, optimise, observe),), function)
     assert ops.CUSTOM not in function.body.ops
-    return _run((*_AFTER_DIFFERENTIATION, *_LAST) if optimise else (allocate_results,), function)
+    return run_passes((*_AFTER_DIFFERENTIATION, *_LAST) if optimise else (allocate_results,), function)
 
 
-def _run(passes: Sequence[Pass], function: Function) -> Function:
+def run_passes(passes: Sequence[Pass], function: Function) -> Function:
     checking = bool(os.environ.get("ENZPY_VERIFY"))
     for step in passes or [lambda unchanged: unchanged]:
+        if function.on_device and step in _ONLY_FOR_THE_CPU:
+            continue
         function = step(function)
         if checking:
             try:

@@ -59,7 +59,7 @@ class Fitted:
         else:
             array = np.asarray(x) if isinstance(x, np.ndarray) else np.array(x, parameter.dtype)
             if parameter.written:
-                _require_writable(array, self._label(k))
+                require_writable(array, self._label(k))
         if not isinstance(x, np.ndarray):
             self.originals[k] = x
         dtype = np.dtype(parameter.dtype)
@@ -115,7 +115,7 @@ def checked_shadow(shadow: Any, primal: Array, label: str, written: bool) -> Arr
     if array.shape != primal.shape:
         raise ValueError(f"{label} must have the shape {primal.shape}, but has {array.shape}")
     if written:
-        _require_writable(array, label)
+        require_writable(array, label)
     return array
 
 
@@ -133,7 +133,7 @@ def shares_memory(first: Array, second: Array) -> bool:
         return True
 
 
-def _require_writable(array: Array, label: str) -> None:
+def require_writable(array: Array, label: str) -> None:
     if not array.flags.writeable:
         raise ValueError(f"{label} is read-only, but the call may write to it; pass a copy")
     if _overlaps_itself(array):

@@ -19,6 +19,10 @@ def read_edited(path: str | os.PathLike[str]) -> tuple[str, str]:
 
 
 def load_edited(original: Program, name: str, text: str) -> Program:
+    if "ptx" in original.interface.extras:
+        from enzpy.runtime.gpu.edited import load_edited_kernels
+
+        return load_edited_kernels(original, name, text)
     if not name.endswith(".ll"):
         raise ValueError(f"{name} is PTX, but this derivative runs on the CPU; edit the text of `code_llvm`")
     try:

@@ -10,7 +10,7 @@ import numpy as np
 
 from enzpy.compiler.job import ENTRIES, NATIVE_ENTRY, Interface, Job
 from enzpy.runtime import loader
-from enzpy.runtime.arrays import Fitted
+from enzpy.runtime.arrays import Fitted, OverlapError
 from enzpy.runtime.recipes import RecipeWriter
 from enzpy.runtime.requests import Made, Request, serve
 from enzpy.runtime.snippets import Snippet
@@ -60,6 +60,14 @@ class Program:
         assert numbers is not NotImplemented, "the arrays were made to fit"
         result = self.finishers[0](numbers, found, fitted.by_step(), made)
         return self.paused(result, numbers, found, fitted.values, made) if self.pauses else result
+
+    def run_if_fit(self, found: Sequence[Any]) -> Any:
+        """The result, or NotImplemented if the arrays overlap and so need other code."""
+        try:
+            fitted = self.fit(found)
+        except OverlapError:
+            return NotImplemented
+        return self.run(fitted)
 
     def handler(self, found: Sequence[Any], made: Made) -> Callable[[int, bytes], Any]:
         return partial(serve, self.requests, found, made)

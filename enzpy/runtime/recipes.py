@@ -127,7 +127,11 @@ class _Window:
         }
 
 
-def _view_of(array: np.ndarray[Any, Any], readonly: bool, offset: int, *layout: int) -> Any:
+def _view_of(array: Any, readonly: bool, offset: int, *layout: int) -> Any:
+    if not isinstance(array, np.ndarray):
+        from enzpy.runtime.gpu.device import view_of
+
+        return view_of(array, offset, layout)
     address = array.ctypes.data + offset * array.itemsize
     return np.asarray(_Window(array, address, array.dtype, readonly or not array.flags.writeable, layout))
 

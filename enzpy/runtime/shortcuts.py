@@ -118,7 +118,7 @@ class _Writer:
             return f"{same_class} and tuple({x}) == {name(kind[1:])}"
         if kind[0] == "transformed":
             return f"{same_class} and ({x}._transform, {x}._argnums) == {name(kind[1:])}"
-        if kind[0] == "array" and isinstance(live, np.ndarray):
+        if kind[0] == "array" and "ptx" not in self.program.interface.extras and isinstance(live, np.ndarray):
             # The native entry tests the rest. A contiguous array deserves the faster code that is made for it.
             return None if kind[3] == "C" or self.any_layout else f"{same_class} and not {x}.flags.c_contiguous"
         return in_full
@@ -134,8 +134,15 @@ class _Writer:
             elif len(names) > 1:
                 self.require(" and ".join(f"{x} is not {y}" for x, y in itertools.combinations(names, 2)))
 
+    def objects(self) -> str:
+        skipped = (step.kind[0] == "missing" for step in self.program.interface.steps)
+        return packed(self.snippet.name(MISSING) if skip else f"x{k}" for k, skip in enumerate(skipped))
+
     def run(self) -> None:
         snippet, program, interface = self.snippet, self.program, self.program.interface
+        if "ptx" in interface.extras:
+            snippet.lines.append(f"return {snippet.call(program.run_if_fit, self.objects())}")
+            return
         values = [f"x{parameter.step}" for parameter in interface.parameters]
         plain = (request.purpose == "fail" and isinstance(request.details[0], str) for request in program.requests)
         if all(plain) and not program.pauses:
@@ -143,9 +150,7 @@ class _Writer:
             functions = {k: _CodeHolder(x.__code__) for k, x in enumerate(self.found) if type(x) is types.FunctionType}
             handler = snippet.name(program.handler(functions, {}))  # type: ignore[arg-type]
         else:
-            skipped = (step.kind[0] == "missing" for step in interface.steps)
-            objects = packed(snippet.name(MISSING) if skip else f"x{k}" for k, skip in enumerate(skipped))
-            snippet.lines.append(f"found = {objects}; made = {{}}")
+            snippet.lines.append(f"found = {self.objects()}; made = {{}}")
             handler = snippet.call(partial, snippet.name(serve), snippet.name(program.requests), "found", "made")
         snippet.lines.append(f"r = {snippet.call(program.entries[0], handler, *values)}")
         snippet.lines.append(f"if r is {snippet.name(MISS)}: return r")

@@ -23,10 +23,10 @@ class Tape:
     __slots__ = ("_held", "_interface", "_nbytes", "_owner")
 
     def __init__(
-        self, interface: Interface, handle: int, found: Sequence[Any], values: Sequence[Any], resume: Resume
+        self, interface: Interface, handle: int, found: Sequence[Any], values: Sequence[Any], resume: Resume, elsewhere: int = 0
     ) -> None:
         holding = Holding(handle)
-        self._interface, self._nbytes = interface, holding.nbytes
+        self._interface, self._nbytes = interface, holding.nbytes + elsewhere
         self._owner: object = None  # the forward pass that made it
         # In a list, so that only one thread can take it. The code has the addresses of the arrays among `values`.
         self._held = [(holding, found, values, resume)]

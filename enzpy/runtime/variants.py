@@ -67,8 +67,16 @@ def _from_disk(job: Job, arguments: Arguments) -> tuple[Program, list[Any]] | No
         if (found := manifest.replay(interface.steps, *arguments)) is not None:
             _COUNTS["disk_hits"] += 1
             _log("debug", "loaded %s from the disk cache", interface.name)
-            return Program(job, interface, binary), found
+            return _load(job, interface, binary), found
     return None
+
+
+def _load(job: Job, interface: Interface, binary: bytes) -> Program:
+    if "ptx" not in interface.extras:
+        return Program(job, interface, binary)
+    from enzpy.runtime.gpu.program import DeviceProgram
+
+    return DeviceProgram(job, interface, binary)
 
 
 def fixes_globals(job: Job) -> bool:
@@ -83,7 +91,7 @@ def _compile(job: Job, arguments: Arguments) -> tuple[Program, list[Any]]:
     binary = compilation.binary()
     # Through JSON, so that a new program is just what one from the disk would be.
     meta = json.loads(json.dumps(dataclasses.asdict(compilation.interface)))
-    program = Program(job, Interface.from_json(meta), binary)
+    program = _load(job, Interface.from_json(meta), binary)
     store.write(job.key, meta, binary)
     _COUNTS["compiles"] += 1
     name, seconds = program.interface.name, time.perf_counter() - start

@@ -137,7 +137,7 @@ class _Settler(Rewriter):
             earlier.env = self.env | dict(zip(log.noted, popped, strict=False))
             access, value = earlier.access(site), popped[-1]
             stands = b.eq(_without_derivative(b, site, access, value), value)
-            b.branch(stands, lambda: b.add_stmt(ops.STORE, (*access.args, value), attrs={"atomic": True}))
+            b.branch(stands, lambda: b.add_stmt(ops.STORE, (*access.args, value), attrs={"unchanged": True}))
 
         b.span = site.span
         b.nest([b.load(log.length)], entry)

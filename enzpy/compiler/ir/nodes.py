@@ -233,6 +233,7 @@ class Function:
     arrays: Mapping[Value, Extent] = field(default_factory=dict)
     overlapping: bool = False  # whether the arrays that it is given may share memory
     discarded: frozenset[Value] = frozenset()  # arrays whose final contents the caller does not want
+    on_device: bool = False  # whether its arrays are on the GPU
 
     def with_body(self, body: Block) -> Function:
         return replace(self, body=body)

@@ -1,0 +1,96 @@
+"""Prepares whole-array code for the GPU, so that its derivative is as parallel as it is."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from enzpy.compiler.analysis.flow import defined_inside
+from enzpy.compiler.gpu.nests import FEW, Flattened
+from enzpy.compiler.gpu.reductions import identity
+from enzpy.compiler.ir import maps, matrices, ops
+from enzpy.compiler.ir.builder import Builder
+from enzpy.compiler.ir.matrices import Matrix, Product
+from enzpy.compiler.ir.nodes import Function, Stmt, Value, const
+from enzpy.compiler.ir.rewriter import Rewriter
+from enzpy.compiler.ir.types import INT, INT_MAX
+
+_PARALLEL = {"parallel": True}
+
+
+def spread_array_code(function: Function) -> Function:
+    """Make parallel loops of the library's independent ones."""
+    return _Spreader().run(function) if function.on_device else function
+
+
+def prepare_products(function: Function) -> Function:
+    """Leave only the matrix products that cuBLAS can do."""
+    return _Products().run(function) if matrices.MATMUL in function.body.ops else function
+
+
+class _Spreader(Rewriter):
+    in_thread = differentiated = False
+
+    def copy(self, stmt: Stmt) -> Sequence[Value]:
+        outer = self.in_thread, self.differentiated
+        if not self.in_thread and stmt.op is ops.FOR and self[stmt.args[0]].high > FEW:
+            if self.differentiated and (nest := _extreme_nest(stmt)):
+                return [self.extreme(nest)]
+        self.in_thread |= bool(stmt.attrs.get("parallel"))
+        self.differentiated |= stmt.op is ops.REVERSE
+        if not outer[0] and stmt.attrs.get(maps.INDEPENDENT):
+            if any(loop.op is ops.FOR and loop.args[0].high > FEW for loop in stmt.walk()):
+                stmt = stmt.replace(attrs=_PARALLEL)
+        results = super().copy(stmt)
+        self.in_thread, self.differentiated = outer
+        return results
+
+    def extreme(self, nest: Sequence[Stmt]) -> Value:
+        """Find the first winner with no derivative, so that only its own iteration is reversed."""
+        b, loops, op, initial = self.b, Flattened(self, nest), nest[0].attrs[maps.REDUCTION], self[nest[0].args[1]]
+        neutral, nowhere = identity(op, initial.type), const(INT, INT_MAX)
+
+        def element(flat: Value) -> Value:
+            return b.emit(ops.STOP, loops.iteration(flat, [neutral])[0])
+
+        def earliest(flat: Value, so_far: Sequence[Value]) -> list[Value]:
+            wins = b.or_(b.eq(x := element(flat), best), b.ne(x, x))
+            return [b.min(so_far[0], b.select(wins, flat, nowhere))]
+
+        (best,) = b.loop(loops.total, [neutral], lambda flat, so_far: [b.emit(op, so_far[0], element(flat))])
+        (winner,) = b.loop(loops.total, [nowhere], earliest)
+        return b.branch(b.lt(winner, loops.total), lambda: loops.iteration(winner, [initial]), lambda: [initial])[0]
+
+
+def _extreme_nest(loop: Stmt) -> list[Stmt]:
+    if loop.attrs.get(maps.REDUCTION) not in (ops.MIN, ops.MAX) or not loop.result.type.is_float:
+        return []
+    nest, inside = [stmt for stmt in loop.walk() if stmt.op in ops.LOOPS], defined_inside(loop)
+    simple = all(stmt.attrs == loop.attrs and stmt.args[0] not in inside for stmt in nest)
+    return nest if simple and not any(op.writes for op in loop.ops) else []
+
+
+class _Products(Rewriter):
+    in_thread = False
+
+    def copy(self, stmt: Stmt) -> Sequence[Value]:
+        if stmt.op is matrices.MATMUL and (self.in_thread or any(stmt.attrs["product"].absorbing)):
+            c, x, y = matrices.matrices_in(self.values(stmt.args))
+            (matrices.matmul_as_loops if self.in_thread else _absorbing)(self.b, c, x, y, stmt.attrs["product"])
+            return ()
+        outer, self.in_thread = self.in_thread, self.in_thread or bool(stmt.attrs.get("parallel"))
+        results = super().copy(stmt)
+        self.in_thread = outer
+        return results
+
+
+def _absorbing(b: Builder, c: Matrix, x: Matrix, y: Matrix, product: Product) -> None:
+    """A zero that should have won shows as a NaN in the plain product, and only such elements are done again."""
+    plain = Matrix.new(b, c.element, *c.shape)
+    matrices.matmul(b, plain, x, y, Product(product.negated))
+
+    def add(index: tuple[Value, ...]) -> None:
+        term = b.load(plain.at(*index))
+        again = b.branch(b.ne(term, term), lambda: [matrices.product_element(b, x, y, product, *index)], lambda: [term])
+        b.accumulate(c.at(*index), again[0])
+
+    b.nest(c.shape, add)

@@ -1,0 +1,160 @@
+"""Defines the entry of each kernel, with all that every launch of it guarantees, and describes it to the runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from enzpy.compiler import kernel_abi as abi
+from enzpy.compiler.backend.lowering import Program
+from enzpy.compiler.backend.text import Module, llvm_type
+from enzpy.compiler.gpu.launches import MOST_BLOCKS
+from enzpy.compiler.gpu.memory import MemoryLowering
+from enzpy.compiler.gpu.storage import Home, Place, Storage
+from enzpy.compiler.gpu.threads import Numbering
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import Stmt, Value, literal
+from enzpy.compiler.ir.types import BOOL, F32, F64, INT, INT_MAX, INT_MIN
+from enzpy.compiler.launch_shape import SHARED_LIMITS
+
+_SHARED = "@shared = external addrspace(3) global [0 x i8], align 16"
+_GLOBAL = "ptr addrspace(1)"
+_FRESH = 256  # the alignment of a new allocation
+
+
+def operands(launch: Stmt) -> list[Value]:
+    return [launch.args[0], *(value for value in launch.body.free if value is not launch.args[0])]
+
+
+def define_kernel(program: Program, module: Module, launch: Stmt, number: Numbering, follows: bool) -> abi.Kernel:
+    """`follows` says that an earlier launch may have failed, and left memory that this one must not trust."""
+    variants: list[abi.Variant] = []
+    for limit in reversed(SHARED_LIMITS):
+        if not variants or variants[-1].shared_bytes > limit:
+            storage = Storage(launch, program.aliases, limit)
+            variants.append(_Entry(program, module, storage, number).define(follows))
+    types = "".join({F64: "d", F32: "f", BOOL: "?"}.get(value.type, "q") for value in operands(launch))
+    name, threads, declared = launch.attrs["name"], launch.attrs["threads"], launch.attrs.get("shared_bytes", 0)
+    return abi.Kernel(name, threads, declared, types, _updated(program, launch), variants)
+
+
+def _updated(program: Program, launch: Stmt) -> list[int] | None:
+    aliases = program.aliases
+    reads, writes = aliases.effects(launch)
+    changed = (reads & writes) - {result for stmt in launch.walk() for result in stmt.results}
+    if not changed.isdisjoint(aliases.stored):
+        return None
+    return [k for k, value in enumerate(operands(launch)) if not changed.isdisjoint(aliases.roots(value))]
+
+
+class _Entry(MemoryLowering):
+    def define(self, follows: bool) -> abi.Variant:
+        code, launch, places = self.code, self.launch, list(self.storage.places.values())
+        given, workspaces = operands(launch), [place for place in places if place.home is Home.WORKSPACE]
+        params = [self.operand(value, given) for value in given]
+        self.homes = {}
+        for place in workspaces:
+            param, self.homes[place.stmt.result] = self.pointer("workspace", f"noalias align {_FRESH}")
+            params.append(param)
+        params += self.runtime_parameters()
+        self.begin(follows)
+        self.homes |= {place.stmt.result: self.set_aside(place) for place in places if place not in workspaces}
+        passing = any(not place.lasting for place in places if place.home in (Home.WORKSPACE, Home.ARENA))
+        strides = passing or ops.PUSH in launch.ops
+        self.run_blocks(strides)
+        code.do("ret void")
+        symbol = self.module.symbol(launch.attrs["name"])
+        code.define(f'ptx_kernel void {symbol}({", ".join(params)}) nounwind "nvvm.maxntid"="{self.threads}"')
+        pushes = (stmt for stmt in launch.walk() if stmt.op is ops.PUSH)
+        lasts = any(place.lasting and place.home is Home.ARENA for place in places) or any(
+            (place := self.storage.place_of(push.args[0])) is None or place.lasting for push in pushes
+        )
+        return abi.Variant(
+            symbol.lstrip("@"),
+            self.storage.shared_bytes * self.cooperates,
+            [self.described(place, given) for place in workspaces],
+            *(strides, self.uses_arena, lasts, self.may_fail),
+        )
+
+    def described(self, place: Place, given: Sequence[Value]) -> abi.Workspace:
+        unit = place.unit * (self.threads if place.of_thread and not place.lasting else 1)
+        factors = [place.size, *(loop.args[0] for loop in place.loops)]
+        for factor in factors:
+            unit *= 1 if factor.serial else max(literal(factor), 0)
+        return abi.Workspace(unit, [given.index(factor) for factor in factors if factor.serial], place.lasting)
+
+    # Parameters.
+
+    def pointer(self, hint: str | None, attributes: str) -> tuple[str, str]:
+        """A parameter's declaration, and the pointer as the rest of the code uses it."""
+        name = self.code.name(hint)
+        return f"{_GLOBAL} {attributes} {name}", self.code.let(f"addrspacecast {_GLOBAL} {name} to ptr", hint)
+
+    def operand(self, value: Value, given: Sequence[Value]) -> str:
+        if value.type.is_pointer:
+            declaration, self.names[value] = self.pointer(value.name, self.guarantees(value, given))
+            return declaration
+        self.names[value] = name = self.code.name(value.name)
+        bounded = value.type is INT and INT_MIN < value.low <= value.high < INT_MAX
+        attribute = f" range(i64 {value.low}, {value.high + 1})" if bounded else ""
+        return f"{llvm_type(value.type)}{attribute} {name}"
+
+    def guarantees(self, pointer: Value, given: Sequence[Value]) -> str:
+        aliases = self.program.aliases
+        roots, maker = aliases.roots(pointer), aliases.makers.get(pointer)
+        readonly = roots.isdisjoint(aliases.effects(self.launch).writes) and roots.isdisjoint(aliases.stored)
+        others = (other for other in given if other is not pointer and other.type.is_pointer)
+        alone = roots.isdisjoint(aliases.stored) and not any(aliases.may_alias(pointer, other) for other in others)
+        fresh = maker is not None and maker.op is ops.ALLOC
+        size = (literal(maker.args[0]) or 0) * pointer.type.pointee.size if maker and fresh else 0
+        attributes = {
+            "noalias": readonly or alone,
+            "readonly": readonly,
+            f"align {_FRESH if fresh else min(pointer.type.pointee.size, 8)}": True,
+            f"dereferenceable({size})": size > 0,
+        }
+        return " ".join(name for name, holds in attributes.items() if holds)
+
+    def runtime_parameters(self) -> list[str]:
+        for name in ("status", "arena"):
+            self.code.do(f"%{name} = addrspacecast {_GLOBAL} %{name}.global to ptr")
+        status = f"{_GLOBAL} noalias align {_FRESH} dereferenceable({abi.STATUS_BYTES}) %status.global"
+        return [status, "i32 %serial", f"{_GLOBAL} align {_FRESH} %arena.global", "i64 %capacity"]
+
+    # The body.
+
+    def register(self, name: str, low: int, high: int) -> str:
+        self.module.declare("i32", f"llvm.nvvm.read.ptx.sreg.{name}", ())
+        return self.code.let(f"call range(i32 {low}, {high}) i32 @llvm.nvvm.read.ptx.sreg.{name}()", name)
+
+    def begin(self, follows: bool) -> None:
+        code = self.code
+        if _SHARED not in self.module.parts:
+            self.module.parts.append(_SHARED)
+        self.shared = code.let("addrspacecast ptr addrspace(3) @shared to ptr", "shared")
+        self.thread = self.register("tid.x", 0, self.threads)
+        self.real_block = code.let(f"zext nneg i32 {self.register('ctaid.x', 0, MOST_BLOCKS)} to i64", "block")
+        if follows:
+            failed = code.let("load i32, ptr %status")
+            sound = f"or i1 {code.let(f'icmp eq i32 {failed}, 0')}, {code.let(f'icmp eq i32 {failed}, %serial')}"
+            onward = code.unless(code.let(sound))
+            code.do("ret void")
+            code.begin(onward)
+
+    def run_blocks(self, strides: bool) -> None:
+        code, body = self.code, self.launch.body
+        if not strides:
+            self.names[body.params[0]] = self.real_block
+            self.block(body)
+            return
+        position, head, done = code.slot("i64", "block"), code.new_label("blocks"), code.new_label("endblocks")
+        launched = code.let(f"zext i32 {self.register('nctaid.x', 1, -(2**31))} to i64")
+        code.do(f"store i64 {self.real_block}, ptr {position}")
+        code.jump(head)
+        code.begin(head)
+        self.names[body.params[0]] = block = code.let(f"load i64, ptr {position}", "block")
+        self.block(body)
+        if self.cooperates:
+            self.barrier()
+        code.do(f"store i64 {(following := code.let(f'add nuw nsw i64 {block}, {launched}'))}, ptr {position}")
+        code.fork(code.let(f"icmp slt i64 {following}, {self[self.launch.args[0]]}"), head, done)
+        code.begin(done)

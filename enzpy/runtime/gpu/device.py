@@ -1,0 +1,66 @@
+"""CuPy, and the kernels of one program on one device."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any
+
+from enzpy.compiler.kernel_abi import STATUS_BYTES, Kernel, Variant
+from enzpy.compiler.launch_shape import too_much_shared_memory
+from enzpy.errors import CompileError
+
+_FREE_SHARED_BYTES = 48 << 10  # a kernel must ask for any more
+_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # the driver's number for that attribute
+
+
+@cache
+def cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        raise ImportError("arrays on the GPU need CuPy: install `enzpy[cuda12]` or `enzpy[cuda13]`") from error
+    return cupy
+
+
+def using(stream: Any) -> AbstractContextManager[Any]:
+    if stream is None:
+        return nullcontext()
+    return stream if hasattr(stream, "ptr") else cupy().cuda.Stream.from_external(stream)  # type: ignore[no-any-return]
+
+
+def as_array(x: Any) -> Any:
+    """Any array on the GPU as one of CuPy's, without a copy."""
+    return x if isinstance(x, cupy().ndarray) else cupy().asarray(x)
+
+
+def view_of(array: Any, offset: int, layout: Sequence[int]) -> Any:
+    """`layout` is a shape and then strides. Those and the offset are in elements."""
+    array, ndim = as_array(array), len(layout) // 2
+    strides = tuple(stride * array.itemsize for stride in layout[ndim:])
+    return cupy().ndarray(tuple(layout[:ndim]), array.dtype, array.data + offset * array.itemsize, strides)
+
+
+class Loaded:
+    """For each launch of a program, the variant that suits the current device and its function."""
+
+    def __init__(self, ptx: str, kernels: Sequence[Kernel], source: str | None) -> None:
+        cuda = cupy().cuda
+        limit = cuda.Device().attributes["MaxSharedMemoryPerBlockOptin"]
+        for kernel in kernels:
+            if kernel.declared_shared_bytes > limit:
+                raise too_much_shared_memory(kernel.name, kernel.declared_shared_bytes, limit)
+        self.variants: list[Variant] = [next(v for v in k.variants if v.shared_bytes <= limit) for k in kernels]
+        self.idle_status = cupy().empty(STATUS_BYTES, "u1")  # for kernels that never look at it
+        try:
+            module = cuda.function.Module()
+            module.load(ptx.encode())
+            self.functions = [module.get_function(variant.symbol) for variant in self.variants]
+        except cuda.driver.CUDADriverError as error:
+            if source is None:
+                raise
+            raise CompileError(f"{source} cannot be loaded: {error}") from None
+        for variant, function in zip(self.variants, self.functions, strict=True):
+            if variant.shared_bytes > _FREE_SHARED_BYTES:
+                cuda.driver.funcSetAttribute(function.ptr, _MAX_DYNAMIC_SHARED_SIZE_BYTES, variant.shared_bytes)

@@ -1,0 +1,109 @@
+"""A compiled program whose arrays are on the GPU."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from enzpy.compiler.job import Interface, Job
+from enzpy.compiler.kernel_abi import Kernel
+from enzpy.runtime.arrays import Fitted, shares_memory
+from enzpy.runtime.gpu.arrays import DeviceFitted, device_shadow, outline
+from enzpy.runtime.gpu.device import Loaded, cupy, using
+from enzpy.runtime.gpu.session import DeviceRequest, Session
+from enzpy.runtime.program import Program
+from enzpy.runtime.requests import Request
+from enzpy.runtime.tapes import Tape
+
+
+class DeviceProgram(Program):
+    def __init__(self, job: Job, interface: Interface, binary: bytes, source: str | None = None) -> None:
+        """`source` names the file that the PTX came from, if the user has edited it."""
+        super().__init__(job, interface, binary)
+        self.binary, self.source = binary, source
+        self.kernels = [Kernel.from_json(kernel) for kernel in interface.extras["kernels"]]
+        self.arena_sizes: dict[int, int] = {}  # what each launch has needed
+        self._loaded: dict[int, Loaded] = {}
+
+    @cached_property
+    def requests(self) -> list[Request]:
+        return [DeviceRequest(**request) for request in self.interface.requests]
+
+    @cached_property
+    def failures(self) -> list[Request]:
+        return [Request(**request) for request in self.interface.extras["failures"]]
+
+    def loaded(self) -> Loaded:
+        device = cupy().cuda.get_device_id()
+        if device not in self._loaded:
+            self._loaded[device] = Loaded(self.interface.extras["ptx"], self.kernels, self.source)
+        return self._loaded[device]
+
+    def with_ptx(self, ptx: str, source: str) -> DeviceProgram:
+        interface = dataclasses.replace(self.interface, extras={**self.interface.extras, "ptx": ptx})
+        return DeviceProgram(self.job, interface, self.binary, source)
+
+    def fit(self, found: Sequence[Any]) -> Fitted:
+        with using(_stream(found)):
+            return DeviceFitted(self.interface, found, self.job.overlap == "any")
+
+    def run(self, fitted: Fitted) -> Any:
+        assert isinstance(fitted, DeviceFitted)
+        found, session = fitted.found, Session(self, fitted.found, fitted.arrays)
+        scalars = [x for x, p in zip(fitted.values, self.interface.parameters, strict=True) if p.ndim is None]
+        with using(_stream(found)):
+            try:
+                numbers = self.entries[0](session, *scalars)
+            finally:
+                fitted.write_back()
+        tape = self._tape(numbers, fitted, session) if self.pauses else None  # first, so that it frees the host's part
+        with using(_stream(found)):
+            session.settle()
+        result = self.finishers[0](numbers, found, fitted.by_step(), session.made)
+        return result if tape is None else (tape, *result)
+
+    def _tape(self, numbers: tuple[Any, ...], fitted: DeviceFitted, session: Session) -> Tape:
+        record, handle = numbers[-2:]
+
+        def resume(found: Sequence[Any], seeds: Sequence[float]) -> Any:
+            session.found = found
+            with using(_stream(found)):
+                # The code works in the memory that the first pass saw, so other shadows take that over for the while.
+                moved = [(buffer, buffer.copy(), given, given.copy()) for buffer, given in self._moved(fitted, found)]
+                for buffer, _, _, incoming in moved:
+                    buffer[...] = incoming
+                try:
+                    results = self.entries[1](session, record, *seeds)
+                    session.settle()
+                finally:
+                    for buffer, saved, _, outgoing in moved:
+                        outgoing[...], buffer[...] = buffer, saved
+                    for _, _, given, outgoing in moved:
+                        given[...] = outgoing
+            return self.finishers[1](results, found, found, session.made)
+
+        without_arrays = dataclasses.replace(self.interface, parameters=[])  # the tape would take them for NumPy's
+        return Tape(without_arrays, handle, fitted.found, (), resume, sum(block.size for block in session.blocks))
+
+    def _moved(self, fitted: DeviceFitted, found: Sequence[Any]) -> list[tuple[Any, Any]]:
+        """Each array that the second pass will write, with the shadow that has been given in its place."""
+        moved, seen = [], {k: fitted.values[k] for k in fitted.arrays}
+        for k, parameter in enumerate(self.interface.parameters):
+            given, label = found[parameter.step], self.interface.labels[parameter.step]
+            if parameter.shadow_of is not None and parameter.written and given is not fitted.arrays[k]:
+                array = device_shadow(given, fitted.values[k], label, written=True)
+                seen[k] = outline(given, array)
+                if seen[k].__array_interface__ != fitted.values[k].__array_interface__:
+                    moved.append((k, array))
+        for k, _ in moved:
+            if any(j != k and shares_memory(seen[k], other) for j, other in seen.items()):
+                label = self.interface.labels[self.interface.parameters[k].step]
+                raise ValueError(f"{label} shares memory with another array; a shadow needs memory of its own")
+        return [(fitted.arrays[k], array) for k, array in moved]
+
+
+def _stream(found: Sequence[Any]) -> Any:
+    """The stream of a launch that is called or differentiated from Python."""
+    return found[0].stream if getattr(found[0], "_transform", None) == "launch" else None
