@@ -41,7 +41,11 @@ def entries() -> list[Entry]:
     found += [Entry(name, None, _module_of(getter)) for name, getter in ATTRIBUTES.items()]
     hidden = ("enzpy", "numba", "Mode")
     return sorted(
-        (entry for entry in found if "__" not in entry.name and not entry.name.startswith(hidden) and not entry.name.endswith(".getitem")),
+        (
+            entry
+            for entry in found
+            if "__" not in entry.name and not entry.name.startswith(hidden) and not entry.name.endswith(".getitem")
+        ),
         key=lambda entry: entry.name,
     )
 

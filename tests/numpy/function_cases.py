@@ -93,7 +93,7 @@ CASES = {
     "constant": lambda a, s: (np.zeros(a.shape), np.ones(3, a.dtype), np.full((2, 3), s), np.full(a.shape, a[0])),
     "like": lambda a, s: (np.zeros_like(a), np.ones_like(a, bool), np.full_like(a, s, shape=2)),
     "filled_and_sorted": filled_and_sorted,
-    "arange": lambda n, s: (np.arange(n), np.arange(n, -3, -2), np.arange(s, 3, 0.7), np.arange(1, n, dtype=float)),
+    "arange": lambda s, n: (np.arange(n), np.arange(n, -3, -2), np.arange(s, 3, 0.7), np.arange(1, n, dtype=float)),
     "linspace": lambda v, s, n: (np.linspace(s, 3, n), *np.linspace(v, s, n, False, True, axis=1)),
     "logspace": lambda s, n: (np.logspace(s, 1, n), np.geomspace(s * s + 1, 9, n), np.hanning(n), np.hamming(n)),
     "meshgrid": lambda v, u: (*np.meshgrid(v, u), *np.meshgrid(v, u, v, indexing="ij", sparse=True)),
@@ -143,7 +143,9 @@ CASES = {
     "logical_reduce": lambda a: [g(a > 0) for f in (np.logical_or, np.logical_and) for g in (f.reduce, f.accumulate)],
     "accumulate": lambda v: [f.accumulate(v) for f in (np.add, np.multiply, np.minimum, np.maximum, np.logaddexp)],
     "outer": lambda v, u: [f.outer(v, u) for f in (np.add, np.subtract, np.multiply, np.minimum, np.maximum)],
-    "more_outer": lambda v, u: [f.outer(v * v + 1, u * u + 1) for f in (np.divide, np.power, np.equal, np.less, np.greater)],
+    "more_outer": lambda v, u: [
+        f.outer(v * v + 1, u * u + 1) for f in (np.divide, np.power, np.equal, np.less, np.greater)
+    ],
     # Statistics.
     "var": lambda a: (np.var(a), a.var(0, keepdims=True), np.std(a, 1, ddof=1), a.std()),
     "average": lambda a, u: (np.average(a), np.average(a, 1, u * u + 1), np.average(a, weights=a * a + 1)),
@@ -165,7 +167,7 @@ CASES = {
     "argsort": lambda a: (a.argsort(None, stable=True),),
     "searchsorted": lambda v, a: (np.searchsorted(np.cumsum(v * v), a), np.cumsum(v * v).searchsorted(1, "right")),
     "digitize": lambda v: (np.digitize(v, [-1, 0, 2]), np.digitize(v, [1, 0], right=True), np.isin(v, [0, 1])),
-    "bincount": lambda i, u: (np.bincount(i * i), np.bincount(abs(i), u, 3)),
+    "bincount": lambda u, i: (np.bincount(i * i), np.bincount(abs(i), u, 3)),
     "histogram": lambda v, w: (*np.histogram(v, 3, (-1, 2), weights=w), *np.histogram(w, [-9, 0, 9], density=True)),
     "unique": lambda a: np.unique(np.floor(a), return_index=True, return_inverse=True, return_counts=True),
 }

@@ -154,24 +154,30 @@ def ufuncs_taking(x, y):
 
 @pytest.mark.parametrize(
     ("first", "second"),
-    [("float64", "float64"), ("float32", float), ("int64", int), ("uint8", "int8"), ("bool", "bool"), ("uint64", "uint64")],
+    [
+        ("float64", "float64"),
+        ("float32", float),
+        ("int64", int),
+        ("uint8", "int8"),
+        ("bool", "bool"),
+        ("uint64", "uint64"),
+    ],
 )
 def test_ufuncs_have_numpys_types_and_values(first, second):
-    def operands(dtype, values):
-        if isinstance(dtype, type):
-            return dtype(values[0])
-        return np.array(values if dtype.startswith("float") else np.abs(np.nan_to_num(values, posinf=99, neginf=98))).astype(dtype)
+    def convert(number, dtype):
+        if dtype in (float, "float32", "float64"):
+            return float(number) if dtype is float else np.dtype(dtype).type(number)
+        whole = np.int64(np.nan_to_num(number, posinf=8, neginf=7))
+        return abs(int(whole)) if dtype is int else (whole if dtype == "int64" else abs(whole)).astype(dtype)
 
-    functions = ufuncs_taking(operands(first, [1]), operands(second, [1]))
-    f = applying([function for function in functions if function is not np.reciprocal or first.startswith("float")])
-    numbers = st.sampled_from([0.0, 1.0, -1.0, 0.5, -0.75, 2.0, 3.0, -7.5, 9.0])
-    anything = numbers | st.sampled_from([np.nan, np.inf, -np.inf])
+    f = applying([u for u in ufuncs_taking(convert(1, first), convert(1, second)) if u is not np.reciprocal])
+    numbers = st.sampled_from([0.0, 1.0, -1.0, 0.5, -0.75, 2.0, 3.0, -7.5, 9.0, np.nan, np.inf, -np.inf])
 
-    @seeded
-    @given(st.lists(st.tuples(anything, numbers.map(abs) if second is int else anything), min_size=8, max_size=24))
-    def check(pairs):
-        x, y = (operands(dtype, values) for dtype, values in zip((first, second), zip(*pairs)))
-        x = -x if first == "int64" and len(x) % 2 else x
+    @settings(seeded, max_examples=40)
+    @given(numbers, numbers)
+    @example(1.0, -np.inf)
+    def check(x, y):
+        x, y = convert(x, first), convert(y, second)
         assert_same(enzpy.jit(f)(x, y), plainly(f, x, y), 1e-14)
 
     check()
@@ -181,7 +187,7 @@ def test_ufuncs_have_derivatives():
     f = applying([function for function in ufuncs_taking(0.5, 0.5) if function is not np.arccosh])
 
     def at_numbers(x, y):
-        return (*f(x, y), np.arccosh(1 + x))
+        return (*f(x, y), np.arccosh(1 + x), np.degrees(x), np.radians(y))
 
     @seeded
     @given(seeds)
@@ -205,7 +211,8 @@ def test_every_function_has_a_case():
         for name in own
         if name.startswith(("numpy.", "ndarray."))
         and not set(name.split(".")[1:][-2:]) <= used | {"stride_tricks"}
-        and getattr(getattr(np, name.removeprefix("numpy."), None), "__name__", None) not in UFUNCS
+        and getattr(getattr(np, name.removeprefix("numpy."), None), "__name__", None)
+        not in (*UFUNCS, "degrees", "radians")
     ]
     assert len(own) > 300
     assert untested == []

@@ -88,17 +88,23 @@ def _divide(t: Tracer, x: Object, y: Object) -> Object:
     return number(t.b.emit(ops.DIV, convert(t, x, dtype), convert(t, y, dtype)), dtype, weak)
 
 
-def _float_remainder(t: Tracer, a: Value, c: Value) -> Value:
+def _truncated_remainder(t: Tracer, a: Value, c: Value) -> tuple[Value, Value]:
+    """C's remainder, and whether its sign is not that of Python's."""
     b = t.b
     rest = b.emit(ops.FMOD, a, c)
-    opposed = b.and_(b.ne(rest, 0.0), b.emit(ops.XOR, b.lt(rest, 0.0), b.lt(c, 0.0)))
-    return b.select(opposed, b.add(rest, c), rest)
+    return rest, b.and_(b.ne(rest, 0.0), b.emit(ops.XOR, b.lt(rest, 0.0), b.lt(c, 0.0)))
+
+
+def _float_remainder(t: Tracer, a: Value, c: Value) -> Value:
+    rest, opposed = _truncated_remainder(t, a, c)
+    return t.b.select(opposed, t.b.add(rest, c), rest)
 
 
 def floor_divide(t: Tracer, x: Object, y: Object, checked: bool = True) -> Object:
     b, (a, c, type_) = t.b, _common(t, x, y, _AN_INT)
     if a.type.is_float:
-        whole = b.emit(ops.RINT, b.emit(ops.DIV, b.sub(a, _float_remainder(t, a, c)), c))
+        rest, opposed = _truncated_remainder(t, a, c)
+        whole = b.sub(b.emit(ops.RINT, b.emit(ops.DIV, b.sub(a, rest), c)), b.cast(opposed, a.type))
         return number(b.select(b.eq(c, 0.0), b.emit(ops.FLOOR, b.emit(ops.DIV, a, c)), whole), *type_)
     if checked:
         b.check(b.ne(c, 0), _BY_ZERO)

@@ -77,6 +77,7 @@ def _call_library(t: Tracer, name: str, args: Sequence[Object], kwargs: Mapping[
     if implementation is None:
         raise registry.unknown(name)
     if not isinstance(implementation, Intrinsic):
+        registry.check_call(name.removeprefix("builtins."), implementation, args, kwargs)
         return _call_body(t, t.importer.own(implementation), args, kwargs)
 
     def usable(x: Object) -> Object:

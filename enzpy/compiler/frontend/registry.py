@@ -41,7 +41,6 @@ def _signature(handler: Callable[..., Object]) -> inspect.Signature:
     return _signatures.get(handler) or _signatures.setdefault(handler, inspect.signature(handler))
 
 
-
 def _parameters(implementation: Intrinsic | Callable[..., Any]) -> list[inspect.Parameter]:
     if isinstance(implementation, Intrinsic):
         return list(_signature(implementation.handler).parameters.values())[1:]
