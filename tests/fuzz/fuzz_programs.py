@@ -68,7 +68,7 @@ def random_program(random):
         ),
         checks=("reverse", *(name for name, share in SHARES.items() if g.chance(share / 100))),
         strided=tuple(name for name in names if name != "alias" and g.chance(0.08)),
-        level=3 if g.chance(0.06) else 0,
+        level=3 if g.chance(0.15) else 0,
         seed=random.randrange(1000),
     )
 

@@ -201,10 +201,21 @@ class Lowering:
     def loop_tag(self, loop: Stmt, label: str) -> str:
         """Says where a loop came from. LLVM keeps this on whatever it makes of the loop, and `explain` reads it."""
         anchor = loop.span and loop.span.in_user_code()[0].anchor
-        if anchor is None:
-            return ""
-        origin = self.module.metadata(f'!"enzpy.origin", i32 {anchor[0]}, i32 {anchor[1]}, !"{label}"')
-        return f", !llvm.loop {self.module.distinct_metadata(origin)}"
+        notes = [f'!"enzpy.origin", i32 {anchor[0]}, i32 {anchor[1]}, !"{label}"'] if anchor else []
+        notes += ['!"llvm.loop.vectorize.enable", i1 false'] * self.would_mask_a_changing_load(loop)
+        tag = ", ".join(map(self.module.metadata, notes))
+        return tag and f", !llvm.loop {self.module.distinct_metadata(tag)}"
+
+    def would_mask_a_changing_load(self, loop: Stmt) -> bool:
+        """Note [Masked loads]
+        LLVM 22 folds a select into the masked load that feeds it, and so moves that load past any store between the
+        two (llvm-project issue 215453). Its own vectoriser must not make such a load, and ours hides it in a `freeze`.
+        """
+        if ops.IF not in loop.body.ops:
+            return False
+        aliases = self.program.aliases
+        loaded = aliases.roots_of(stmt.args[0] for stmt in loop.walk() if stmt.op is ops.LOAD)
+        return not loaded.isdisjoint(aliases.effects(loop).writes)
 
     def before_loop(self, loop: Stmt) -> object:
         """A target's own work ahead of a loop. What it returns is given to `after_iteration`."""

@@ -1,0 +1,47 @@
+"""The smallest case of each fault that random programs have found."""
+
+import pytest
+from fuzz_checks import check
+from fuzz_programs import Program
+
+CASES = {
+    "a_masked_load_moved_past_a_store": Program(
+        """
+def f(c, x, a):
+    k = len(c)
+    s = 0.0
+    t = np.zeros(k)
+    for i in range(len(x)):
+        for j in range(k):
+            t[j] = c[j, j]
+        for j in range(k):
+            s += t[k - 1 - j] * a
+    return s
+""",
+        active=("c",),
+        checks=("reverse",),
+        level=3,
+    ),
+    "a_load_that_llvm_masks_moved_past_a_store": Program(
+        """
+def f(x):
+    t, u, s = np.ones(len(x)) * x[0], np.zeros(len(x)), 0.0
+    for i in range(len(x)):
+        v = 1.5
+        if x[i] > 0.113:
+            v = t[i]
+            t[i] = 0.0
+        u[i] = v
+    return np.sum(u) + np.sum(t * t)
+""",
+        active=("x",),
+        sizes=((70, 1, 1),),
+        checks=("primal", "reverse", "plain"),
+        level=3,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_fault_is_gone(name):
+    assert check(CASES[name]).keys() == set(CASES[name].checks)
