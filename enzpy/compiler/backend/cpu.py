@@ -17,13 +17,14 @@ from enzpy.compiler.backend.routines.calls import call_routine
 from enzpy.compiler.backend.text import Code, Module, llvm_type
 from enzpy.compiler.backend.vecmath import MathLibrary
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.linear import linear
 from enzpy.compiler.ir.nodes import Block, Failure, Function, Stmt, Value
-from enzpy.compiler.ir.types import BOOL, F32, F64, Type
+from enzpy.compiler.ir.types import BOOL, F32, F64, MAX_EXTENT, Type
 from enzpy.errors import Span
 
 FAILED, RAISED = 1, 2  # the frame holds a failure; a Python exception is set
 # Where generated code keeps things in a frame.
-HANDLER, FAILURE, DETAILS, MOST_DETAILS = 8, 16, 24, 12
+HANDLER, FAILURE, DETAILS, MOST_DETAILS, _CALLS = 8, 16, 24, 12, 120
 _NO_MEMORY = Failure(
     "MemoryError", "out of memory; if a long loop's tape is the cause, wrap the loop in `enzpy.checkpointed`"
 )
@@ -176,7 +177,7 @@ class CpuLowering(Lowering):
     def after_iteration(self, loop: Stmt, state: Any) -> None:
         self.release(state, loop.body)
         height = _height(loop)
-        if loop.args[0].high > _POLL_MASKS.get(height, 0) and (height > 1 or loop.op is ops.WHILE):
+        if loop.args[0].high > _POLL_MASKS.get(height, 0) and (height > 1 or not _ends_with_memory(loop)):
             self.poll(self[loop.body.params[0]], _POLL_MASKS.get(height, 0))
 
     def poll(self, counter: str, mask: int) -> None:
@@ -230,6 +231,11 @@ class CpuLowering(Lowering):
         params = ", ".join(["ptr noalias %frame", *self.parameters([*body.params, *outer])])
         here, limit = code.call("ptr", "llvm.stacksave.p0"), code.let("load ptr, ptr %frame")
         self.require(code.let(f"icmp ugt ptr {here}, {limit}"), _TOO_DEEP, (), stmt.span)
+        if _branches_out(body):
+            counter = code.at("%frame", _CALLS)
+            calls = code.let(f"add i64 {code.let(f'load i64, ptr {counter}')}, 1")
+            code.do(f"store i64 {calls}, ptr {counter}")
+            self.poll(calls, _POLL_MASKS[1])
         marks = self.marks(stmt)
         self.block(body)
         self.release(marks, body)
@@ -279,6 +285,20 @@ class CpuLowering(Lowering):
 
 def _with_status(types: Sequence[Type]) -> str:
     return "{ " + ", ".join(["i32", *map(llvm_type, types)]) + " }"
+
+
+def _ends_with_memory(loop: Stmt) -> bool:
+    """Whether it cannot run for longer than it takes to pass over an array."""
+    subscripts = (i for stmt in loop.body.stmts if stmt.op.data_operands is not None for i in stmt.access.subscripts)
+    return loop.args[0].high <= MAX_EXTENT or any(linear(i).coefficient(loop.body.params[0]) for i in subscripts)
+
+
+def _branches_out(body: Block) -> bool:
+    """Whether a recursion may make more calls than the stack is deep."""
+    sites = [
+        stmt for stmt in body.walk() if stmt.op is ops.RECURSE or (stmt.op in ops.LOOPS and ops.RECURSE in stmt.ops)
+    ]
+    return len(sites) > 1
 
 
 def _height(stmt: Stmt) -> int:
