@@ -91,10 +91,10 @@ class Launch(Compiled):
 def configure(
     function: Any, blocks: Any, threads: Any, stream: Any = None, shared_bytes: Any = 0, *, checked: bool
 ) -> Launch:
-    grid = extents(blocks, "blocks", operator.index, 1)
+    grid = extents(blocks, "blocks", operator.index)
     if problem := grid_problem(grid):
         raise ValueError(problem)
-    shape = launch_shape(extents(threads, "threads", operator.index, 1), operator.index(shared_bytes), checked)
+    shape = launch_shape(extents(threads, "threads", operator.index), operator.index(shared_bytes), checked)
     if stream is None or (isinstance(stream, int) and stream == 0):
         return Launch(function, shape, grid, None)
     if not (hasattr(stream, "ptr") or hasattr(stream, "__cuda_stream__")):

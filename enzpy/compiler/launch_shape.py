@@ -25,20 +25,21 @@ class LaunchShape(NamedTuple):
     checked: int
 
 
-def extents(given: Any, what: str, as_index: Callable[[Any], T], one: T) -> tuple[T, ...]:
+def extents(given: Any, what: str, as_index: Callable[[Any], T]) -> tuple[T, ...]:
     sizes = tuple(given) if isinstance(given, tuple | list) else (given,)
     if not 1 <= len(sizes) <= 3:
         raise ValueError(f"the {what} of a launch must be an integer or a tuple of one to three, not of {len(sizes)}")
-    return (*map(as_index, sizes), *[one] * (3 - len(sizes)))
+    return tuple(map(as_index, sizes))
 
 
 def grid_problem(grid: Sequence[int]) -> str | None:
+    grid = (*grid, 1, 1)[:3]
     fits = all(0 <= size <= most for size, most in zip(grid, LARGEST_GRID, strict=True))
     return None if fits and math.prod(grid) <= LARGEST_GRID[0] else GRID_RULE.format(*grid)
 
 
 def launch_shape(threads: Sequence[int], shared_bytes: int, checked: bool) -> LaunchShape:
-    x, y, z = threads
+    x, y, z = (*threads, 1, 1)[:3]
     if min(threads) < 1 or x * y * z > MOST_THREADS or z > 64:
         raise ValueError(
             f"a block has from 1 to {MOST_THREADS} threads, and at most 64 along z, but this one is {x, y, z}"

@@ -94,7 +94,7 @@ def configure(t: Tracer, kernel: Partial, configuration: Object, /) -> Object:
         raise CompileError("a launch is written `kernel[blocks, threads]`, and then perhaps `stream, shared_bytes`")
     blocks, threads, stream, shared_bytes = (*configuration, 0, 0)[:4]
     blocks, threads = (x.cell.value if is_list(x) else x for x in (blocks, threads))
-    sizes = extents(threads, "threads", lambda size: static_int(t, size, "the shape of a block"), 1)
+    sizes = extents(threads, "threads", lambda size: static_int(t, size, "the shape of a block"))
     shape = launch_shape(sizes, static_int(t, shared_bytes, "the size of dynamic shared memory"), kernel.args[1])
     return Partial(Known("enzpy.apply_launch"), (kernel.args[0], tuple(shape), blocks, stream))
 
@@ -111,7 +111,7 @@ def launch(
             remedy="pass 0, and call the function inside `with stream:`",
         )
     b, shape = t.b, LaunchShape(*shape)
-    grid, count = _checked_grid(b, extents(blocks, "blocks", partial(as_index, t), ONE))
+    grid, count = _checked_grid(b, (*extents(blocks, "blocks", partial(as_index, t)), ONE, ONE)[:3])
     attrs = over_blocks(getattr(function, "name", "kernel"), math.prod(shape[:3]), checked=bool(shape.checked))
 
     def thread(state: _Launch) -> None:

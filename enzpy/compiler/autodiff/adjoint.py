@@ -280,7 +280,9 @@ class Adjoints:
         return copier
 
     def fused(self, stmt: Stmt) -> None:
-        copier, outer = self.copier(stmt.free), self.outer_floats(stmt)
+        unread = [] if stmt in self.fusion.delayed else self.fusion.totals(stmt)
+        copier, outer = self.copier(value for value in stmt.free if value not in unread), self.outer_floats(stmt)
+        copier.env |= {x: self.b.alloc(x.type.pointee, self.context.aliases.makers[x].args[0], True) for x in unread}
         pick = self.positions(stmt.results if stmt.op is ops.IF else stmt.body.params[1:])
         free = dict.fromkeys(value for block in stmt.blocks for value in block.free)
         pointers = [value for value in free if value.type.is_pointer and value in self.active]

@@ -31,8 +31,7 @@ class Fusion:
         for position in reversed(range(0 if context.settings.split else len(stmts))):
             if self._is_separable(stmts[position]):
                 self._try_delaying(stmts[position], stmts[position + 1 :])
-        if not context.settings.piece:
-            self._find_replays(context.body)
+        self._find_replays(context.body)
 
     def __contains__(self, stmt: Stmt) -> bool:
         return stmt in self.delayed or stmt in self.replayed
@@ -83,16 +82,26 @@ class Fusion:
             if stmt in self.delayed or stmt.op is ops.CUSTOM:
                 continue
             # Within a loop that has no inner ones, the tape planner can recompute just as much.
-            if stmt.op in ops.LOOPS and not _NEED_TAPES.isdisjoint(stmt.body.ops):
+            wanted = stmt.attrs.get("replay") or not self.context.settings.piece
+            if stmt.op in ops.LOOPS and wanted and not _NEED_TAPES.isdisjoint(stmt.body.ops):
                 if self._is_separable(stmt) and self._is_repeatable(stmt):
                     self.replayed.add(stmt)
                     continue
             for nested in stmt.blocks:
                 self._find_replays(nested)
 
+    def totals(self, loop: Stmt) -> list[Value]:
+        """The small arrays that a loop marked `replay` only adds to. Its replay adds to copies that nobody reads."""
+        aliases = self.context.aliases
+        makers = (aliases.makers.get(pointer) for pointer in loop.free) if loop.attrs.get("replay") else ()
+        small = [stmt.result for stmt in makers if stmt and stmt.op is ops.ALLOC and not stmt.args[0].serial]
+        others = (stmt.args for stmt in loop.walk() if stmt.op is not ops.ACCUMULATE or stmt.args[0] not in small)
+        used = aliases.roots_of(value for args in others for value in args)
+        return [pointer for pointer in small if pointer not in used]
+
     def _is_repeatable(self, loop: Stmt) -> bool:
         aliases, overwrites = self.context.aliases, self.context.overwrites
-        private = aliases.private_to(loop.body)
+        private = aliases.private_to(loop.body).union(self.totals(loop))
         if ops.CALLBACK in loop.ops or not aliases.effects(loop).writes <= private:
             return False
         return not any(

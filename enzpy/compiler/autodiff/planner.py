@@ -17,6 +17,7 @@ from enzpy.compiler.ir.nodes import Block, Stmt, Value, literal
 _ASSUMED_TRIPS = 16
 # What taping costs, in additions: for any value, and for each byte of it in main memory or in cache.
 _COST_PER_VALUE, _COST_PER_BYTE, _COST_PER_CACHED_BYTE = 2, 2, 0.5
+_COST_PER_DEVICE_BYTE = 16
 
 
 class Structure:
@@ -57,6 +58,8 @@ class Structure:
 
 
 def _repeats(stmt: Stmt) -> int:
+    if stmt.attrs.get("axis") == "threads":
+        return max(2, literal(stmt.args[0]))
     if stmt.op in ops.LOOPS:
         return max(2, min(literal(stmt.args[0]) or _ASSUMED_TRIPS, _ASSUMED_TRIPS))
     return _ASSUMED_TRIPS if stmt.op is ops.RECURSIVE else 1
@@ -113,7 +116,18 @@ class Planner:
         if structure.frequency[structure.home[value]] == 1:
             return 1  # a register
         per_byte = _COST_PER_CACHED_BYTE if self.context.settings.piece else _COST_PER_BYTE
+        if self.context.aliases.function.on_device:
+            around = structure.enclosing(structure.home[value])
+            if self.context.settings.piece and all(stmt.op is ops.IF or "axis" in stmt.attrs for stmt in around):
+                return 1  # a register of each thread
+            per_byte = _COST_PER_DEVICE_BYTE
         return _COST_PER_VALUE + per_byte * size
+
+    def recompute_cost(self, stmt: Stmt) -> float:
+        # An index that is read from a tape hides which thread owns the element, and so costs an atomic.
+        if self.context.aliases.function.on_device and stmt.op.pure and not stmt.result.type.is_float:
+            return 0
+        return sum(nested.op.cost for nested in stmt.walk())
 
     def choose(self, needed: Iterable[Key]) -> list[Key]:
         """The values to tape. Whatever else is needed is at hand, or is computed again from those."""
@@ -126,7 +140,7 @@ class Planner:
                 continue
             recipes[key] = recipe = self.ingredients(key)
             frequency = structure.frequency[structure.home[key[0]]]
-            cost = INFINITE if recipe is None else sum(s.op.cost for s in structure.definition[key[0]].walk())
+            cost = INFINITE if recipe is None else self.recompute_cost(structure.definition[key[0]])
             network.connect(network.SOURCE, ("redo", key), cost * frequency)
             network.connect(("redo", key), key, self.tape_cost(key) * frequency)
             for ingredient in recipe or ():

@@ -167,13 +167,13 @@ class MemoryLowering(ThreadLowering):
         code, (type_, value), target = self.code, self.typed(stmt.args[-1]), self.source_lane(stmt)
         place = self.storage.place_of(stmt.args[0])
         assert place is not None
-        if place.stmt.attrs["lanes"] == "one":
+        if place.stmt.attrs["pattern"] == "one":
             total = warps.reduce_whole_warp(code, type_, value, lambda a, b: code.let(f"fadd {type_} {a}, {b}"))
             received = code.let(
                 f"select i1 {code.let(f'icmp eq i32 {target}, {self.lane()}')}, {type_} {total}, {type_} 0.0"
             )
         else:
-            if place.stmt.attrs["lanes"] == "rotate":
+            if place.stmt.attrs["pattern"] == "rotate":
                 target = code.let(f"sub i32 {code.let(f'shl i32 {self.thread}, 1')}, {target}")
             received = warps.shuffle(code, "idx", type_, value, code.let(f"and i32 {target}, {WARP - 1}"))
         address, element, tag = self.place(stmt)

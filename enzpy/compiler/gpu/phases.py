@@ -180,7 +180,7 @@ class _Cutter:
     def shuffle(self, stmt: Stmt) -> None:
         b, (value, lane, operand) = self.b, stmt.args
         room = -(-self.threads // WARP) * WARP
-        attrs = {"lanes": "any" if operand in self.varying else stmt.attrs["pattern"]}
+        attrs = {"pattern": "any" if operand in self.varying else stmt.attrs["pattern"]}
         attrs |= {"zeroed": True} if self.mask or room != self.threads else {}
         (lanes,) = b.add_stmt(ops.ALLOC, [const(INT, room)], [self.per_thread(value.type).like()], attrs=attrs)
         if lane in self.repeatable or lane not in self.varying:

@@ -49,7 +49,7 @@ class Place:
 
 
 class Storage:
-    """An allocation's attribute `lanes` says how threads choose the lane that they read: all the same `one`, by one
+    """An allocation's attribute `pattern` says how threads choose the lane that they read: all the same `one`, by one
     `rotate` or `swap` of the warp, or in `any` way. With `per_thread`, each uses only its own stretch of it.
     """
 
@@ -141,7 +141,7 @@ class Storage:
         return step if nested and sum(i.high * stride.high for i, stride in inner) < step else 0
 
     def _is_exchanged(self, place: Place) -> bool:
-        pattern, uses = place.stmt.attrs.get("lanes"), self._uses[place.stmt.result]
+        pattern, uses = place.stmt.attrs.get("pattern"), self._uses[place.stmt.result]
         if not pattern or self.threads % WARP or not self._is_only_indexed(place.stmt.result):
             return False
         foreign = {phase: stmt for stmt, phase in uses if not self._own_stride(stmt, phase)}

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from enzpy.compiler.gpu.launches import is_phase
 from enzpy.compiler.gpu.literals import evaluate
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import Block, Stmt, Value, literal
+from enzpy.compiler.ir.nodes import TRUE, Block, Stmt, Value, literal
+from enzpy.compiler.ir.rewriter import Rewriter
 
 _MOST_TRIPS = 4096
 
@@ -33,43 +34,95 @@ def _sunk(alloc: Stmt, block: Block) -> Block:
     users = [stmt for stmt in block.stmts if alloc.result in stmt.free]
     if len(users) == 1 and not is_phase(user := users[0]) and user.blocks:
         arms = [arm for arm in user.blocks if alloc.result in arm.free]
-        if len(arms) == 1 and _filled_first(alloc, arms[0]):
+        if len(arms) == 1:
             moved = user.map_blocks(lambda arm: _sunk(alloc, arm) if arm is arms[0] else arm)
             moved = moved.replace(attrs={"replay": True}) if user.op in ops.LOOPS else moved
             return block.with_stmts([moved if stmt is user else stmt for stmt in block.stmts])
     return block.with_stmts([alloc, *block.stmts])
 
 
-def _filled_first(alloc: Stmt, block: Block, filled: frozenset[int] = frozenset()) -> bool:
-    pointer, size = alloc.result, literal(alloc.args[0])
-    if size is None or pointer in block.results:
-        return False
-    for stmt in (stmt for stmt in block.stmts if pointer in stmt.free):
-        if pointer in stmt.args:
-            return False
-        if not is_phase(stmt):
-            if not all(_filled_first(alloc, nested, filled) for nested in stmt.blocks):
-                return False
-            continue
-        for use in (nested for nested in stmt.walk() if pointer in nested.args or nested.blocks):
-            if any(pointer in nested.results for nested in use.blocks) or pointer in use.args[1:]:
-                return False
-            if pointer in use.args and use.op is not ops.STORE and len(filled) < size:
-                if use.op.data_operands is None or not _within_reach(use, size) <= filled:
-                    return False
-        if len(filled) < size:
-            threads = range(literal(stmt.args[0]))
-            filled = filled.union(*(_stored(pointer, stmt.body.stmts, {stmt.body.params[0]: t}) for t in threads))
-    return True
+def _filled_first(alloc: Stmt, block: Block) -> bool:
+    reader = _Reader(alloc)
+    reader.inline(block, block.params)
+    return reader.sound
 
 
-def _within_reach(access: Stmt, size: int) -> set[int]:
+class _Guarded(NamedTuple):
+    """Elements that are each stored by the thread whose index is their subscript along `axis`, if the guard holds."""
+
+    elements: set[int]
+    axis: int
+    guard: Value
+    phase: Block
+
+
+class _Reader(Rewriter):
+    """Copies the code only to learn what the builder can prove at each read."""
+
+    def __init__(self, alloc: Stmt) -> None:
+        super().__init__()
+        self.pointer, self.size, self.sound = alloc.result, literal(alloc.args[0]), True
+        self.filled: set[int] = set()
+        self.guarded: list[_Guarded] = []
+
+    def inline(self, block: Block, args: Sequence[Value] = ()) -> list[Value]:
+        before = self.filled, self.guarded
+        self.sound &= self.pointer not in block.results
+        results = super().inline(block, args)
+        self.filled, self.guarded = before
+        return results
+
+    def copy(self, stmt: Stmt) -> Sequence[Value]:
+        if self.pointer in stmt.args:
+            self.sound &= stmt.op.data_operands is not None and self.pointer not in stmt.args[1:]
+            self.sound = self.sound and (stmt.op is ops.STORE or self.is_filled(stmt))
+        results = super().copy(stmt)
+        if is_phase(stmt) and self.pointer in stmt.free and len(self.filled) < self.size:
+            self.filled = self.filled | self.stored(stmt, stmt.body.stmts)
+            self.guarded = self.guarded + [x for branch in stmt.body.stmts if (x := self.guarded_stores(stmt, branch))]
+        return results
+
+    def stored(self, phase: Stmt, stmts: Sequence[Stmt]) -> set[int]:
+        threads = range(literal(phase.args[0]))
+        return set().union(*(_stored(self.pointer, stmts, {phase.body.params[0]: thread}) for thread in threads))
+
+    def guarded_stores(self, phase: Stmt, branch: Stmt) -> _Guarded | None:
+        if branch.op is not ops.IF or self.pointer not in branch.body.free:
+            return None
+        index, stores = (
+            phase.body.params[0],
+            [s for s in branch.body.walk() if s.op is ops.STORE and self.pointer in s.args],
+        )
+        axes = {stmt.access.subscripts.index(index) if index in stmt.access.subscripts else -1 for stmt in stores}
+        if len(axes) != 1 or -1 in axes:
+            return None
+        return _Guarded(self.stored(phase, branch.body.stmts), axes.pop(), branch.args[0], phase.body)
+
+    def is_filled(self, read: Stmt) -> bool:
+        if len(self.filled) == self.size:
+            return True
+        missing = _within_reach(read, self.access(read).subscripts, self.size) - self.filled
+        for elements, axis, guard, phase in self.guarded:
+            if axis < len(read.access.subscripts) and self.for_thread(guard, phase, self[read.args[1 + axis]]) is TRUE:
+                missing -= elements
+        return not missing
+
+    def for_thread(self, value: Value, phase: Block, index: Value) -> Value | None:
+        """The value as the thread with that index computed it in an earlier phase."""
+        if value not in set(phase.defined()):
+            return self[value]
+        if value.source is None:
+            return index if value is phase.params[0] else None
+        args = [self.for_thread(arg, phase, index) for arg in value.source.args]
+        return None if None in args else self.b.emit(value.source.op, *filter(None, args), type_=value.type)
+
+
+def _within_reach(access: Stmt, subscripts: Sequence[Value], size: int) -> set[int]:
     """The elements that it may touch."""
-    _, subscripts, strides = access.access
-    if any(stride.serial for stride in strides):
+    steps = [literal(stride) for stride in access.access.strides]
+    if not all(steps):
         return set(range(size))
-    steps = [literal(stride) for stride in strides]
-    extents = [outer // max(step, 1) for outer, step in zip([size, *steps], steps, strict=False)]
+    extents = [outer // step for outer, step in zip([size, *steps], steps, strict=False)]
     ranges = [range(max(i.low, 0), min(i.high + 1, n)) for i, n in zip(subscripts, extents, strict=True)]
     return {sum(i * step for i, step in zip(index, steps, strict=True)) for index in itertools.product(*ranges)}
 

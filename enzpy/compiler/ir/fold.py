@@ -81,6 +81,8 @@ def interval(op: Op, args: Sequence[Value]) -> tuple[int, int]:
         return 0, min(x.high for x in (a, b) if x.low >= 0)
     if op in (ops.MOD, ops.UNSIGNED_MOD) and b.low >= 0:
         return 0, max(b.high - 1, 0)
+    if op in (ops.FLOOR_DIV, ops.UNSIGNED_DIV) and a.low >= 0 and b.low > 0:
+        return a.low // b.high, a.high // b.low
     if op in (ops.FLOOR_DIV, ops.SHIFT_RIGHT) and b.low >= 0:
         return min(a.low, 0), max(a.high, 0)
     if op in (ops.UNSIGNED_DIV, ops.UNSIGNED_SHIFT_RIGHT) and a.low >= 0:
