@@ -79,6 +79,6 @@ def _object_file(name: str, integer_bits: int) -> bytes:
         return obj
     from enzpy.compiler.backend.routines.building import routine_module
 
-    obj = llvm.emit_object(routine_module(name, integer_bits))
+    obj = llvm.emit_object(routine_module(name, integer_bits), level=1)  # its loops are short, or written in vectors
     store.write(key, {}, obj)
     return obj

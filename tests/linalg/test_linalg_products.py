@@ -1,11 +1,15 @@
 import itertools
+import os
+import platform
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from linalg_checks import assert_same, check, check_values, layouts, rand
 
 import enzpy
-from enzpy import Array, BatchDuplicated, CompileError, Duplicated, Reverse, grad, jit
+from enzpy import Array, BatchDuplicated, CompileError, Duplicated, Reverse, grad, jit, llvm
 
 
 def product(x, y):
@@ -138,14 +142,48 @@ def test_lanes_add_into_their_own_shadows():
     assert_same(shadows, [start + s @ a.T + a.T @ s for start, s in zip((1, 0), seeds)])
 
 
-@pytest.mark.parametrize("n", [2, 40])
-def test_a_row_that_is_not_chosen_contributes_nothing(n):
-    def f(w, x, keep):
-        return np.sum(np.where(keep, x @ w, 0.0))
+def chosen_rows(w, x, keep):
+    return np.sum(np.where(keep[:, None], x @ w, 0.0))
 
-    x, keep = rand(n, 5), np.arange(n) > 0
+
+@pytest.mark.parametrize(("rows", "columns"), [(2, 1), (40, 1), (300, 9)])
+def test_a_row_that_is_not_chosen_contributes_nothing(rows, columns):
+    x, keep = rand(rows, 5), np.arange(rows) > 0
     x[0] = np.nan
-    assert_same(grad(f)(rand(5), x, keep), x[1:].sum(axis=0))
+    for w in layouts(rand(5, columns))[::2]:
+        assert_same(grad(chosen_rows)(w, x, keep), x[1:].T @ np.ones((rows - 1, columns)))
+        assert np.isnan(grad(chosen_rows)(w, x, ~keep)).all()
+
+
+def test_tiles_at_their_edges_and_on_several_threads():
+    compiled, threads = jit(product), enzpy.get_num_threads()
+    sizes = [(m, 5, n) for m in (5, 6, 7) for n in range(2, 67)] + [(800, 270, 35), (13, 700, 401)]
+    try:
+        for m, k, n in sizes:
+            x, y = rand(m, k), rand(k, n, key=1)
+            enzpy.set_num_threads(1)
+            alone = compiled(x, y)
+            enzpy.set_num_threads(3)
+            assert np.array_equal(compiled(x, y), alone)
+            assert_same(alone, x @ y)
+    finally:
+        enzpy.set_num_threads(threads)
+
+
+WITH_OTHER_VECTORS = """
+import sys
+sys.path[:0] = {path!r}
+import test_linalg_products as tests
+tests.test_every_size_and_layout_of_a_product(tests.np.float64)
+tests.test_a_row_that_is_not_chosen_contributes_nothing(300, 9)
+"""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64" or not llvm.host().has_fma, reason="names x86 processors")
+@pytest.mark.parametrize("cpu", ["x86-64-v2", "x86-64-v3"])
+def test_processors_with_narrower_tiles_or_none(cpu):
+    script = WITH_OTHER_VECTORS.format(path=sys.path)
+    subprocess.run([sys.executable, "-c", script], env={**os.environ, "ENZPY_CPU": cpu}, check=True)
 
 
 def test_a_product_adds_straight_into_the_shadow():

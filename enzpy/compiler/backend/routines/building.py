@@ -9,6 +9,7 @@ from enzpy.compiler.backend.cpu import CpuLowering, CpuProgram
 from enzpy.compiler.backend.routines import decompositions, products, systems
 from enzpy.compiler.backend.routines.calls import NO_MEMORY, PREFIX
 from enzpy.compiler.backend.routines.fortran import Fortran
+from enzpy.compiler.backend.routines.tiles import define_tiled, typed
 from enzpy.compiler.backend.text import Module, llvm_type
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.matrices import Matrix, Options, spelled
@@ -43,7 +44,7 @@ def _build(name: str, integer: Type) -> Function:
     routine, element = _ROUTINES[short], F32 if precision == F32.name else F64
     operands = [p.name for p in inspect.signature(routine).parameters.values() if p.annotation == "Matrix"]
     matrices = [_parameter(operand, INT if operand == "swaps" else element) for operand in operands]
-    flags = [Value(BOOL) for _ in range(3 if precision else len(Options._fields))]
+    flags = [Value(BOOL) for _ in range(4 if precision else len(Options._fields))]
     b = Fortran(integer)
     status = routine(b, *matrices, *flags) or ZERO
     return drop_dead_code(Function(PREFIX + name, Block([*spelled(matrices), *flags], b.root.stmts, [status])))
@@ -87,6 +88,10 @@ class _RoutineLowering(CpuLowering):
         args = [("ptr", self[arg] if arg.type.is_pointer else self.by_reference(arg)) for arg in stmt.args]
         lengths = [("i64", "1")] * stmt.attrs["letters"]
         self.code.call("void", f"enzpy_fortran_{stmt.attrs['name']}", *args, *lengths, attributes="nounwind")
+
+    def lower_tiled(self, stmt: Stmt) -> None:
+        symbol = define_tiled(self.module, stmt.args[0].type.pointee, self.program.attributes)
+        self.code.do(f"call void {symbol}(ptr %frame, {typed([self[arg] for arg in stmt.args])})")
 
     def by_reference(self, number: Value) -> str:
         slot = self.code.slot(llvm_type(number.type))

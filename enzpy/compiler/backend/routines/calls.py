@@ -15,6 +15,7 @@ def call_routine(lowering: Lowering, stmt: Stmt) -> str:
     if stmt.op is MATMUL:
         product = stmt.attrs["product"]
         name, flags = f"matmul_{stmt.args[0].type.pointee.name}", (product.negated, *product.absorbing)
+        flags += (stmt.attrs.get("overwrites", False),)
     else:
         name, flags = stmt.attrs["function"], stmt.attrs["options"]
     args = ("ptr", "%frame"), *map(lowering.typed, stmt.args), *(("i1", str(flag).lower()) for flag in flags)

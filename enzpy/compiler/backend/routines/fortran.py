@@ -79,16 +79,13 @@ class Fortran(Builder):
     def suits(self, m: Matrix) -> Value:
         return self.or_(self.lies_by_columns(m), self.lies_by_columns(m.T))
 
-    def suitable(self, m: Matrix, wanted: bool = True) -> Matrix:
-        """The matrix itself if BLAS can take it, else a dense one: a copy if its contents are `wanted`, or zeros."""
+    def suitable(self, m: Matrix) -> Matrix:
+        """The matrix itself if BLAS can take it, else a copy."""
 
-        def dense() -> Matrix:
-            made = Matrix.new(self, m.element, *m.shape, zeroed=not wanted)
-            if wanted:
-                made.assign(self, m)
-            return made
+        def copy() -> Matrix:
+            return Matrix.generate(self, m.element, *m.shape, lambda i, j: self.load(m.at(i, j)))
 
-        return Matrix(*self.branch(self.suits(m), lambda: m, dense))
+        return Matrix(*self.branch(self.suits(m), lambda: m, copy))
 
     def as_stored(self, m: Matrix) -> tuple[Matrix, Value]:
         """A suitable matrix or its transpose, whichever lies by columns, and whether it is the transpose."""

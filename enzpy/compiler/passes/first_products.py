@@ -1,0 +1,38 @@
+"""Lets a matrix product write over new memory that it would otherwise add to, which then need not be zeroed."""
+
+from __future__ import annotations
+
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.matrices import MATMUL, Matrix, operands_of
+from enzpy.compiler.ir.nodes import ONE, Block, Function, Value
+
+
+def overwrite_with_products(function: Function) -> Function:
+    """Only the CPU's back end knows the attribute `overwrites`, so this is its first step."""
+    return function.with_body(_rewrite(function.body))
+
+
+def _rewrite(block: Block) -> Block:
+    if MATMUL not in block.ops:
+        return block
+    stmts = [stmt.map_blocks(_rewrite) for stmt in block.stmts]
+    untouched: dict[Value, int] = {}
+    for position, stmt in enumerate(stmts):
+        if stmt.op is MATMUL and (made := untouched.get(stmt.args[0])) is not None:
+            if _is_all_of(operands_of(stmt)[0], stmts[made].args[0]):
+                stmts[made] = stmts[made].replace(attrs={})
+                stmts[position] = stmt.replace(attrs={**stmt.attrs, "overwrites": True})
+        untouched = {pointer: k for pointer, k in untouched.items() if pointer not in stmt.free}
+        if stmt.op is ops.ALLOC and stmt.attrs == {"zeroed": True}:
+            untouched[stmt.result] = position
+    return block.with_stmts(stmts)
+
+
+def _is_all_of(matrix: Matrix, elements: Value) -> bool:
+    if matrix.rows is ONE or matrix.runs_by_columns:
+        matrix = matrix.T
+    if matrix.columns is ONE:
+        return matrix.row_stride is ONE and matrix.rows is elements
+    product = elements.made_by(ops.MUL)
+    is_dense = matrix.column_stride is ONE and matrix.row_stride is matrix.columns
+    return is_dense and product is not None and product.args in (matrix.shape, matrix.T.shape)
