@@ -14,7 +14,7 @@ from enzpy.compiler import pipeline
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.autodiff.expand import Observer, regions_of
 from enzpy.compiler.backend.entry import lower_for_cpu
-from enzpy.compiler.frontend.trace import trace
+from enzpy.compiler.frontend.trace import Traced, trace
 from enzpy.compiler.gpu import compilation as gpu
 from enzpy.compiler.ir import ops
 from enzpy.compiler.job import Arguments, Job
@@ -36,6 +36,12 @@ def _room_to_recurse() -> Iterator[None]:
             ) from None
         finally:
             sys.setrecursionlimit(limit)
+
+
+def trace_alone(job: Job, arguments: Arguments) -> Traced:
+    """What the front end makes of a job, with no pass run on it."""
+    with _room_to_recurse():
+        return trace(job, arguments, fix_globals=False)
 
 
 class Compilation:

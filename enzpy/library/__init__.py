@@ -1,5 +1,5 @@
 """What the functions of Python, `math`, NumPy and enzpy itself mean in compiled code. Importing it registers them."""
 
-from enzpy.library import builtins, containers, cuda, linalg, markers, math, numpy, special, transforms
+from enzpy.library import builtins, containers, cuda, linalg, markers, math, numpy, special, operations, transforms
 
-__all__ = ["builtins", "containers", "cuda", "linalg", "markers", "math", "numpy", "special", "transforms"]
+__all__ = ["builtins", "containers", "cuda", "linalg", "markers", "math", "numpy", "special", "operations", "transforms"]

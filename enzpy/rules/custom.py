@@ -19,6 +19,7 @@ class Rules(NamedTuple):
 
 
 RULES: dict[int, Rules] = {}  # by the identity of the function
+_MORTAL: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _IMMORTAL: list[object] = []  # functions that take no weak reference: their identities must never be reused
 
 
@@ -64,13 +65,13 @@ def split_rule(function: Callable[..., Any], augmented: Callable[..., Any], reve
     """
     for part in (function, augmented, reverse):
         _require_callable(part, "split_rule")
-    _register(function, split=(augmented, reverse), reverse=None, inactive=False)
+    register(function, split=(augmented, reverse), reverse=None, inactive=False)
 
 
 def inactive(function: F) -> F:
     """Declare that nothing the function returns or writes has a derivative."""
     _require_callable(function, "inactive")
-    _register(function, inactive=True)
+    register(function, inactive=True)
     return function
 
 
@@ -79,7 +80,7 @@ def _decorator(function: Callable[..., Any], mode: str, replaced: dict[str, None
 
     def register(rule: F) -> F:
         _require_callable(rule, f"{mode}_rule")
-        _register(function, **{mode: rule}, **replaced, inactive=False)
+        register(function, **{mode: rule}, **replaced, inactive=False)
         return rule
 
     return register
@@ -92,11 +93,16 @@ def _require_callable(function: object, user: str) -> None:
         raise TypeError(f"{user} takes the method itself, such as `Model.energy`, not one bound to an object")
 
 
-def _register(function: Callable[..., Any], **changes: Any) -> None:
+def register(function: Callable[..., Any], **changes: Any) -> None:
     key = id(function)
     if key not in RULES:
         try:
             weakref.finalize(function, RULES.pop, key, None)
+            _MORTAL[key] = function
         except TypeError:
             _IMMORTAL.append(function)
     RULES[key] = RULES.get(key, Rules())._replace(**changes)
+
+
+def functions_with_rules() -> list[Any]:
+    return [*_MORTAL.values(), *_IMMORTAL]

@@ -26,13 +26,11 @@ class Program:
         names = ENTRIES[: len(interface.outcomes)]
         library = loader.load(binary, names, imports)
         self.entries = [library.builtin(name) for name in names]
-        self._unlinked = (binary, imports) if job.native_entry else None
+        self.binary, self._imports = binary if job.native_entry else b"", imports  # kept for `link_native`
 
     def link_native(self, replacements: Mapping[str, int]) -> loader.Library:
         """Another copy of the code, for its native entry, with some of the support library's functions replaced."""
-        assert self._unlinked is not None
-        binary, imports = self._unlinked
-        return loader.load(binary, [NATIVE_ENTRY], {**imports, **replacements})
+        return loader.load(self.binary, [NATIVE_ENTRY], {**self._imports, **replacements})
 
     @cached_property
     def requests(self) -> list[Request]:

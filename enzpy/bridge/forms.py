@@ -1,0 +1,41 @@
+"""How an operation is described to the compiler. All of it is plain data, and part of the job."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import NamedTuple
+
+from enzpy.activities import Val
+
+PUSHFORWARD, PULLBACK = "pushforward", "pullback"
+
+
+@dataclasses.dataclass(frozen=True)
+class Operand:
+    """Stands where a framework's array was among the arguments."""
+
+    position: Val
+
+
+class Sweep(NamedTuple):
+    """A derivative of an operation. It takes that operation's operands and then the seeds, in which it is linear."""
+
+    direction: str
+    operands: int
+    inputs: tuple[int, ...]  # the operands that vary
+    outputs: tuple[int, ...]  # the results that matter
+
+    @property
+    def seeded(self) -> tuple[int, ...]:
+        return self.inputs if self.direction == PUSHFORWARD else self.outputs
+
+
+class Form(NamedTuple):
+    """The job takes the function's arguments, with an `Operand` for each array, and then the operands."""
+
+    arguments: int
+    keywords: tuple[str, ...]  # the names of the last arguments
+    weak: tuple[bool, ...]  # for each operand of the function: whether it stands for a Python number
+    captures: bool  # whether the function's closure holds operands
+    narrow: bool  # whether results have at most 32 bits
+    sweeps: tuple[tuple[str, int, tuple[int, ...], tuple[int, ...]], ...] = ()  # innermost first

@@ -1,0 +1,63 @@
+"""What a call read from Python, kept for its derivatives: a framework asks for those when it has long returned."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from enzpy.compiler import manifest
+from enzpy.compiler.job import Interface
+from enzpy.structures import is_array
+
+_GROWABLE = ("list", "dict", "function")  # kinds that an object can leave while it stays the same object
+
+
+class Snapshot:
+    def __init__(self, interface: Interface, found: Sequence[Any], arguments: int) -> None:
+        """It leaves out what the job takes after its first `arguments`."""
+        self._interface = interface
+        self._found = [
+            None if step.access == "root" and step.key[0] > arguments else x
+            for step, x in zip(interface.steps, found, strict=True)
+        ]
+        self._copies: dict[int, Any] = {}  # by the identity of the original
+        self._written: set[int] = set()
+        for parameter in interface.parameters:
+            x = self._found[parameter.step]
+            if parameter.ndim is not None and _can_change(x):
+                self._copies[id(x)] = _copied(x)
+                self._written |= {id(x)} if parameter.written else set()
+
+    def as_it_was(self, argument: Any) -> Any:
+        return self._copies.get(id(argument), argument)
+
+    @contextmanager
+    def restored(self) -> Iterator[None]:
+        """Within this, the compiler and the cache find globals, cells, attributes and arrays as they were."""
+        copies = {key: _copied(x) if key in self._written else x for key, x in self._copies.items()}
+        remembered = {}
+        for (access, parent, key, kind), x, label in zip(
+            self._interface.steps, self._found, self._interface.labels, strict=True
+        ):
+            if kind[0] in _GROWABLE and not manifest.matches(kind, x):
+                raise RuntimeError(
+                    f"`{label}` was changed between a call of `{self._interface.name}` and its derivative"
+                )
+            if parent >= 0:
+                remembered[access, id(self._found[parent]), key] = copies.get(id(x), x)
+        token = manifest.REMEMBERED.set(remembered)
+        try:
+            yield
+        finally:
+            manifest.REMEMBERED.reset(token)
+
+
+def _can_change(x: Any) -> bool:
+    return x.flags.writeable if isinstance(x, np.ndarray) else x is not None and not isinstance(x, tuple)
+
+
+def _copied(x: Any) -> Any:
+    return x.copy() if hasattr(x, "copy") or not is_array(x) else __import__("cupy").array(x)

@@ -1,0 +1,59 @@
+"""Takes a framework's arrays out of a structure, and puts them into one."""
+
+from __future__ import annotations
+
+import copy
+import types
+from collections.abc import Callable
+from typing import Any
+
+from enzpy.rules.custom import RULES
+from enzpy.structures import field_names, is_closure, is_filled, with_cells
+
+
+def substitute(tree: Any, chosen: Callable[[Any], bool], replacement: Callable[[Any], Any]) -> Any:
+    """The structure with each chosen leaf replaced. Parts that hold none are kept, not copied."""
+    made: dict[int, Any] = {}
+
+    def visit(x: Any) -> Any:
+        if chosen(x):
+            return replacement(x)
+        if id(x) not in made:
+            made[id(x)] = x  # in case it contains itself
+            old = _parts(x)
+            new = {key: visit(part) for key, part in old.items()}
+            if any(new[key] is not old[key] for key in old):
+                made[id(x)] = _rebuilt(x, new)
+        return made[id(x)]
+
+    return visit(tree)
+
+
+def _parts(x: Any) -> dict[Any, Any]:
+    if isinstance(x, tuple | list | dict):
+        return dict(x.items() if isinstance(x, dict) else enumerate(x))
+    if isinstance(x, types.MethodType):
+        return {0: x.__self__}
+    if isinstance(x, types.CellType):
+        return {0: x.cell_contents} if is_filled(x) else {}
+    if is_closure(x):  # a copy of a function would not have its rules
+        return {} if id(x) in RULES else dict(enumerate(x.__closure__))
+    return {name: getattr(x, name) for name in field_names(x) or () if hasattr(x, name)}
+
+
+def _rebuilt(x: Any, parts: dict[Any, Any]) -> Any:
+    if isinstance(x, tuple):
+        return tuple.__new__(type(x), parts.values())
+    if isinstance(x, types.MethodType):
+        return types.MethodType(x.__func__, parts[0])
+    if isinstance(x, types.CellType):
+        return types.CellType(parts[0])
+    if is_closure(x):
+        return with_cells(x, tuple(parts.values()))
+    twin = copy.copy(x)
+    for key, part in parts.items():
+        if isinstance(twin, list | dict):
+            twin[key] = part
+        else:
+            object.__setattr__(twin, key, part)
+    return twin

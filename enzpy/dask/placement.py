@@ -1,0 +1,54 @@
+"""Keeps each shard on a worker, and sends it again if that worker dies."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import dask
+import distributed
+from dask.sizeof import sizeof
+
+
+class Placement:
+    def __init__(self, client: Any, shards: Sequence[Any]) -> None:
+        self.client, self.shards = client, shards
+        self.futures: list[Any] = [_on_cluster(client, shard) for shard in shards]
+        self._ours = [future is None for future in self.futures]  # Dask itself looks after the others
+        self.homes: dict[str | None, list[int]] = {}  # the shards on each worker
+        self.repair()
+
+    def repair(self) -> None:
+        """Send each shard that no worker has to the one with the least to do."""
+        client = self.client
+        client.wait_for_workers(1, timeout=dask.config.get("distributed.comm.timeouts.connect"))
+        threads = client.nthreads()
+        holders = client.who_has([future for future in self.futures if future is not None])
+        homes: dict[str | None, list[int]] = defaultdict(list)
+        loads, missing = dict.fromkeys(threads, 0), []
+        for k, future in enumerate(self.futures):
+            home = next((worker for worker in holders.get(future and future.key, ()) if worker in threads), None)
+            if not self._ours[k]:
+                homes[None].append(k)
+            elif home is None:
+                missing.append(k)
+            else:
+                homes[home].append(k)
+                loads[home] += sizeof(self.shards[k])
+        for k in sorted(missing, key=lambda k: -sizeof(self.shards[k])):
+            size = sizeof(self.shards[k])
+            home = min(loads, key=lambda worker: (loads[worker] + size) / threads[worker])
+            (self.futures[k],) = client.scatter([self.shards[k]], workers=[home], hash=False)
+            homes[home].append(k)
+            loads[home] += size
+        self.homes = dict(homes)
+
+    def is_whole(self) -> bool:
+        return all(future.status == "finished" for future, ours in zip(self.futures, self._ours, strict=True) if ours)
+
+
+def _on_cluster(client: Any, shard: Any) -> Any:
+    if isinstance(shard, distributed.Future):
+        return shard
+    return client.compute(shard) if dask.is_dask_collection(shard) else None

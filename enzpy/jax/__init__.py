@@ -1,0 +1,106 @@
+"""Compiled functions inside JAX programs, as XLA custom calls on the CPU."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+try:
+    import jax
+except ImportError as error:
+    raise ImportError("enzpy.jax needs JAX, which the extra `jax` of enzpy installs") from error
+
+from enzpy.bridge.operations import Operation, Prepared, filled
+from enzpy.bridge.templates import substitute
+from enzpy.jax import calls, primitive
+
+__all__ = ["function", "jit_call"]
+
+
+def jit_call(
+    f: Callable[..., Any],
+    /,
+    *args: Any,
+    has_side_effect: bool = False,
+    backend_config: Mapping[str, Any] | None = None,
+    result_shapes: Sequence[Sequence[int]] | None = None,
+) -> Any:
+    """Call the compiled `f` as an XLA custom call, and return what it returns. Its inputs are never changed.
+
+    `has_side_effect` keeps the call even if its results are not used. `backend_config` reaches `f` as keyword
+    arguments. `result_shapes` has the shape of each array and number in the result; it is needed only when a shape
+    depends on the contents of an array.
+    """
+    config = _checked_config(backend_config)
+    attributes = {name: attribute for name, x in config.items() if (attribute := calls.attribute_of(x)) is not None}
+    operation, operands = _extract(f, args, config)
+    prepared = calls.prepare(operation, operands)
+    results = calls.result_types(prepared, operands, _checked_shapes(result_shapes))
+    binding = calls.Binding(prepared, len(operands), attributes, in_place=True)
+    call = calls.CustomCall(binding.target, results, bool(has_side_effect))
+    return _structured(prepared, call(*primitive.on_cpu.bind(*operands), *binding.captured, attributes=attributes))
+
+
+def function(f: Callable[..., Any], *, result_shapes: Sequence[Sequence[int]] | None = None) -> Callable[..., Any]:
+    """`f` as a function that JAX can compile, map and differentiate, in either mode and to any order.
+
+    `f` works on copies of the arrays that it is given and of those that it captures. `result_shapes` is as for
+    `jit_call`.
+    """
+    _require_callable(f)
+    declared = _checked_shapes(result_shapes)
+
+    @functools.wraps(f, updated=())
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        operation, operands = _extract(f, args, kwargs)
+        prepared = calls.prepare(operation, operands)
+        return _structured(
+            prepared, primitive.apply(prepared, operands, calls.result_types(prepared, operands, declared))
+        )
+
+    return wrapper
+
+
+def _extract(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Operation, list[Any]]:
+    _require_callable(f)
+    narrow = jax.dtypes.canonicalize_dtype(float) == np.float32
+    operation, operands = Operation.extract(f, args, kwargs, _is_array, _is_weak, narrow)
+    return operation, [jax.numpy.asarray(x) for x in operands]
+
+
+def _is_array(x: Any) -> bool:
+    return isinstance(x, jax.Array | np.ndarray)
+
+
+def _is_weak(x: Any) -> bool:
+    return x.ndim == 0 and bool(jax.typeof(x).weak_type)
+
+
+def _structured(prepared: Prepared, results: Sequence[Any]) -> Any:
+    return results[0] if prepared.results() is None else filled(prepared.structure(), results)
+
+
+def _require_callable(f: Any) -> None:
+    if not callable(f):
+        raise TypeError(f"enzpy.jax takes a function, not a `{type(f).__name__}`")
+
+
+def _checked_config(config: Any) -> dict[str, Any]:
+    if config is not None and not (isinstance(config, Mapping) and all(type(name) is str for name in config)):
+        raise TypeError(f"backend_config must be a dict whose keys are strings, not {config!r}")
+
+    def refuse(x: Any) -> None:
+        raise TypeError("backend_config is fixed when JAX compiles, so it cannot hold a traced value; pass that to `f`")
+
+    return substitute(dict(sorted((config or {}).items())), lambda x: isinstance(x, jax.core.Tracer), refuse)  # type: ignore[no-any-return]
+
+
+def _checked_shapes(shapes: Any) -> list[tuple[int, ...]] | None:
+    try:
+        return None if shapes is None else [tuple(map(operator.index, shape)) for shape in shapes]
+    except TypeError:
+        raise TypeError(f"result_shapes must be a list of shapes, such as [(3,), ()], not {shapes!r}") from None

@@ -1,0 +1,109 @@
+"""The primitive behind `enzpy.jax.function`. Each of its derivatives is the same primitive, on another operation.
+
+No tape passes through XLA: a pullback runs the function again, and reverses it in the same custom call.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from enzpy.bridge.forms import PUSHFORWARD
+from enzpy.bridge.operations import Operation, Prepared
+from enzpy.jax.calls import Binding, CustomCall, not_on_cpu, prepare
+
+_primitive = Primitive("enzpy")
+_primitive.multiple_results = True
+
+
+def apply(prepared: Prepared, operands: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+    """`results` has something with the shape and the dtype of each."""
+    operation, binding = prepared.remembering(), Binding(prepared, len(operands))
+    call = CustomCall(binding.target, tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in results))
+    return list(_primitive.bind(*operands, *binding.captured, call=call, operation=operation, own=len(operands)))
+
+
+def _derive(operation: Operation, operands: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+    operands = [jnp.asarray(x) for x in operands]
+    return apply(prepare(operation, operands), operands, results)
+
+
+def _run(*operands: Any, call: CustomCall, **_: Any) -> list[Any]:
+    return call(*operands)
+
+
+def _types(*operands: Any, call: CustomCall, **_: Any) -> Any:
+    """Those of the custom call itself, which knows how they vary within a `shard_map`."""
+    return jax.make_jaxpr(call)(*operands).out_avals
+
+
+def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, operation: Operation, own: int, call: CustomCall) -> Any:
+    results = _primitive.bind(*primals, call=call, operation=operation, own=own)
+    inputs = [k for k in range(own) if _is_float(primals[k]) and type(tangents[k]) is not ad.Zero]
+    outputs = [k for k, y in enumerate(results) if _is_float(y)] if inputs else []
+    found = {}
+    if outputs:
+        operands = [*primals[:own], *(tangents[k] for k in inputs)]
+        derived = _derive(operation.pushforward(own, inputs, outputs), operands, [results[k] for k in outputs])
+        found = dict(zip(outputs, derived, strict=True))
+    return results, [
+        found[k] if k in found else ad.Zero(jax.typeof(y).to_tangent_aval()) for k, y in enumerate(results)
+    ]
+
+
+def _transpose(cotangents: Sequence[Any], *operands: Any, operation: Operation, **_: Any) -> list[Any]:
+    unknown = [k for k, x in enumerate(operands) if ad.is_undefined_primal(x)]
+    if not operation.form.sweeps or min(unknown, default=len(operands)) < operation.outermost()[1].operands:
+        raise NotImplementedError(f"`{operation}` is not known to be linear, so it has no transpose; use `jax.vjp`")
+    inner, sweep = operation.outermost()
+    given = [k for k, cotangent in enumerate(cotangents) if type(cotangent) is not ad.Zero]
+    if not given or not unknown:
+        return [None] * len(operands)
+    wanted = [sweep.seeded[k - sweep.operands] for k in unknown]
+    if sweep.direction == PUSHFORWARD:
+        transposed = inner.pullback(sweep.operands, wanted, [sweep.outputs[k] for k in given])
+    else:
+        transposed = inner.pushforward(sweep.operands, [sweep.inputs[k] for k in given], wanted)
+    arguments = [*operands[: sweep.operands], *(cotangents[k] for k in given)]
+    found = dict(zip(unknown, _derive(transposed, arguments, [operands[k].aval for k in unknown]), strict=True))
+    return [found.get(k) for k in range(len(operands))]
+
+
+def _batch(operands: Sequence[Any], axes: Sequence[int | None], **parameters: Any) -> Any:
+    mapped = {k: jnp.moveaxis(operands[k], axis, 0) for k, axis in enumerate(axes) if axis is not None}
+    results = jax.lax.map(
+        lambda slices: _primitive.bind(*(slices.get(k, x) for k, x in enumerate(operands)), **parameters), mapped
+    )
+    return results, [0] * len(results)
+
+
+def _refuse(platform: str, *_: Any, **__: Any) -> None:
+    raise not_on_cpu(platform)
+
+
+def _is_float(x: Any) -> bool:
+    return bool(jnp.issubdtype(jax.typeof(x).dtype, jnp.floating))
+
+
+_primitive.def_impl(_run)
+_primitive.def_abstract_eval(_types)
+ad.primitive_jvps[_primitive] = _jvp
+ad.primitive_transposes[_primitive] = _transpose
+batching.primitive_batchers[_primitive] = _batch
+mlir.register_lowering(_primitive, mlir.lower_fun(_run, multiple_results=True), platform="cpu")
+
+# It changes nothing, but cannot be compiled for another platform: there XLA would only say that a target is missing.
+on_cpu = Primitive("enzpy_on_cpu")
+on_cpu.multiple_results = True
+on_cpu.def_impl(lambda *values: values)
+on_cpu.def_abstract_eval(lambda *types: types)
+batching.primitive_batchers[on_cpu] = lambda values, axes: (on_cpu.bind(*values), axes)
+ad.primitive_jvps[on_cpu] = lambda values, tangents: (on_cpu.bind(*values), tangents)
+mlir.register_lowering(on_cpu, lambda context, *values: values, platform="cpu")
+for _each in (_primitive, on_cpu):
+    mlir.register_lowering(_each, lambda context, *_, **__: _refuse(context.module_context.platforms[0]))

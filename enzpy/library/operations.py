@@ -1,0 +1,100 @@
+"""The compiled side of `enzpy.bridge`: any function, or a derivative of it, from flat arrays to flat arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from enzpy.bridge.forms import PUSHFORWARD, Form, Operand, Sweep
+from enzpy.compiler.frontend.describe import describe
+from enzpy.compiler.frontend.numbers import convert, type_of
+from enzpy.compiler.frontend.registry import intrinsic, primitive
+from enzpy.compiler.frontend.tracer import Tracer
+from enzpy.compiler.frontend.trees import independent_copy, is_branch, map_leaves
+from enzpy.compiler.frontend.values import FLOAT64, INT64, Annotated, Known, Object, Record, Scalar, is_number
+from enzpy.compiler.frontend.views import View
+from enzpy.errors import CompileError
+from enzpy.library.sweeps import pull_back, push_forward
+
+Flat = Callable[[Sequence[Object]], list[Object]]  # of numbers and arrays
+
+
+@intrinsic("enzpy.apply_operation", lenient=True)
+def apply_operation(t: Tracer, f: Object, form: Object, /, *given: Object) -> Object:
+    """Returns new arrays, and the structure of the result of `f` with their positions for its leaves."""
+    form, structures = Form(*form), []
+    templates, operands = given[: form.arguments], given[form.arguments :]
+    positional = form.arguments - len(form.keywords)
+
+    def call(values: Sequence[Object]) -> list[Object]:
+        fill = partial(_filled, t, [_argument(t, x, weak) for x, weak in zip(values, form.weak, strict=True)])
+        args = independent_copy(t, fill(templates))
+        keywords = dict(zip(form.keywords, args[positional:], strict=True))
+        y = t.call(fill(f) if form.captures else f, *args[:positional], **keywords)
+        results: list[Object] = []
+        structures.append(map_leaves(t, partial(_numbered, t, results, form.narrow), y))
+        return results
+
+    flat: Flat = call
+    for sweep in form.sweeps:
+        flat = partial(_differentiated, t, flat, Sweep(*sweep))
+    results = flat([x if x.ndim else x.load(t.b, ()) for x in operands])
+    arrays: list[Object] = []
+    for x in results:
+        is_new = isinstance(x, View) and t.importer.position_of(x.pointer) is None
+        is_new = is_new and all(x.pointer is not other.pointer for other in arrays)
+        arrays.append(x if is_new else t.call(Known("numpy.array"), x))
+    return tuple(arrays), None if form.sweeps else structures[0]
+
+
+def _argument(t: Tracer, x: Object, weak: bool) -> Object:
+    if not weak or x.dtype.kind == "b":
+        return independent_copy(t, x)
+    dtype = FLOAT64 if x.dtype.kind == "f" else INT64
+    return Scalar(convert(t, x, dtype), dtype, weak=True)
+
+
+def _filled(t: Tracer, values: Sequence[Object], template: Object) -> Object:
+    def is_operand(x: Object) -> bool:
+        return isinstance(x, Record) and x.cls.object is Operand
+
+    def fill(x: Object) -> Object:
+        if not is_operand(x):
+            return x
+        position: Annotated = x.cell("position").value
+        return values[position.value]
+
+    return map_leaves(t, fill, template, opens=lambda x: is_branch(x) and not is_operand(x))
+
+
+def _numbered(t: Tracer, results: list[Object], narrow: bool, leaf: Object) -> Object:
+    if leaf is None or isinstance(leaf, str):
+        return leaf
+    if not (is_number(leaf) or isinstance(leaf, View)):
+        raise CompileError(
+            f"the result holds {describe(leaf)}, which cannot be handed to another framework",
+            remedy="return numbers and arrays, in a structure that is the same for every call",
+        )
+    dtype = type_of(leaf)[0]
+    wanted = np.dtype(f"{dtype.kind}4") if narrow and dtype.itemsize == 8 else dtype
+    if isinstance(leaf, View) and leaf.ndim:
+        results.append(leaf if wanted == dtype and not leaf.sequence else t.call(Known("numpy.array"), leaf, wanted))
+    else:
+        results.append(Scalar(convert(t, leaf, wanted), wanted))
+    return len(results) - 1
+
+
+def _differentiated(t: Tracer, flat: Flat, sweep: Sweep, values: Sequence[Object]) -> list[Object]:
+    operands, seeds = values[: sweep.operands], [independent_copy(t, x) for x in values[sweep.operands :]]
+
+    def chosen(t: Tracer, *varying: Object) -> Object:
+        given = dict(zip(sweep.inputs, varying, strict=True))
+        results = flat([given.get(k, x) for k, x in enumerate(operands)])
+        return tuple(results[k] for k in sweep.outputs)
+
+    inputs = [independent_copy(t, operands[k]) for k in sweep.inputs]
+    if sweep.direction == PUSHFORWARD:
+        return list(push_forward(t, primitive(chosen), inputs, [seeds])[1][0])
+    return pull_back(t, primitive(chosen), inputs, cotangents=lambda _: [tuple(seeds)])[1][0]

@@ -1,0 +1,60 @@
+"""One run of an operation on real tensors, and the tape that it leaves for the backward pass."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from enzpy.activities import Duplicated
+from enzpy.bridge.operations import Operation
+from enzpy.modes import ReverseSplitWithPrimal
+from enzpy.runtime.tapes import run_reverse
+from enzpy.structures import make_zero
+from enzpy.torch.tensors import as_array, as_tensor
+
+
+class Run:
+    def __init__(self, operation: Operation, taped: Sequence[int] = (), remembers: bool = True) -> None:
+        """`taped` has the operands whose gradients are likely to be wanted. `remembers` is whether any may be."""
+        self.operation, self.taped, self.remembers = operation, taped, remembers
+        self.structure: Any = None
+        self._paused: list[tuple[Any, ...]] = []  # a list, so that only one thread can take it
+
+    def __call__(self, tensors: Sequence[Any]) -> list[Any]:
+        operands, mode = [as_array(x) for x in tensors], None
+        for k in self.taped:
+            operands[k] = Duplicated(operands[k], make_zero(operands[k]))
+        if self.taped:  # PyTorch counts the changes to a tensor, so the tape need not guard against them
+            modified = (True,) * len(self.operation.args) + (False,) * len(operands)
+            mode = ReverseSplitWithPrimal.replace(modified_between=modified)
+        prepared = self.operation.prepare(operands, mode)
+        if self.remembers:
+            self.operation = prepared.remembering()
+        result = prepared.program.run(prepared.program.fit(prepared.found))
+        if self.taped:
+            tape, result, (seeds, _) = result
+            shadows = prepared.call.arguments.shadows
+            self._paused.append((tape, seeds, shadows, [(x.detach(), x._version) for x in tensors]))
+        arrays, self.structure = result
+        return [as_tensor(x) for x in arrays]
+
+    def reverse(
+        self, tensors: Sequence[Any], inputs: Sequence[int], outputs: Sequence[int], cotangents: Sequence[Any]
+    ) -> list[Any]:
+        """The gradients of the inputs. If there is no tape for these tensors, the operation runs again."""
+        try:
+            tape, seeds, shadows, seen = self._paused.pop()
+        except IndexError:
+            tape = None
+        if tape is None or not set(inputs) <= set(self.taped) or not all(map(_is_unchanged, tensors, seen)):
+            return Run(self.operation.pullback(len(tensors), inputs, outputs))([*tensors, *cotangents])
+        for k, cotangent in zip(outputs, cotangents, strict=True):
+            seeds[k][...] = as_array(cotangent)
+        run_reverse(tape, shadows, ())
+        return [as_tensor(shadows[k - len(tensors)][0]) for k in inputs]
+
+
+def _is_unchanged(saved: Any, seen: tuple[Any, int]) -> bool:
+    """Hooks and compilers may save a copy of a tensor, and then let the original be overwritten."""
+    original, version = seen
+    return bool(saved.data_ptr() == original.data_ptr() and original._version == version)

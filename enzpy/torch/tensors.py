@@ -1,0 +1,39 @@
+"""Tensors as the arrays that compiled code takes, and back again, in the same memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from enzpy.signatures import ArrayType
+
+_NAMES = ("float64", "float32", "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+_DTYPES = {getattr(torch, name): np.dtype(name) for name in _NAMES}
+
+
+def is_tensor(x: Any) -> bool:
+    return isinstance(x, torch.Tensor)
+
+
+def array_type(tensor: Any) -> ArrayType:
+    if tensor.dtype not in _DTYPES:
+        raise TypeError(f"enzpy cannot take a tensor of {tensor.dtype}; pass float64, float32, integers or bools")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise TypeError("enzpy cannot take a sparse or nested tensor; pass a dense one")
+    if tensor.device.type not in ("cpu", "cuda"):
+        raise TypeError(f"enzpy runs on the CPU and on CUDA, but a tensor is on `{tensor.device}`")
+    return ArrayType(_DTYPES[tensor.dtype], tensor.ndim, "C" if tensor.is_contiguous() else "A", tensor.device.type)
+
+
+def as_array(tensor: Any) -> Any:
+    if array_type(tensor).device == "cpu":
+        return tensor.numpy(force=True)
+    import cupy
+
+    return cupy.from_dlpack(tensor.detach())  # DLPack also makes each library's stream wait for the other's
+
+
+def as_tensor(array: Any) -> Any:
+    return torch.from_numpy(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
