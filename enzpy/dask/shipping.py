@@ -70,5 +70,5 @@ def _load(data: bytes) -> Any:
     f = unpickler.load()
     while batch := unpickler.load():
         for function, rules in batch:
-            custom.register(function, **rules._asdict())
+            custom.set_rules(function, **rules._asdict())
     return f

@@ -65,13 +65,13 @@ def split_rule(function: Callable[..., Any], augmented: Callable[..., Any], reve
     """
     for part in (function, augmented, reverse):
         _require_callable(part, "split_rule")
-    register(function, split=(augmented, reverse), reverse=None, inactive=False)
+    set_rules(function, split=(augmented, reverse), reverse=None, inactive=False)
 
 
 def inactive(function: F) -> F:
     """Declare that nothing the function returns or writes has a derivative."""
     _require_callable(function, "inactive")
-    register(function, inactive=True)
+    set_rules(function, inactive=True)
     return function
 
 
@@ -80,7 +80,7 @@ def _decorator(function: Callable[..., Any], mode: str, replaced: dict[str, None
 
     def register(rule: F) -> F:
         _require_callable(rule, f"{mode}_rule")
-        register(function, **{mode: rule}, **replaced, inactive=False)
+        set_rules(function, **{mode: rule}, **replaced, inactive=False)
         return rule
 
     return register
@@ -93,7 +93,7 @@ def _require_callable(function: object, user: str) -> None:
         raise TypeError(f"{user} takes the method itself, such as `Model.energy`, not one bound to an object")
 
 
-def register(function: Callable[..., Any], **changes: Any) -> None:
+def set_rules(function: Callable[..., Any], **changes: Any) -> None:
     key = id(function)
     if key not in RULES:
         try:
