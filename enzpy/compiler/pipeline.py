@@ -23,6 +23,7 @@ from enzpy.compiler.passes.rotation import rotate_buffers
 from enzpy.compiler.passes.scalarise import scalarise
 from enzpy.compiler.passes.simplify import simplify
 from enzpy.compiler.passes.stencils import gather_stencils
+from enzpy.compiler.passes.time_steps import ignore_checkpoints, plan_time_steps
 from enzpy.compiler.passes.unclamp import unclamp
 from enzpy.compiler.passes.unroll_matrices import unroll_matrices
 from enzpy.compiler.passes.vectorise import Machine, vectorise
@@ -35,9 +36,11 @@ _BEFORE_DIFFERENTIATION: Sequence[Pass] = (
     *(drop_dead_code, simplify, resolve_snapshots, unroll_matrices),
     *(hoist_checks, scalarise, forward_memory, drop_dead_code),
     *(hoist_loads, privatise, scalarise, forward_memory, rotate_buffers, isolate_winners, drop_dead_code),
+    plan_time_steps,
 )
 _AFTER_DIFFERENTIATION: Sequence[Pass] = (
-    *(drop_slopes, drop_dead_code, simplify, scalarise, forward_memory, drop_dead_code, hoist_loads, gather_stencils),
+    *(ignore_checkpoints, drop_slopes),
+    *(drop_dead_code, simplify, scalarise, forward_memory, drop_dead_code, hoist_loads, gather_stencils),
 )
 
 

@@ -1,4 +1,4 @@
-"""`prange` and `stop_gradient`."""
+"""`prange`, `checkpointed` and `stop_gradient`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,10 @@ from enzpy.compiler.frontend.registry import intrinsic
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.trees import stopped
 from enzpy.compiler.frontend.values import Object, Range
+from enzpy.compiler.frontend.iteration import Stream, items_of
+from enzpy.compiler.frontend.numbers import as_index
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import Failure
 from enzpy.errors import CompileError
 from enzpy.library.builtins import make_range
 
@@ -22,7 +26,11 @@ def parallel_range(t: Tracer, *bounds: Object) -> Object:
 def checkpointed(t: Tracer, steps: Object, snapshots: Object) -> Object:
     if not isinstance(steps, Range) or steps.attrs:
         raise CompileError(f"`checkpointed` takes a plain `range`, not {describe(steps)}")
-    return steps
+    room, items = as_index(t, snapshots, "`snapshots`"), items_of(t, steps)
+    t.b.check(t.b.le(1, room), Failure("ValueError", "snapshots must be at least 1, not {}"), room)
+    if "reverse" not in t.modes:
+        return steps
+    return Stream(t, replace(items, count=t.b.emit(ops.BUDGET, items.count, room), attrs=(("checkpointed", True),)))
 
 
 @intrinsic("enzpy.stop_gradient", lenient=True)

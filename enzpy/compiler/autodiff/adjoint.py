@@ -11,6 +11,7 @@ from enzpy.compiler.analysis.activity import governs
 from enzpy.compiler.autodiff.context import PRIMAL, Context, Key
 from enzpy.compiler.autodiff.fusion import Fusion, only_sums
 from enzpy.compiler.autodiff.matrices import SavedOperands, differentiate
+from enzpy.compiler.autodiff.restarts import reverse_steps
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder, Kind
 from enzpy.compiler.ir.matrices import MATRIX_OPS
@@ -89,6 +90,8 @@ class Adjoints:
                     self.pure(stmt)
             elif stmt in self.fusion:
                 self.fused(stmt)
+            elif stmt in self.fusion.restarts:
+                reverse_steps(self, self.fusion.restarts[stmt])
             elif self.context.touches_derivatives(stmt) or self.calls_outer_recursion(stmt):
                 _ADJOINTS.get(stmt.op, Adjoints.opaque)(self, stmt)
 
@@ -289,7 +292,7 @@ class Adjoints:
         seeds = tuple(grouped(self.read(pick(stmt.results)), self.width))
         guarded = any(map(self.active.guarded, (*pick(stmt.results), *self.written(stmt, pointers))))
         region = Region(
-            replace(self.context.settings, piece=True, guarded=guarded, split=False),
+            replace(self.context.settings, piece=True, large=False, guarded=guarded, split=False),
             tuple(copier.values([*outer, *pointers])),
             (*(() for _ in outer), *map(self.shadows, pointers)),
             len(seeds),

@@ -12,6 +12,8 @@ from collections.abc import Sequence
 from enzpy.compiler.analysis.dependence import independent_iterations
 from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.autodiff.context import Context
+from enzpy.compiler.analysis.extents import Extents
+from enzpy.compiler.autodiff.restarts import Restart
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Block, Stmt, Value
 
@@ -25,6 +27,7 @@ class Fusion:
         self.delayed: set[Stmt] = set()
         self.dependents: set[Stmt] = set()  # pure statements that must wait for a delayed one
         self.replayed: set[Stmt] = set()
+        self.restarts: dict[Stmt, Restart] = {}
         if not context.optimise:
             return
         stmts = context.body.stmts
@@ -32,6 +35,7 @@ class Fusion:
             if self._is_separable(stmts[position]):
                 self._try_delaying(stmts[position], stmts[position + 1 :])
         self._find_replays(context.body)
+        self._find_restarts(context.body)
 
     def __contains__(self, stmt: Stmt) -> bool:
         return stmt in self.delayed or stmt in self.replayed
@@ -41,7 +45,7 @@ class Fusion:
         if stmt.op is ops.IF:
             worthwhile = not _NEED_TAPES.isdisjoint(stmt.ops)
         else:
-            worthwhile = stmt.op in ops.LOOPS and "snapshots" not in stmt.attrs
+            worthwhile = stmt.op in ops.LOOPS
         if not worthwhile or any(result.type.is_pointer for result in stmt.results):
             return False
         if not context.touches_derivatives(stmt) or _reaches_outside(stmt, context):
@@ -82,13 +86,22 @@ class Fusion:
             if stmt in self.delayed or stmt.op is ops.CUSTOM:
                 continue
             # Within a loop that has no inner ones, the tape planner can recompute just as much.
-            wanted = stmt.attrs.get("replay") or not self.context.settings.piece
-            if stmt.op in ops.LOOPS and wanted and not _NEED_TAPES.isdisjoint(stmt.body.ops):
-                if self._is_separable(stmt) and self._is_repeatable(stmt):
-                    self.replayed.add(stmt)
-                    continue
-            for nested in stmt.blocks:
-                self._find_replays(nested)
+            wanted = stmt.attrs.get("replay") or not self.context.settings.cached
+            nest = stmt.op in ops.LOOPS and not _NEED_TAPES.isdisjoint(stmt.body.ops)
+            if wanted and nest and self._is_separable(stmt) and self._is_repeatable(stmt):
+                self.replayed.add(stmt)
+            elif not stmt.attrs.get("checkpointed"):
+                for nested in stmt.blocks:
+                    self._find_replays(nested)
+
+    def _find_restarts(self, block: Block) -> None:
+        context = self.context
+        for stmt in (stmt for stmt in block.stmts if stmt.blocks and stmt not in self and stmt.op is not ops.CUSTOM):
+            if not stmt.attrs.get("checkpointed"):
+                for nested in stmt.blocks:
+                    self._find_restarts(nested)
+            elif context.touches_derivatives(stmt) and not _reaches_outside(stmt, context):
+                self.restarts[stmt] = Restart(stmt, context, Extents(context.aliases.function))
 
     def totals(self, loop: Stmt) -> list[Value]:
         """The small arrays that a loop marked `replay` only adds to. Its replay adds to copies that nobody reads."""

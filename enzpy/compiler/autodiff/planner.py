@@ -7,14 +7,17 @@ A load may be repeated only if no later write can have changed what it read.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cache
 
 from enzpy.compiler.analysis.aliases import base_of
+from enzpy.compiler.analysis.lanes import Lanes
 from enzpy.compiler.autodiff.context import PRIMAL, Context, Key
 from enzpy.compiler.autodiff.mincut import INFINITE, Network
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Block, Stmt, Value, literal
 
 _ASSUMED_TRIPS = 16
+_GAIN_FROM_LANES = 4
 # What taping costs, in additions: for any value, and for each byte of it in main memory or in cache.
 _COST_PER_VALUE, _COST_PER_BYTE, _COST_PER_CACHED_BYTE = 2, 2, 0.5
 _COST_PER_DEVICE_BYTE = 16
@@ -72,6 +75,7 @@ class Planner:
         merged = [value for value in structure.home if value.type.is_pointer and base_of(value) not in aliases.makers]
         # The shadow of any other allocation need not exist before the reverse sweep reaches its block.
         self.shared_allocations = aliases.roots_of(merged) | aliases.stored
+        self.runs_in_lanes = cache(lambda loop: Lanes.of(loop, aliases) is not None)
         self.decisive = _feeding_conditions(context.body)
 
     def is_late_shadow(self, key: Key) -> bool:
@@ -105,8 +109,19 @@ class Planner:
         # A sum that may fuse with a product can round differently the second time, and flip a condition.
         return stmt.op.pure and not (stmt.attrs and stmt.result in self.decisive)
 
+    def redo_cost(self, value: Value) -> float:
+        structure = self.structure
+        cost = sum(stmt.op.cost for stmt in structure.definition[value].walk())
+        if self.context.aliases.function.on_device:
+            # An index that is read from a tape hides which thread owns the element, and so costs an atomic.
+            return 0 if value.source is not None and not value.type.is_float else cost
+        loop = next((stmt for stmt in structure.enclosing(structure.home[value]) if stmt.op in ops.LOOPS), None)
+        # Vectors make arithmetic cheaper, but not the way to main memory.
+        in_lanes = loop is not None and not self.context.settings.cached and self.runs_in_lanes(loop)
+        return cost / _GAIN_FROM_LANES if in_lanes else cost
+
     def tape_cost(self, key: Key) -> float:
-        if self.is_late_shadow(key):
+        if self.is_late_shadow(key) or key[0].made_by(ops.BUDGET):
             return INFINITE
         value, structure = key[0], self.structure
         size, maker = value.type.size, structure.definition.get(base_of(value))
@@ -115,19 +130,13 @@ class Planner:
         size += 16 * value.type.is_pointer  # what is known of its aliases is lost
         if structure.frequency[structure.home[value]] == 1:
             return 1  # a register
-        per_byte = _COST_PER_CACHED_BYTE if self.context.settings.piece else _COST_PER_BYTE
+        per_byte = _COST_PER_CACHED_BYTE if self.context.settings.cached else _COST_PER_BYTE
         if self.context.aliases.function.on_device:
             around = structure.enclosing(structure.home[value])
             if self.context.settings.piece and all(stmt.op is ops.IF or "axis" in stmt.attrs for stmt in around):
                 return 1  # a register of each thread
             per_byte = _COST_PER_DEVICE_BYTE
         return _COST_PER_VALUE + per_byte * size
-
-    def recompute_cost(self, stmt: Stmt) -> float:
-        # An index that is read from a tape hides which thread owns the element, and so costs an atomic.
-        if self.context.aliases.function.on_device and stmt.op.pure and not stmt.result.type.is_float:
-            return 0
-        return sum(nested.op.cost for nested in stmt.walk())
 
     def choose(self, needed: Iterable[Key]) -> list[Key]:
         """The values to tape. Whatever else is needed is at hand, or is computed again from those."""
@@ -140,7 +149,7 @@ class Planner:
                 continue
             recipes[key] = recipe = self.ingredients(key)
             frequency = structure.frequency[structure.home[key[0]]]
-            cost = INFINITE if recipe is None else self.recompute_cost(structure.definition[key[0]])
+            cost = INFINITE if recipe is None else self.redo_cost(key[0])
             network.connect(network.SOURCE, ("redo", key), cost * frequency)
             network.connect(("redo", key), key, self.tape_cost(key) * frequency)
             for ingredient in recipe or ():

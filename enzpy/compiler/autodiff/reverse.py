@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 from enzpy.compiler.autodiff.adjoint import Adjoints
 from enzpy.compiler.autodiff.companions import Companions
@@ -11,6 +12,7 @@ from enzpy.compiler.autodiff.context import PRIMAL, Context, Key
 from enzpy.compiler.autodiff.fusion import Fusion
 from enzpy.compiler.autodiff.matrices import SavedOperands
 from enzpy.compiler.autodiff.planner import Planner, Structure
+from enzpy.compiler.autodiff.restarts import Snapshots
 from enzpy.compiler.autodiff.tape import Tape
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder, Scope
@@ -27,6 +29,8 @@ class Plan:
 
     def __init__(self, context: Context) -> None:
         self.context, self.fusion, self.structure = context, Fusion(context), Structure(context.body)
+        for loop, restart in self.fusion.restarts.items():
+            self.structure.home.update(dict.fromkeys(restart.values, self.structure.parent[loop]))
         self.planner = Planner(context, self.structure)
         self.saved = SavedOperands(context, self.structure)
         needs = _Needs(self.structure, self.saved)
@@ -113,7 +117,11 @@ class _Augmented(Companions):
         for column in self.tape.columns_before.get(stmt, ()):
             size = self.elements([self[loop.args[0]] for loop in column.loops])
             self.bind([column.memory], [self.b.alloc(column.memory.type.pointee, size)])
-        if stmt.op is ops.IF:
+        if restart := self.plan.fusion.restarts.get(stmt):
+            snapshots = Snapshots(restart, self.b, self.__getitem__)
+            step = partial(self.primal_only().inline, stmt.body)
+            self.bind(stmt.results, snapshots.forward(step, lambda old, new: self.bind([old], [new])))
+        elif stmt.op is ops.IF:
             self.through_if(stmt, [self.tape.exported.get(block, ()) for block in stmt.blocks])
         elif stmt.op is ops.WHILE:
             self.through_loop(stmt, self.plan.structure.trips[stmt])

@@ -167,7 +167,7 @@ class CpuLowering(Lowering):
     def lower_for(self, stmt: Stmt) -> None:
         if "lanes" in stmt.attrs and (lanes := Lanes.of(stmt, self.program.aliases)):
             # A second copy of a long body would take long to compile, and its masks matter little.
-            LaneLoop(self, lanes).lower(masks_are_free=llvm.host().vector_bits == 512 or len(lanes.inside) > 200)
+            LaneLoop(self, lanes).lower(masks_are_free=len(lanes.inside) > 200)
         else:
             super().lower_for(stmt)
 

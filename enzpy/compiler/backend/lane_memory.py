@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -85,8 +85,8 @@ class LaneMemory:
         if self.lanes.is_interleaved(access.pointer) or self.lanes.stride(access) in (1, -1):
             self.store(access, self.code.let(f"fadd contract {v.type(type_)} {self.load(access)}, {term}"))
             return
-        key, place = row_of(access) or (access, 0)
-        start = Access(access.pointer, access.subscripts[:-1], access.strides[:-1]) if row_of(access) else access
+        row, place = row_of(access) or (access, 0)
+        key, start = (row, place // _LONGEST_ROW), _row_start(access) if row_of(access) else access
         scatter = self.scatters.setdefault(key, _Scatter(start, self.tag(access.pointer)))
         earlier = scatter.terms.get(place)
         scatter.terms[place] = self.code.let(f"fadd contract {v.type(type_)} {earlier}, {term}") if earlier else term
@@ -128,16 +128,19 @@ class LaneMemory:
         element = memory_type(access.pointer.type.pointee)
         return self.code.let(f"getelementptr {element}, ptr {base}, {self.v.type(INT)} {offsets}")
 
-    def each_address(self, access: Access) -> list[str]:
-        """Every lane's address. A lane that is off has that of one that is on."""
-        v, code, (base, offsets) = self.v, self.code, self.offsets(access)
+    def row_addresses(self, base: str, offsets: str, element: Type, places: Collection[int]) -> list[str]:
+        """Where each lane's row begins. One that is off is given a row of scratch memory."""
+        v, code, pointers = self.v, self.code, f"<{self.v.width} x ptr>"
+        addresses = code.let(f"getelementptr {memory_type(element)}, ptr {base}, {v.type(INT)} {offsets}")
         if v.mask is not None:
-            offsets = v.where(v.mask, INT, offsets, v.broadcast(INT, v.lane(INT, offsets, v.first_lane(v.mask))))
+            length = max(places) + 1 - min(places)
+            scratch = code.at(code.slot(memory_type(element, length * v.width), "idle"), -min(places) * element.size)
+            idle = code.let(f"getelementptr {memory_type(element)}, ptr {scratch}, {v.type(INT)} {v.ramp(length)}")
+            addresses = code.let(f"select {v.type(BOOL)} {v.mask}, {pointers} {addresses}, {pointers} {idle}")
         # Through memory, since a load is cheaper than moving a lane out of a vector register.
-        spilled, element = code.slot(v.type(INT), "offsets", 64), memory_type(access.pointer.type.pointee)
-        code.do(f"store volatile {v.type(INT)} {offsets}, ptr {spilled}, align 64")
-        each = (code.let(f"load volatile i64, ptr {code.at(spilled, 8 * lane)}") for lane in range(v.width))
-        return [code.let(f"getelementptr {element}, ptr {base}, i64 {offset}") for offset in each]
+        spilled = code.slot(pointers, "addresses", 64)
+        code.do(f"store volatile {pointers} {addresses}, ptr {spilled}, align 64")
+        return [code.let(f"load volatile ptr, ptr {code.at(spilled, 8 * lane)}") for lane in range(v.width)]
 
     # Whole vectors.
 
@@ -217,7 +220,7 @@ class LaneMemory:
     def load_row(self, loads: Sequence[Stmt]) -> None:
         v, code, access = self.v, self.code, loads[0].access
         element, places = access.pointer.type.pointee, [_place(load) for load in loads]
-        starts = self.each_address(Access(access.pointer, access.subscripts[:-1], access.strides[:-1]))
+        starts = self.row_addresses(*self.offsets(_row_start(access)), element, places)
         for first, length in _pieces(range(min(places), max(places) + 1)):
             if wanted := [(load, k - first) for load, k in zip(loads, places, strict=True) if 0 <= k - first < length]:
                 type_, tag = memory_type(element, length), self.tag(access.pointer)
@@ -231,7 +234,36 @@ class LaneMemory:
     def add_rows(self, scatter: _Scatter) -> None:
         v, code, element = self.v, self.code, scatter.access.pointer.type.pointee
         terms = {k: v.where(v.mask, element, term, _nothing(element)) for k, term in scatter.terms.items()}
-        starts, pieces = self.each_address(scatter.access), []
+        base, offsets = self.offsets(scatter.access)
+        # In sorted indices all lanes often name one row, and each would have to wait for the last one's store.
+        first_offset = v.lane(INT, offsets, 0)
+        differs = v.any(v.both(v.mask, code.let(f"icmp ne {v.type(INT)} {offsets}, {v.broadcast(INT, first_offset)}")))
+        apart, together, done = map(code.new_label, ("apart", "together", "added"))
+        code.fork(differs, apart, together)
+        code.begin(together)
+        row = code.let(f"getelementptr {llvm_type(element)}, ptr {base}, i64 {first_offset}")
+        totals = {
+            k: code.let(
+                f"insertelement {llvm_type(element, 1)} poison, {llvm_type(element)} {v.total(element, term)}, i64 0"
+            )
+            for k, term in terms.items()
+        }
+        for first, length in _pieces(sorted(terms)):
+            part = self.concatenated(element, [totals[first + k] for k in range(length)], 1)
+            self.add_at(code.at(row, first * element.size), element, length, part, scatter.tag)
+        code.jump(done)
+        code.begin(apart)
+        self.add_each_row(self.row_addresses(base, offsets, element, terms), element, scatter.terms, scatter.tag)
+        code.jump(done)
+        code.begin(done)
+
+    def add_at(self, address: str, element: Type, length: int, part: str, tag: str) -> None:
+        code, type_ = self.code, llvm_type(element, length)
+        old = code.let(f"load {type_}, ptr {address}, align {element.size}{tag}")
+        code.do(f"store {type_} {code.let(f'fadd {type_} {old}, {part}')}, ptr {address}, align {element.size}{tag}")
+
+    def add_each_row(self, starts: Sequence[str], element: Type, terms: dict[int, str], tag: str) -> None:
+        v, code, pieces = self.v, self.code, []
         for first, length in _pieces(sorted(terms)):
             columns = self.concatenated(element, [terms[first + k] for k in range(length)], v.width)
             whole = llvm_type(element, length * v.width)
@@ -241,11 +273,9 @@ class LaneMemory:
             pieces.append((first, length, spilled))
         for lane, start in enumerate(starts):
             for first, length, spilled in pieces:
-                type_, address = llvm_type(element, length), code.at(start, first * element.size)
-                part = code.let(f"load volatile {type_}, ptr {code.at(spilled, lane * length * element.size)}")
-                old = code.let(f"load {type_}, ptr {address}, align {element.size}{scatter.tag}")
-                total = code.let(f"fadd {type_} {old}, {part}")
-                code.do(f"store {type_} {total}, ptr {address}, align {element.size}{scatter.tag}")
+                at = code.at(spilled, lane * length * element.size)
+                part = code.let(f"load volatile {llvm_type(element, length)}, ptr {at}")
+                self.add_at(code.at(start, first * element.size), element, length, part, tag)
 
     def concatenated(self, element: Type, vectors: Sequence[str], length: int) -> str:
         """There must be a power of two of them."""
@@ -254,6 +284,10 @@ class LaneMemory:
             vectors = [self.v.shuffle(memory_type(element, length), a, b, range(2 * length)) for a, b in pairs]
             length *= 2
         return vectors[0]
+
+
+def _row_start(access: Access) -> Access:
+    return Access(access.pointer, access.subscripts[:-1], access.strides[:-1])
 
 
 def _place(stmt: Stmt) -> int:

@@ -58,7 +58,7 @@ def lower_pure(code: Code, stmt: Stmt, args: Sequence[str], flags: str, math: Ma
         return code.let(f"select {test} {args[0]}, {type_} {args[1]}, {type_} {args[2]}", hint)
     if op is ops.CAST:
         return _cast(code, args[0], operand, stmt.result.type, lanes)
-    if op in (ops.STOP, ops.WITH_SLOPE):
+    if op in (ops.STOP, ops.WITH_SLOPE, ops.BUDGET):
         return args[0]
     instructions, intrinsics = (
         (_ON_FLOATS, _FLOAT_INTRINSICS) if operand.is_float else (_ON_INTEGERS, _INTEGER_INTRINSICS)

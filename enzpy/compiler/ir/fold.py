@@ -73,6 +73,8 @@ def interval(op: Op, args: Sequence[Value]) -> tuple[int, int]:
     if op in (ops.MIN, ops.MAX):
         pick = min if op is ops.MIN else max
         return pick(a.low, b.low), pick(a.high, b.high)
+    if op is ops.BUDGET:
+        return a.low, a.high
     if op is ops.SELECT:
         return min(a.low, b.low), max(a.high, b.high)
     if op is ops.CAST and a.type is BOOL:

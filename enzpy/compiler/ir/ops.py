@@ -103,6 +103,7 @@ UNSIGNED_LT = _pure("unsigned_lt", _unsigned(operator.lt), predicate=True)
 SELECT = _pure("select")
 CAST = _pure("cast")  # between bools, integers and floats; a float is truncated, and saturates
 
+BUDGET = _pure("budget", cost=0)  # (count, snapshots): the count of a checkpointed loop
 IN_BOUNDS = _pure("in_bounds", lambda i, n: -n <= i < n, predicate=True)
 WRAP_INDEX = _pure("wrap_index", lambda i, n: i + n if i < 0 else i, cost=2)
 OFFSET = _pure("offset")  # a pointer moved by a number of elements
@@ -155,7 +156,7 @@ CALLBACK = Op("callback", reads=True, writes=True, observable=True, cost=1000)
 # Control flow.
 IF = Op("if")  # (condition), with two blocks
 # (count, *initial); the body takes (counter, *carried) and yields the next carried values.
-# Attribute `parallel`: the iterations are independent but for sums.
+# Attribute `parallel`: the iterations are independent but for sums. `checkpointed`: see `autodiff/restarts.py`.
 FOR = Op("for")
 WHILE = Op("while")  # the same, and it also stops once its first carried value is false
 RECURSIVE = Op("recursive")  # (*arguments): runs its body, which `recurse` with the same `label` runs again

@@ -21,7 +21,12 @@ class Settings:
     strong_zero: bool = False
     split: bool = False
     piece: bool = False  # it is one iteration or branch of a larger region, so its tape stays in cache
+    large: bool = False  # it is a piece, but a whole time step, whose tape may not stay in cache
     guarded: bool = False  # it is such a piece, and its seeds may be zeros from a branch not taken
+
+    @property
+    def cached(self) -> bool:
+        return self.piece and not self.large
 
 
 @dataclass(frozen=True)
