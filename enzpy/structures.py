@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
+import os
+import sys
 import types
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -11,6 +14,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 T = TypeVar("T")
+_LIBRARIES = ("cupy", "dask", "enzpy", "jax", "jaxlib", "numba", "numpy", "pandas", "scipy", "torch")
+_SLOT = types.MemberDescriptorType
 
 
 class Ref(Generic[T]):
@@ -44,13 +49,41 @@ def is_array(x: object) -> bool:
     return isinstance(x, np.ndarray) or hasattr(x, "__cuda_array_interface__")
 
 
-def field_names(x: object) -> tuple[str, ...] | None:
+def declared_fields(x: object) -> tuple[str, ...] | None:
     """The attributes that make up a `Ref` or a dataclass; None for anything else."""
     if isinstance(x, Ref):
         return ("value",)
     if dataclasses.is_dataclass(x) and not isinstance(x, type):
         return tuple(field.name for field in dataclasses.fields(x))
     return None
+
+
+def field_names(x: object) -> tuple[str, ...] | None:
+    """The attributes that make up a `Ref`, a dataclass or an instance of a plain class; None for anything else."""
+    if (names := declared_fields(x)) is not None or not _is_plain_class(type(x)) or is_array(x):
+        return names
+    slots = (name for cls in type(x).__mro__ for name, member in vars(cls).items() if type(member) is _SLOT)
+    return tuple(sorted({*getattr(x, "__dict__", ()), *(name for name in slots if hasattr(x, name))} - {"__dict__"}))
+
+
+def _is_plain_class(cls: type) -> bool:
+    """Whether it is the user's, and its attributes are all that there is to an instance."""
+    package = cls.__module__.partition(".")[0]
+    is_library = package in _LIBRARIES or is_in_standard_library(package)
+    return cls is types.SimpleNamespace or (cls.__new__ is object.__new__ and not is_library)
+
+
+def is_in_standard_library(module: str | None) -> bool:
+    package = (module or "").partition(".")[0]
+    file = getattr(sys.modules.get(package), "__file__", None)
+    return package in sys.stdlib_module_names and (file is None or file.startswith(os.path.dirname(os.__file__)))
+
+
+def declares_float(cls: type, name: str) -> bool:
+    """Whether a field is annotated `float`, so that an int in it is meant as one."""
+    annotations = (getattr(base, "__annotations__", {}) for base in cls.__mro__)
+    declared = next((own[name] for own in annotations if name in own), None)
+    return getattr(declared, "__forward_arg__", declared) in (float, "float")
 
 
 def is_closure(x: object) -> bool:
@@ -71,9 +104,13 @@ def with_cells(function: Any, cells: tuple[types.CellType, ...]) -> types.Functi
     return twin
 
 
-def tree_map(transform: Callable[[Any], Any], tree: Any) -> Any:
-    """A structure like `tree`, with `transform` applied to its leaves. What was shared in it is shared again."""
-    return _Mapper(transform).visit(tree)
+def tree_map(transform: Callable[[Any], Any], tree: Any, *, separate: bool = False, declared: bool = False) -> Any:
+    """A structure like `tree`, with `transform` applied to its leaves.
+
+    What was shared in it is shared again, unless it is to be `separate`. If `declared`, an int in a field that is
+    annotated `float` is taken as a float.
+    """
+    return _Mapper(transform, separate, declared).visit(tree)
 
 
 def leaves(tree: Any) -> list[Any]:
@@ -84,7 +121,7 @@ def leaves(tree: Any) -> list[Any]:
 
 def make_zero(x: Any) -> Any:
     """A shadow of `x`: its structure and its aliasing, with every float and every array zero."""
-    return tree_map(_zero, x)
+    return tree_map(_zero, x, declared=True)
 
 
 def _zero(leaf: Any) -> Any:
@@ -98,32 +135,41 @@ def _zero(leaf: Any) -> Any:
 
 
 class _Mapper:
-    def __init__(self, transform: Callable[[Any], Any]) -> None:
-        self.transform = transform
+    def __init__(self, transform: Callable[[Any], Any], separate: bool, declared: bool) -> None:
+        self.transform, self.separate, self.declared = transform, separate, declared
         self.made: dict[int, Any] = {}
 
     def visit(self, x: Any) -> Any:
         if id(x) in self.made:
             return self.made[id(x)]
         if isinstance(x, tuple):
-            return tuple.__new__(type(x), [self.visit(item) for item in x])
+            names = getattr(x, "_fields", None)
+            return tuple.__new__(type(x), [self.field(x, name) for name in names] if names else map(self.visit, x))
         if isinstance(x, types.MethodType):
             return types.MethodType(x.__func__, self.visit(x.__self__))
+        if isinstance(x, functools.partial):
+            return functools.partial(self.visit(x.func), *self.visit(x.args), **self.visit(x.keywords))
+        if is_closure(x):
+            return self.closure(x)
         if isinstance(x, list | dict):
             new = self.made[id(x)] = copy.copy(x)
             for key in x if isinstance(x, dict) else range(len(x)):
                 new[key] = self.visit(x[key])
-        elif (names := field_names(x)) is not None and not isinstance(x, Leaf):
+        elif not isinstance(x, Leaf) and (names := field_names(x)) is not None:
             new = self.made[id(x)] = copy.copy(x)
-            for name in names:
-                object.__setattr__(new, name, self.visit(getattr(x, name)))
-        elif is_closure(x):
-            new = self.closure(x)
+            for name in (name for name in names if hasattr(x, name)):
+                object.__setattr__(new, name, self.field(x, name))
+        elif is_array(x):
+            new = self.made[id(x)] = self.transform(x)
         else:
-            new = self.transform(x)
-            if is_array(x):
-                self.made[id(x)] = new
-        return new
+            return self.transform(x)
+        return self.made.pop(id(x)) if self.separate else new
+
+    def field(self, owner: Any, name: str) -> Any:
+        value = getattr(owner, name)
+        return self.visit(
+            float(value) if self.declared and type(value) is int and declares_float(type(owner), name) else value
+        )
 
     def closure(self, function: Any) -> Any:
         fresh = [cell for cell in function.__closure__ if id(cell) not in self.made]

@@ -29,7 +29,7 @@ def sample(*shape, low=0.5, high=1.5, seed=0, dtype=np.float64):
 
 
 class Programs(list):
-    """A table of functions with their arguments. `@programs(*args)` adds one, and `@programs.each` runs a test on all."""
+    """Functions with their arguments. `@programs(*args)` adds one, and `@programs.each` runs a test on them all."""
 
     def __call__(self, *args):
         return lambda f: self.add(f.__name__, f, *args)

@@ -21,14 +21,27 @@ import numpy as np
 from enzpy.modes import Mode
 from enzpy.rules.custom import RULES, External
 from enzpy.signatures import ArrayType, array_type, is_supported
-from enzpy.structures import field_names, is_filled
+from enzpy.structures import declared_fields, is_filled
 
 Kind = tuple[Any, ...]
 MISSING: Any = type("Missing", (), {"__repr__": lambda self: "missing"})()
 LONG_SEQUENCE = 64  # a list or tuple of more numbers than this is passed as an array
 
 # Their functions are known by name and never read, and their modules are assumed not to change.
-_TRUSTED = ("builtins", "math", "numpy", "scipy", "enzpy", "numba", "operator", "functools", "itertools", "dataclasses")
+_TRUSTED = (
+    "builtins",
+    "math",
+    "numpy",
+    "scipy",
+    "enzpy",
+    "numba",
+    "operator",
+    "functools",
+    "itertools",
+    "dataclasses",
+    "copy",
+    "types",
+)
 _CONSTANTS = (type(None), bool, int, float, str, bytes, type(...), np.generic, np.dtype, Mode, enum.Enum)
 _REFUSED_ARRAYS = ("MaskedArray", "matrix")
 
@@ -151,7 +164,9 @@ def describe(x: Any) -> Kind:
     if hasattr(cls, "py_func") or (cls.__module__.startswith("numba") and hasattr(x, "py_func")):
         return ("wrapper", "py_func", "cuda" in cls.__module__)
     if cls.__flags__ & _HEAP_TYPE and cls.__module__.partition(".")[0] not in ("numpy", "scipy", "pandas", "builtins"):
-        return ("object", cls.__qualname__, field_names(x))
+        return ("object", cls.__qualname__, declared_fields(x))
+    if cls is types.SimpleNamespace:
+        return ("object", cls.__qualname__, None)
     return ("opaque", cls.__name__, getattr(x, "__name__", None) if callable(x) else None)
 
 
@@ -166,6 +181,7 @@ _SIMPLE_KINDS = {
     staticmethod: "staticmethod",
     classmethod: "classmethod",
     functools.partial: "partial",
+    functools.cached_property: "cached_property",
     External: "external",
 }
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -11,9 +11,9 @@ import numpy as np
 
 from enzpy.compiler.frontend import arithmetic, operators
 from enzpy.compiler.frontend.attributes import find_method, get_attribute, lookup, set_attribute
-from enzpy.compiler.frontend.control import branch, for_each_option, require, when
+from enzpy.compiler.frontend.control import branch, for_each_option, require, switch, when
 from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.iteration import Items, Stream, collect, for_each, items_of
+from enzpy.compiler.frontend.iteration import Items, Stream, collect, for_each, items_of, iterator
 from enzpy.compiler.frontend.numbers import as_bool, as_index, boolean, convert, integer, kind_of, number, static_int
 from enzpy.compiler.frontend.registry import intrinsic
 from enzpy.compiler.frontend.series import Series
@@ -22,6 +22,7 @@ from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
     FLOAT64,
     UNBOUND,
+    Cell,
     Container,
     Either,
     Foreign,
@@ -39,7 +40,8 @@ from enzpy.compiler.frontend.values import (
 )
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import ZERO, Failure
+from enzpy.compiler.ir.nodes import ZERO, Failure, const
+from enzpy.compiler.ir.types import INT
 from enzpy.errors import CompileError
 
 _NO_DEFAULT: Object = UNBOUND
@@ -66,9 +68,20 @@ def make_slice(t: Tracer, *bounds: Object) -> slice:
     return slice(*bounds)
 
 
+def _is_generator(x: Object) -> bool:
+    return isinstance(x, Stream) and x.run is not None
+
+
+@intrinsic("builtins.iter")
+def iterate(t: Tracer, iterable: Object, /) -> Object:
+    iterable = iterator(t, iterable)
+    return iterable if isinstance(iterable, Stream) else Stream(t, items_of(t, iterable))
+
+
 @intrinsic("builtins.enumerate")
 def enumerated(t: Tracer, iterable: Object, start: Object = 0) -> Stream:
-    if isinstance(iterable, Stream) and iterable.run is not None:
+    iterable = iterator(t, iterable)
+    if _is_generator(iterable):
         count = t.cell(start)
 
         def numbered(consume: Callable[[Object], object], item: Object) -> None:
@@ -83,6 +96,9 @@ def enumerated(t: Tracer, iterable: Object, start: Object = 0) -> Stream:
 
 @intrinsic("builtins.zip")
 def zipped(t: Tracer, *iterables: Object, strict: Object = False) -> Stream:
+    iterables = tuple(iterator(t, iterable) for iterable in iterables)
+    if any(map(_is_generator, iterables)):
+        return _zipped_with_generator(t, iterables, strict)
     b, sources = t.b, [items_of(t, iterable) for iterable in iterables]
     count = sources[0].count if sources else ZERO
     for source in sources[1:]:
@@ -95,6 +111,31 @@ def zipped(t: Tracer, *iterables: Object, strict: Object = False) -> Stream:
     return Stream(t, Items(count, lambda k: tuple(source.get(k) for source in sources), unrolled))
 
 
+def _zipped_with_generator(t: Tracer, iterables: Sequence[Object], strict: Object) -> Stream:
+    """The generator sets the pace, since it may be endless, or change the item that it last gave."""
+    b, own = t.b, next(k for k, x in enumerate(iterables) if _is_generator(x))
+    others = (*iterables[:own], *iterables[own + 1 :])
+    if strict is not False or any(map(_is_generator, others)):
+        raise CompileError("`zip` takes only one generator, and then is not strict", remedy="wrap it in `list(...)`")
+
+    def run(consume: Callable[[Object], object], until: Cell | None) -> None:
+        rest = items_of(t, zipped(t, *others)) if others else Items(const(INT, 2**62), lambda _: ())
+        position, ended = t.cell(0), t.cell(False)
+
+        def visit(item: Object) -> None:
+            index = as_index(t, position.value)
+            unrolled = [partial(rest.get, const(INT, k)) for k in range(rest.unrolled or 0)]
+            row = switch(t, index, unrolled) if unrolled else rest.get(index)
+            t.assign(position, arithmetic.binary(t, "add", position.value, 1))
+            consume((*row[:own], item, *row[own:]))
+            exhausted = b.le(rest.count, as_index(t, position.value))
+            t.assign(ended, boolean(b.or_(exhausted, as_bool(t, until.value if until else False))))
+
+        when(t, b.lt(0, rest.count), lambda: for_each(t, iterables[own], visit, ended))
+
+    return Stream(t, run=run)
+
+
 @intrinsic("builtins.reversed")
 def backwards(t: Tracer, sequence: Object, /) -> Stream:
     if isinstance(sequence, Stream):
@@ -105,7 +146,10 @@ def backwards(t: Tracer, sequence: Object, /) -> Stream:
 
 @intrinsic("builtins.map")
 def mapped(t: Tracer, function: Object, *iterables: Object) -> Stream:
-    items = items_of(t, zipped(t, *iterables))
+    rows = zipped(t, *iterables)
+    if rows.run:
+        return Stream(t, run=lambda use, until: for_each(t, rows, lambda row: use(t.call(function, *row)), until))
+    items = items_of(t, rows)
     return Stream(t, replace(items, get=lambda k: t.call(function, *items.get(k))))
 
 
@@ -119,6 +163,8 @@ def _single_number(t: Tracer, x: Object, name: str) -> Object:
 
 @intrinsic("builtins.float")
 def to_float(t: Tracer, x: Object = 0.0, /) -> Object:
+    if (method := find_method(t, x, "__float__")) is not None:
+        return t.call(method)
     if isinstance(x, str):
         try:
             return float(x)
@@ -270,8 +316,9 @@ def _python_type(x: Object) -> type:
 
 @intrinsic("builtins.isinstance", lenient=True)
 def is_instance(t: Tracer, x: Object, classes: Object, /) -> Object:
-    if isinstance(x, Maybe):
+    if isinstance(x, Maybe) and x.absent is None:
         return branch(t, x.present, lambda: is_instance(t, x.value, classes), lambda: is_instance(t, None, classes))
+    x = require(t, x)
     if isinstance(x, Either):
         return for_each_option(t, x, lambda option: is_instance(t, option, classes))
     if isinstance(classes, tuple):

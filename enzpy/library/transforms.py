@@ -39,7 +39,7 @@ def _annotate(name: str, t: Tracer, value: Object, *shadow: Object) -> Annotated
 for _name in activities.BY_NAME:
     intrinsic(f"enzpy.{_name}", lenient=True)(partial(_annotate, _name))
 intrinsic("enzpy.Ref", lenient=True)(
-    lambda t, value: Record(Known("enzpy.Ref", Ref), {"value": t.cell(value)}, t.clock, ["value"])
+    lambda t, value: Record(Known("enzpy.Ref", Ref), {"value": t.cell(value)}, t.clock)
 )
 intrinsic("enzpy.make_zero")(lambda t, x: map_leaves(t, partial(zero_like, t), x))
 

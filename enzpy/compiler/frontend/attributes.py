@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from enum import Enum
+
 import numpy as np
 
 from enzpy.compiler.frontend import registry
-from enzpy.compiler.frontend.control import require
+from enzpy.compiler.frontend.control import for_each_option, require
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.importer import GLOBAL
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
     UNBOUND,
     Annotated,
+    Cell,
+    Compound,
     Container,
+    Descriptor,
+    Either,
     Function,
     Host,
     Known,
@@ -28,36 +35,70 @@ from enzpy.errors import CompileError
 from enzpy.modes import Mode
 
 
+@dataclass(frozen=True)
+class Super(Compound):
+    """What `super()` gives."""
+
+    after: Namespace
+    owner: Object
+
+
 def class_of(t: Tracer, x: Object) -> Namespace | None:
     """The user's class that the value is an instance of, if any."""
-    cls = x.cls if isinstance(x, Record) else t.importer.classes.get(type(x)) if isinstance(x, tuple) else None
+    cls = x.cls if isinstance(x, Record) else t.importer.classes.get(type(x)) if isinstance(x, tuple | Enum) else None
     return cls if isinstance(cls, Namespace) else None
 
 
 def class_attribute(t: Tracer, cls: Namespace, name: str) -> Object:
-    return t.importer.load(Host(cls.object, cls.step), "class attr", name, GLOBAL)
+    is_member = issubclass(cls.object, Enum) and name in cls.object.__members__
+    return t.importer.load(Host(cls.object, cls.step), "attr" if is_member else "class attr", name, GLOBAL)
 
 
-def _bind(t: Tracer, found: Object, x: Object, cls: Namespace) -> Object:
+def _inherited(t: Tracer, x: Super, name: str) -> Object:
+    importer, owner = t.importer, x.owner
+    cls = owner if isinstance(owner, Namespace) else class_of(t, owner)
+    assert cls is not None
+    order = importer.pass_through(Host(cls.object, cls.step), "attr", "__mro__")
+    for k in range(order.object.index(x.after.object) + 1, len(order.object)):
+        if order.object[k] is object:
+            return Partial(Known(f"builtins.object.{name}"), (owner,)) if hasattr(object, name) else UNBOUND
+        own = importer.pass_through(importer.pass_through(order, "item", k), "attr", "__dict__")
+        if (found := importer.load(own, "get", name, GLOBAL, name)) is not UNBOUND:
+            return _bind(t, found, None if owner is cls else owner, cls, name)
+    return UNBOUND
+
+
+def _is_method(found: Object) -> bool:
     transformed = isinstance(found, Partial) and getattr(found.function, "name", "").startswith("enzpy.apply_")
-    if (isinstance(found, Function) or transformed) and x is not None:
-        return Partial(found, (x,))
-    if isinstance(found, Annotated) and found.activity == "property":
-        return t.call(found.value, x)
-    if isinstance(found, Annotated):
-        return Partial(found.value, (cls,)) if found.activity == "classmethod" else found.value
-    return found
+    return transformed or isinstance(found, Function)
+
+
+def _bind(t: Tracer, found: Object, x: Object, cls: Namespace, name: str) -> Object:
+    """What an attribute of a class is, seen from its instance `x`, or if that is None from the class."""
+    if not isinstance(found, Descriptor):
+        getter = find_method(t, found, "__get__")
+        return (
+            t.call(getter, x, cls) if getter else Partial(found, (x,)) if _is_method(found) and x is not None else found
+        )
+    if found.kind in ("staticmethod", "classmethod") or x is None:
+        return Partial(found.function, (cls,)) if found.kind == "classmethod" else found.function
+    value = t.call(found.function, x)
+    if found.kind == "cached_property":
+        store_attribute(t, x, name, value)
+    return value
 
 
 def find_method(t: Tracer, x: Object, name: str) -> Object:
     """A method that the user's class defines in Python, bound to `x`; else None."""
-    cls = class_of(t, x)
+    cls = None if isinstance(x, Enum) else class_of(t, x)
     found = cls and class_attribute(t, cls, name)
-    return Partial(found, (x,)) if isinstance(found, Function) else None
+    return Partial(found, (x,)) if _is_method(found) else None
 
 
 def get_attribute(t: Tracer, x: Object, name: str) -> Object:
     x = require(t, x)
+    if isinstance(x, Either):
+        return for_each_option(t, x, lambda option: get_attribute(t, option, name))
     found = lookup(t, x, name)
     if found is UNBOUND:
         if owner := _library_type(x):
@@ -68,16 +109,28 @@ def get_attribute(t: Tracer, x: Object, name: str) -> Object:
 
 def lookup(t: Tracer, x: Object, name: str) -> Object:
     """The attribute, or UNBOUND."""
-    if isinstance(x, Record) and (cell := x.cell(name)):
-        return cell.value
-    if isinstance(x, tuple) and name in getattr(x, "_fields", ()):
-        return x[x._fields.index(name)]  # type: ignore[attr-defined]
+    if isinstance(x, Record) and (cell := x.cell(name)) and (value := cell.value) is not UNBOUND:
+        return value
+    if isinstance(x, tuple) and name in (fields := getattr(x, "_fields", ())):
+        return x[fields.index(name)]
+    if isinstance(x, Enum) and name in ("name", "value"):
+        return t.importer.own(getattr(x, name))
+    if isinstance(x, Super):
+        return _inherited(t, x, name)
     if (cls := class_of(t, x)) and not (isinstance(x, tuple) and f"tuple.{name}" in registry.FUNCTIONS):
-        return _bind(t, class_attribute(t, cls, name), x, cls)
+        found = cls if name == "__class__" else _bind(t, class_attribute(t, cls, name), x, cls, name)
+        fallback = find_method(t, x, "__getattr__") if found is UNBOUND else None
+        return t.call(fallback, name) if fallback else found
+    if isinstance(x, Namespace | Function) and name == "__name__":
+        return x.name if isinstance(x, Function) else x.object.__name__
+    if isinstance(x, Function) and x.step is not None:
+        return t.importer.load(x.home, "attr", name, GLOBAL)
     if isinstance(x, Namespace):
-        if isinstance(x.object, type):
-            return _bind(t, class_attribute(t, x, name), None, x)
-        return t.importer.load(Host(x.object, x.step), "attr", name, GLOBAL)
+        if not isinstance(x.object, type):
+            return t.importer.load(Host(x.object, x.step), "attr", name, GLOBAL)
+        if issubclass(x.object, tuple) and name == "_make":
+            return Partial(Known("tuple._make"), (x,))
+        return _bind(t, class_attribute(t, x, name), None, x, name)
     if isinstance(x, Known):
         return _of_library(t, x, name)
     if isinstance(x, Range | slice) and name in ("start", "stop", "step"):
@@ -115,16 +168,33 @@ def _library_type(x: Object) -> str | None:
 
 def set_attribute(t: Tracer, x: Object, name: str, value: Object) -> None:
     x = require(t, x)
-    cls = class_of(t, x)
-    if not isinstance(x, Record) or x.frozen:
+    if isinstance(x, Either):
+        for_each_option(t, x, lambda option: set_attribute(t, option, name, value))
+    elif not isinstance(x, Record) or x.frozen:
         raise CompileError(f"cannot set an attribute of {describe(x)}", remedy="use a mutable dataclass or a `Ref`")
-    is_property = cls and isinstance(class_attribute(t, cls, name), Annotated)
-    if is_property or find_method(t, x, "__setattr__") is not None:
-        raise CompileError(f"cannot set `{name}`: properties with setters and `__setattr__` are not supported")
-    cell = x.cell(name)
-    if cell is None:
-        if x.born < 0:
-            raise CompileError(f"{describe(x)} has no attribute `{name}` yet", remedy="give it one before the call")
-        cell = x.attributes[name] = t.cell(UNBOUND, name)
-        cell.born = x.born
-    t.mutate(cell, value)
+    elif (method := find_method(t, x, "__setattr__")) is not None:
+        t.call(method, name, value)
+    else:
+        store_attribute(t, x, name, value)
+
+
+def store_attribute(t: Tracer, x: Object, name: str, value: Object) -> None:
+    """What `object.__setattr__` does."""
+    cls = class_of(t, x)
+    found = cls and class_attribute(t, cls, name)
+    if not isinstance(x, Record) or (isinstance(found, Descriptor) and found.kind == "property" and not found.setter):
+        raise CompileError(f"cannot set `{name}` of {describe(x)}")
+    if setter := (found.setter if isinstance(found, Descriptor) else find_method(t, found, "__set__")):
+        t.call(setter, x, value)
+    else:
+        t.mutate(x.cell(name) or _new_attribute(t, x, name), value)
+
+
+def _new_attribute(t: Tracer, x: Record, name: str) -> Cell:
+    if x.choice or any(cell.kin for cell in x.attributes.values()):
+        raise CompileError(f"{describe(x)} has no attribute `{name}` yet", remedy="give it one in `__init__`")
+    if x.step is None:
+        x.attributes[name] = Cell(UNBOUND, x.born, name)
+    else:
+        x.attributes[name] = t.importer.slot(Host(None, x.step), "attr", name, UNBOUND, name)
+    return x.attributes[name]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from enzpy.compiler.frontend import registry
 from enzpy.compiler.frontend.attributes import find_method
@@ -11,28 +12,38 @@ from enzpy.compiler.frontend.classes import instantiate
 from enzpy.compiler.frontend.control import for_each_option, require
 from enzpy.compiler.frontend.custom import call_external, call_with_rules
 from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.recursion import activate
+from enzpy.compiler.frontend.iteration import Stream
+from enzpy.compiler.frontend.recursion import activate, nested
 from enzpy.compiler.frontend.registry import Intrinsic
+from enzpy.compiler.frontend.scopes import variables
 from enzpy.compiler.frontend.statements import Executor
 from enzpy.compiler.frontend.text import Raised
 from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import Either, Foreign, Function, Known, Maybe, Namespace, Object, Partial
-from enzpy.errors import CompileError
+from enzpy.compiler.frontend.values import (
+    Cell,
+    Either,
+    Foreign,
+    Function,
+    Known,
+    Maybe,
+    Namespace,
+    Object,
+    Partial,
+    Record,
+)
+from enzpy.errors import CompileError, Span
+from enzpy.rules.custom import Rules
 
 
 def call(t: Tracer, function: Object, args: Sequence[Object], kwargs: Mapping[str, Object]) -> Object:
     function = require(t, function)
-    if isinstance(function, Partial):
-        return call(t, function.function, (*function.args, *args), {**dict(function.keywords), **kwargs})
     if isinstance(function, Either):
         return for_each_option(t, function, lambda option: call(t, option, args, kwargs))
-    # A library function that another one calls has no object, and is not the user's to give rules.
-    has_rules = isinstance(function, Function | Foreign) or (
-        isinstance(function, Known) and _is_users_call(t, function)
-    )
-    rules = t.importer.rules(function) if has_rules and any(t.modes) else None
+    rules = _rules_of(t, function) if any(t.modes) or t.rules_met is not None else None
     if rules is None:
         return _call_body(t, function, args, kwargs)
+    if t.rules_met is not None:
+        t.rules_met.append(rules)
     if isinstance(function, Function):
         a = function.tree()[0].args
         if not (a.vararg or a.kwarg or a.kwonlyargs):
@@ -42,14 +53,23 @@ def call(t: Tracer, function: Object, args: Sequence[Object], kwargs: Mapping[st
     )
 
 
-def _is_users_call(t: Tracer, function: Known) -> bool:
-    in_library = t.b.span is not None and t.b.span.anchor is None
-    return function.object is not None and not in_library and not function.name.startswith(("builtins.", "enzpy."))
+def _rules_of(t: Tracer, function: Object) -> Rules | None:
+    if isinstance(function, Known):
+        # A library function that another one calls is not the user's to give rules.
+        in_library = t.b.span is not None and t.b.span.anchor is None
+        if function.object is None or in_library or function.name.startswith(("builtins.", "enzpy.")):
+            return None
+    owner = function.origin if isinstance(function, Partial) else function
+    return t.importer.rules(owner) if isinstance(owner, Function | Foreign | Known | Namespace | Record) else None
 
 
 def _call_body(t: Tracer, function: Object, args: Sequence[Object], kwargs: Mapping[str, Object]) -> Object:
+    if isinstance(function, Partial):
+        return call(t, function.function, (*function.args, *args), {**dict(function.keywords), **kwargs})
     if isinstance(function, Function):
         arguments = bind(t, function, args, kwargs)
+        if variables(function.tree()[0]).is_generator:
+            return Stream(t, run=partial(_generate, t, function, arguments, t.b.span))
         return activate(t, function, arguments, lambda values: Executor(t, function, values).run())
     if isinstance(function, Intrinsic):
         return function.run(t, function.handler.__name__, args, kwargs)
@@ -65,7 +85,22 @@ def _call_body(t: Tracer, function: Object, args: Sequence[Object], kwargs: Mapp
         return instantiate(t, function, args, kwargs)
     if (method := find_method(t, function, "__call__")) is not None:
         return call(t, method, args, kwargs)
-    raise CompileError(f"cannot call {describe(function)}")
+    remedy = "call the plain function behind it, or wrap it as `enzpy.rules.external(..., returns=...)`"
+    raise CompileError(f"cannot call {describe(function)}", remedy=remedy if isinstance(function, Record) else None)
+
+
+def _generate(
+    t: Tracer,
+    function: Function,
+    arguments: Mapping[str, Object],
+    caller: Span | None,
+    consume: Callable[[Object], object],
+    until: Cell | None,
+) -> None:
+    executor = Executor(t, function, arguments)
+    executor.caller = caller
+    with nested(t):
+        executor.generate(consume, until)
 
 
 def _is_exception(cls: object) -> bool:

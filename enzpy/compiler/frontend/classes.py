@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from enzpy.compiler.frontend.attributes import find_method
 from enzpy.compiler.frontend.binding import match
@@ -26,16 +28,28 @@ def instantiate(t: Tracer, cls: Namespace, args: Sequence[Object], kwargs: Mappi
         return tuple.__new__(python, match(t, name, python._fields, python._fields, args, kwargs, default).values())
     if python.__new__ is not object.__new__:
         raise CompileError(f"cannot make a `{name}` in compiled code", remedy="make it outside, and pass it in")
-    fields = [field.name for field in dataclasses.fields(python)] if dataclasses.is_dataclass(python) else None
-    record = Record(cls, {}, t.clock, fields)
+    if inspect.isabstract(python):
+        raise CompileError(f"cannot make a `{name}`, which is abstract")
+    record = Record(cls, {}, t.clock)
     initialiser = find_method(t, record, "__init__")
-    if fields is not None and python.__init__.__code__.co_filename.startswith("<string"):  # `dataclass` wrote it
+    if _is_generated(python, "__init__"):
         _fill_dataclass(t, record, cls, args, kwargs)
     elif initialiser is not None:
         t.call(initialiser, *args, **kwargs)
     else:
         match(t, name, (), (), args, kwargs, lambda _: None)
     return record
+
+
+def _is_generated(cls: Any, method: str) -> bool:
+    """Whether `dataclass` wrote the method."""
+    code = getattr(getattr(cls, method), "__code__", None)
+    return dataclasses.is_dataclass(cls) and code is not None and code.co_filename.startswith("<string")
+
+
+def compared_fields(cls: type) -> list[str]:
+    """The fields that `==` compares, if it is that of a dataclass."""
+    return [field.name for field in dataclasses.fields(cls) if field.compare] if _is_generated(cls, "__eq__") else []
 
 
 def _table(t: Tracer, cls: Namespace, name: str) -> Host:
@@ -45,7 +59,9 @@ def _table(t: Tracer, cls: Namespace, name: str) -> Host:
 def _fill_dataclass(
     t: Tracer, record: Record, cls: Namespace, args: Sequence[Object], kwargs: Mapping[str, Object]
 ) -> None:
-    fields = {field.name: field for field in dataclasses.fields(cls.object)}
+    stored = [field.name for field in dataclasses.fields(cls.object)]
+    named = list(inspect.signature(cls.object.__init__).parameters.values())[1:]
+    fields = cls.object.__dataclass_fields__
 
     def default(name: str) -> Cell | None:
         field = t.importer.pass_through(_table(t, cls, "__dataclass_fields__"), "item", name)
@@ -55,11 +71,10 @@ def _fill_dataclass(
             return t.cell(t.call(t.importer.load(field, "attr", "default_factory", GLOBAL)))
         return None
 
-    named = [name for name, field in fields.items() if field.init]
-    positional = [name for name in named if not fields[name].kw_only]
-    values = match(t, cls.object.__name__, positional, named, args, kwargs, default)
-    for name in fields:
+    positional = [parameter.name for parameter in named if parameter.kind is not parameter.KEYWORD_ONLY]
+    values = match(t, cls.object.__name__, positional, [parameter.name for parameter in named], args, kwargs, default)
+    for name in stored:
         if cell := t.cell(values[name]) if name in values else default(name):
             cell.name, record.attributes[name] = name, cell
     if (finish := find_method(t, record, "__post_init__")) is not None:
-        t.call(finish)
+        t.call(finish, *(values[name] for name in fields if name in values and name not in stored))  # the `InitVar`s

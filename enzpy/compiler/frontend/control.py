@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
+from enzpy.compiler.frontend.chosen import as_one_object
+from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.layouts import (
     Bundle,
     Conflict,
@@ -61,8 +63,17 @@ def trace_path(t: Tracer, scope: Scope, code: Callable[[], object]) -> Path:
     return Path(scope, writes, raises)
 
 
+def at_end_of(t: Tracer, path: Path, code: Callable[[], list[Value]]) -> list[Value]:
+    """Go on building at the end of a path, with the cells as it left them."""
+    with t.b.inside(path.scope), t.journal():
+        for cell, value in path.writes.items():
+            t.assign(cell, value)
+        return code()
+
+
 def new_cells(value: Object, horizon: Horizon) -> Iterator[Cell]:
     """The cells made after the horizon that the value holds directly."""
+    value = getattr(value, "choice", None) or value
     if isinstance(value, Entity):
         if value.born >= horizon.clock:
             yield from (cell for cell in value.cells().values() if cell.born >= horizon.clock)
@@ -95,14 +106,13 @@ class Meeting:
             for source, value in zip(sources, values, strict=True):
                 source[1][cell] = value
                 pending += [(inner, [source]) for inner in new_cells(value, horizon)]
-        self.yields = [self._flatten(path, brought) for path, brought in zip(paths, self.brought, strict=True)]
+        self.yields = [
+            at_end_of(t, path, partial(self._flatten, brought))
+            for path, brought in zip(paths, self.brought, strict=True)
+        ]
 
-    def _flatten(self, path: Path, brought: dict[Cell, Object]) -> list[Value]:
-        t = self.t
-        with t.b.inside(path.scope), t.journal():
-            for cell, value in path.writes.items():
-                t.assign(cell, value)
-            return [ir for cell, layout in self.layouts.items() for ir in flatten(t, layout, brought.get(cell, DEAD))]
+    def _flatten(self, brought: dict[Cell, Object]) -> list[Value]:
+        return [ir for cell, layout in self.layouts.items() for ir in flatten(self.t, layout, brought.get(cell, DEAD))]
 
     def holes(self) -> list[Value]:
         return [hole for layout in self.layouts.values() for hole in layout.holes()]
@@ -165,29 +175,40 @@ def switch(t: Tracer, which: Value, cases: Sequence[Callable[[], Object]], first
     )
 
 
+def for_array_and_number(t: Tracer, value: Maybe, use: Callable[[Object], Object]) -> Object:
+    return branch(t, value.present, lambda: use(value.value), lambda: use(value.absent))
+
+
 def for_each_option(t: Tracer, value: Object, use: Callable[[Object], Object]) -> Object:
     if not isinstance(value, Either):
         return use(value)
-    return switch(t, value.which, [lambda option=option: use(option) for option in value.options])  # type: ignore[misc]
+    return switch(t, value.which, [partial(use, option) for option in value.options])
 
 
 def require(t: Tracer, value: Object, name: str | None = None) -> Object:
-    """The value, for a use that None or an unassigned variable would not survive."""
+    """The value, for a use that needs it to be one thing. With a `name`, it is only being read from that variable."""
     while isinstance(value, Maybe):
-        if name is not None and value.absent is None:
+        if name is not None and value.absent is not UNBOUND:
             break
+        if is_number(value.absent) and not value.in_loop:
+            raise CompileError(
+                f"this may be a number or {describe(value.value)}, depending on the path taken",
+                remedy="give it one type and shape on every path, or use two variables",
+            )
         t.b.check(value.present, _absence(value.absent, name))
         value = value.value
     if value is UNBOUND or value is DEAD:
         t.fail(_absence(UNBOUND, name))
-    if isinstance(value, Unusable):
+    if isinstance(value, Unusable) and (name is None or value.step is None):
         raise value.refuse()
-    return value
+    return as_one_object(t, value) if isinstance(value, Either) else value
 
 
 def _absence(absent: Object, name: str | None) -> Failure:
     if absent is None:
         return Failure("TypeError", "this value is None")
+    if absent is not UNBOUND:
+        return Failure("TypeError", "this is still a number, but is used as an array; start it as `np.zeros(shape)`")
     return Failure(
         "UnboundLocalError", f"cannot access local variable '{name}' where it is not associated with a value"
     )
@@ -206,29 +227,31 @@ def loop(
 
     Cells that are known to be `changing` save an attempt; those that are `scratch` are never read before being set.
     """
-    b, horizon = t.b, Horizon.here(t)
+    b, horizon = t.b, Horizon.here(t, repeats=True)
     carried = ([condition] if condition else []) + list(changing)
     layouts = {cell: _first_guess(t, cell.value, horizon) for cell in carried}
+
+    def iteration(layouts: dict[Cell, Layout], scope: Scope) -> None:
+        nonlocal clock, known
+        assign_built(t, layouts, scope.params[1:])
+        clock, known = t.tick(), len(t.kinships)
+        body(scope.params[0])
+
+    clock = known = 0
     for _ in range(_MOST_ATTEMPTS):
         scope = b.open_loop(count, _named_holes(layouts))
-
-        def iteration(layouts: dict[Cell, Layout] = layouts, scope: Scope = scope) -> None:
-            assign_built(t, layouts, scope.params[1:])
-            body(scope.params[0])
-
-        path = trace_path(t, scope, iteration)
+        path = trace_path(t, scope, partial(iteration, layouts, scope))
         wider = layouts if path.raises else widen(t, layouts, path, horizon, scratch)
         if wider == layouts or (not t.seen_float32 and _strong(wider) == _strong(layouts)):
-            break
+            yielded = scope.params[1:] if path.raises else at_end_of(t, path, partial(flatten_cells, t, wider))
+            args = [count, *flatten_cells(t, wider)]
+            # Objects that the body took to be distinct may turn out to be one.
+            if all(since >= clock for since in t.kinships[known:]):
+                break
         layouts = wider
     else:
         raise CompileError("the variables of this loop change type in every iteration", remedy="give each one type")
-    with b.inside(scope), t.journal():
-        for cell, value in path.writes.items():
-            t.assign(cell, value)
-        yielded = scope.params[1:] if path.raises else flatten_cells(t, wider)
     results = _named_holes(wider)
-    args = [count, *flatten_cells(t, wider)]
     b.add_stmt(ops.WHILE if condition else ops.FOR, args, results, (scope.block(yielded),), attrs or {})
     assign_built(t, wider, results)
 

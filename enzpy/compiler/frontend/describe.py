@@ -43,6 +43,8 @@ def describe(x: Object) -> str:
             return f"`{x.name}`"
         case Namespace() | Foreign():
             return f"`{x.object.__name__}`"
+        case Partial(origin=Namespace(object=origin)) if hasattr(origin, "__name__"):
+            return f"`{origin.__name__}`"
         case Partial():
             return "a function"
         case Annotated():
@@ -50,7 +52,7 @@ def describe(x: Object) -> str:
         case Text() | str():
             return "a string"
         case Maybe():
-            return f"{describe(x.value)} or {x.absent}"
+            return f"{describe(x.value)} or {describe(x.absent)}"
         case Either():
             return " or ".join(dict.fromkeys(map(describe, x.options)))
         case Unusable():

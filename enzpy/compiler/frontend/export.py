@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from enzpy.compiler.frontend.layouts import same
 from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
+    UNBOUND,
     Container,
     DType,
     Either,
@@ -30,6 +32,7 @@ from enzpy.compiler.frontend.values import (
     Scalar,
     Text,
     Unusable,
+    is_number,
     storage,
 )
 from enzpy.compiler.frontend.views import View
@@ -92,18 +95,26 @@ class Exporter:
                 return ["range", self.each((x.start, x.stop, x.step))]
             case Text():
                 return ["text", x.template, self.each(x.details)]
+            case Maybe() if is_number(x.absent):
+                return ["choice", self.position(x.present), [self.recipe(x.absent), self._if(x.present, x.value)]]
             case Maybe(absent=None):
                 return ["choice", self.position(x.present), [["constant", None], self._if(x.present, x.value)]]
+            case Enum() if x in self.t.importer.members:
+                return ["input", self.t.importer.members[x]]
+            case Entity(choice=Either()):
+                return self.recipe(x.choice)
             case Either():
                 return ["choice", self.position(x.which), self.each(x.options)]
             case ShadowArray():
                 return ["input", x.host.step]
-            case Namespace() | Foreign() if x.step is not None:
+            case Namespace() | Foreign() | Unusable() if x.step is not None:
                 return ["input", x.step]
             case Known():
                 return ["known", x.name]
             case np.dtype():
                 return ["dtype", x.name]
+            case Partial(origin=Namespace()):
+                return self.recipe(x.origin)
             case Partial(args=(_,), keywords=()):
                 return ["method", *self.each((x.function, *x.args))]
             case Entity():
@@ -164,13 +175,14 @@ class Exporter:
         return ["sequence", view.sequence.__name__, recipe] if view.sequence else recipe
 
     def _entity(self, x: Entity) -> Recipe:
-        unchanged = all(same(c.value, self.t.importer.slots.get(c, (c.value,))[0]) for c in x.cells().values())
+        cells = x.attributes if isinstance(x, Record) else x.cells()
+        unchanged = all(same(c.value, self.t.importer.slots.get(c, (c.value,))[0]) for c in cells.values())
         if x.step is not None and x.born < 0 and (unchanged or not self.lending):
             return ["input", x.step]
         if x in self._open:
             raise CompileError("an object that contains itself cannot be handed to Python")
         self._open.append(x)
-        contents = {name: self.recipe(cell.value) for name, cell in x.cells().items()}
+        contents = {name: self.recipe(cell.value) for name, cell in x.cells().items() if cell.value is not UNBOUND}
         self._open.pop()
         if isinstance(x, Container):
             return ["list", contents[None]] if x.cls is list else contents[None]

@@ -11,25 +11,25 @@ from enzpy.compiler.frontend import operators
 from enzpy.compiler.frontend.attributes import get_attribute, set_attribute
 from enzpy.compiler.frontend.control import branch, require, when
 from enzpy.compiler.frontend.describe import describe
+from enzpy.compiler.frontend.desugaring import Enters, Matches
 from enzpy.compiler.frontend.frames import Frame
 from enzpy.compiler.frontend.indexing import dict_key, get_item, set_item
 from enzpy.compiler.frontend.iteration import Stream, collect, fixed_items, for_each, unpack
 from enzpy.compiler.frontend.numbers import as_bool, boolean
-from enzpy.compiler.frontend.scopes import Definition, assigned
+from enzpy.compiler.frontend.patterns import Matcher
+from enzpy.compiler.frontend.scopes import Definition, assigned, parameters
 from enzpy.compiler.frontend.text import formatted
-from enzpy.compiler.frontend.values import UNBOUND, Cell, Object, is_dict
+from enzpy.compiler.frontend.values import UNBOUND, Cell, Known, Object, is_dict
 from enzpy.compiler.ir.nodes import Value
 from enzpy.errors import CompileError
 
 _UNSUPPORTED = {
-    ast.Yield: ("`yield`", "return an array, or take a function to call on each item"),
-    ast.YieldFrom: ("`yield from`", "return an array, or take a function to call on each item"),
+    ast.Yield: ("the value of `yield`", "write `yield` as a statement of its own"),
+    ast.YieldFrom: ("the value of `yield from`", "write `yield from` as a statement of its own"),
     ast.Set: ("a set", "use a tuple"),
     ast.SetComp: ("a set", "use a list"),
     ast.Try: ("`try`", "test for the bad case with `if`, or catch the exception outside the compiled function"),
-    ast.With: ("`with`", "put the `with` around the call instead"),
     ast.ClassDef: ("a class definition", "define the class outside the function"),
-    ast.Match: ("`match`", "use `if` and `elif`"),
 }
 
 
@@ -173,7 +173,9 @@ class Evaluator(Frame):
 
     def _Compare(self, node: ast.Compare) -> Object:
         def from_link(k: int, left: Object) -> Object:
-            right = self.evaluate(node.comparators[k])
+            operand = node.comparators[k]
+            searched = isinstance(operand, ast.Set) and isinstance(node.ops[k], ast.In | ast.NotIn)
+            right = self.items(operand.elts) if isinstance(operand, ast.Set) and searched else self.evaluate(operand)
             result = self._compare(node.ops[k], left, right)
             if k == len(node.ops) - 1:
                 return result
@@ -193,13 +195,27 @@ class Evaluator(Frame):
         return boolean(t.b.not_(holds) if isinstance(op, ast.IsNot | ast.NotIn) else holds)
 
     def _Call(self, node: ast.Call) -> Object:
-        function, args, kwargs = self.evaluate(node.func), self.items(node.args), {}
+        function, args, kwargs = self.evaluate(node.func), self.items(node.args), dict[str, Object]()
+        if isinstance(function, Known) and function.name == "builtins.super" and not args:
+            args = (self.read("__class__"), self.read(parameters(self.function.tree()[0])[0]))
         for keyword in node.keywords:
             added = {keyword.arg: self.evaluate(keyword.value)} if keyword.arg else self.entries(keyword.value)
             if repeated := added.keys() & kwargs.keys():
                 raise CompileError(f"the keyword `{repeated.pop()}` is given twice")
             kwargs |= added
         return self.t.call(function, *args, **kwargs)
+
+    def _Matches(self, node: Matches) -> Object:
+        matcher = Matcher(self.t, self.evaluate, [name.id for name in node.captures])
+        fits = matcher.fits(node.pattern, self.evaluate(node.subject))
+        for name, cell in matcher.captured.items():
+            when(self.t, fits, lambda: self.write(name, require(self.t, cell.value, name)))  # noqa: B023
+        return boolean(fits)
+
+    def _Enters(self, node: Enters) -> None:
+        manager = self.evaluate(node.manager)
+        if not isinstance(manager, Known) or manager.name != "contextlib.nullcontext":
+            raise CompileError("`with` is supported only for `np.errstate`", remedy="put the `with` around the call")
 
     def _Lambda(self, node: ast.Lambda) -> Object:
         return self.nested_function(node)
@@ -241,14 +257,11 @@ class Evaluator(Frame):
 
             def each(item: Object) -> None:
                 inner = copy.copy(frame)
-                inner.cells = ChainMap(own, frame.cells)  # type: ignore[arg-type]
+                inner.cells = ChainMap(own, frame.cells)
                 inner.assign(clauses[k].target, item)
                 passing(inner, clauses[k].ifs)
 
-            names = sorted(assigned([clauses[k].target]))
-            own = {name: t.cell(UNBOUND, name) for name in names}
-            for cell in own.values():
-                cell.born = _NEVER_CARRIED
+            own = {name: Cell(UNBOUND, _NEVER_CARRIED, name) for name in sorted(assigned([clauses[k].target]))}
             for_each(t, frame.evaluate(clauses[k].iter) if k else first, each, until)
 
         return Stream(t, run=lambda consume, until: run(self, 0, consume, until))

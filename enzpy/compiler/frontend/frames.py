@@ -23,7 +23,7 @@ class Frame:
         tree, self.source = function.tree()
         self.variables = variables(tree)
         self.locals = {name: t.cell(arguments.get(name, UNBOUND), name) for name in self.variables.locals}
-        self.cells: Mapping[str, Cell] = ChainMap(self.locals, function.captured())  # type: ignore[arg-type]
+        self.cells = ChainMap(self.locals, dict(function.captured()))
 
     def span(self, node: ast.expr | ast.stmt) -> Span:
         home, line = self.function.home, node.lineno
@@ -72,4 +72,5 @@ class Frame:
         name = tree.name if isinstance(tree, ast.FunctionDef) else "<lambda>"
         # Its defaults are kept among its cells, under names that no variable has, so that they travel with it.
         captured |= {f"default {key}": cell for key, cell in cells.items()}
-        return Function(lambda: (tree, source), name, self.function.home, lambda: captured, None, t.clock)
+        born = max((0, *(cell.born for cell in captured.values())))  # it has no state but these
+        return Function(lambda: (tree, source), name, self.function.home, lambda: captured, None, born)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import types
 from dataclasses import replace
+from enum import Enum
 from functools import cache
 from typing import Any
 
@@ -23,6 +24,7 @@ from enzpy.compiler.frontend.values import (
     Annotated,
     Cell,
     Container,
+    Descriptor,
     Entries,
     Foreign,
     Function,
@@ -46,6 +48,7 @@ from enzpy.compiler.manifest import Kind, Step
 from enzpy.compiler.source import SourceUnavailable, recover
 from enzpy.errors import CompileError
 from enzpy.rules.custom import Rules
+from enzpy.structures import field_names, is_in_standard_library
 
 # How an object was reached, which decides whether its numbers are compiled in.
 ARGUMENT, CAPTURED, GLOBAL, STATIC, SHADOW = "argument", "captured", "global", "static", "shadow"
@@ -75,7 +78,8 @@ class Importer:
         self.varying_integers = False  # whether a captured integer has been left to run time
         self.merge_arrays = merge_arrays
         self.classes: dict[type, Namespace] = {}
-        self._loaded: dict[object, Object] = {}
+        self.members: dict[Enum, int] = {}  # the step of each member of an enum
+        self._loaded: dict[object, Any] = {}
         self._first_seen: dict[object, int] = {}
 
     # Steps.
@@ -113,7 +117,7 @@ class Importer:
     def own(self, x: Any) -> Object:
         """An object of enzpy's own or of a library that it trusts, which is taken as it is."""
         kind = manifest.constant_kind(x) or manifest.describe(x)
-        if isinstance(x, Intrinsic):
+        if isinstance(x, Intrinsic) or x is NotImplemented:
             return x
         if isinstance(x, types.FunctionType) and x.__module__.startswith("enzpy.library"):
             kind = ("function",)
@@ -204,7 +208,12 @@ class Importer:
         if name == "constant":
             if isinstance(x, np.generic) and x.dtype.kind in "biuf":
                 return Scalar(typed_literal(storage(x.dtype).loaded, x.item()), x.dtype)
-            return x.value if isinstance(x, int) and type(x) not in (int, bool) else x
+            if isinstance(x, Enum) and isinstance(x, int | float | str):
+                return x.value
+            if isinstance(x, Enum) and host.step is not None:
+                self.members[x] = host.step
+                self.load(host, "attr", "__class__", role)
+            return x
         if name == "known":
             return Known(kind[1], x)
         if name in ("module", "class"):
@@ -212,12 +221,12 @@ class Importer:
         if name in ("missing", "any"):
             return UNBOUND if name == "missing" else ShadowArray(host)
         converter = getattr(self, f"_{name}", None)
-        return converter(host, kind, role) if converter else self._unusable(host, kind)
+        return converter(host, kind, role) if converter else self._unusable(host, kind, role)
 
     def _label(self, host: Host) -> str:
         return repr(host.object) if host.step is None else self.labels[host.step]
 
-    def _unusable(self, host: Host, kind: Kind) -> Unusable:
+    def _unusable(self, host: Host, kind: Kind, role: str) -> Unusable:
         label = self._label(host)
         if kind[0] == "refused":
             remedy = "pass a plain NumPy array of float64, float32, integers or bools"
@@ -225,9 +234,10 @@ class Importer:
         if callable(host.object):
             name = getattr(host.object, "__name__", label)
             remedy = f"wrap it as `enzpy.rules.external({name}, returns=...)`, then give that a derivative rule"
-            return Unusable(f"cannot compile `{name}`: it has no Python source", remedy)
+            return Unusable(f"cannot compile `{name}`: it has no Python source", remedy, step=host.step)
         remedy = "use numbers, arrays, tuples, lists, dicts with string keys, dataclasses and functions"
-        return Unusable(f"`{label}` is a `{type(host.object).__name__}`, which cannot be compiled", remedy)
+        problem = f"`{label}` is a `{type(host.object).__name__}`, which cannot be compiled"
+        return Unusable(problem, remedy, TypeError if role == ARGUMENT else CompileError, host.step)
 
     def _add_parameter(self, parameter: Parameter, values: list[Value]) -> None:
         self.parameters.append(parameter)
@@ -237,7 +247,7 @@ class Importer:
     def _name(self, host: Host) -> str:
         return "".join(c if c.isalnum() else "_" for c in self._label(host)).strip("_").replace("__", "_")
 
-    def _scalar(self, host: Host, dtype: np.dtype[Any], weak: bool) -> Scalar:  # type: ignore[override]
+    def _scalar(self, host: Host, dtype: np.dtype[Any], weak: bool) -> Scalar:
         assert host.step is not None
         element = storage(dtype)
         ir = Value(element.loaded, self._name(host), *NARROW_RANGES.get(element, ()))
@@ -246,7 +256,7 @@ class Importer:
 
     def _array(self, host: Host, kind: Kind, role: str) -> Object:
         if host.step is None:
-            return self._unusable(host, kind)
+            return self._unusable(host, kind, role)
         dtype, ndim, contiguous, name = np.dtype(kind[1]), kind[2], kind[3] == "C", self._name(host)
         first = Value(pointer(storage(dtype)), name)
         shape = [Value(INT, f"{name}_shape{axis}", 0, MAX_EXTENT) for axis in range(ndim)]
@@ -329,13 +339,16 @@ class Importer:
     def _partial(self, host: Host, kind: Kind, role: str) -> Object:
         function, args, keywords = (self.load(host, "attr", name, role) for name in ("func", "args", "keywords"))
         entries = keywords.cell.value
-        return Partial(function, args, tuple(zip(entries.keys, entries.values, strict=True)))
+        return Partial(function, args, tuple(zip(entries.keys, entries.values, strict=True)), Namespace(*host))
 
     def _property(self, host: Host, kind: Kind, role: str) -> Object:
-        return Annotated("property", self.load(host, "attr", "fget", role))
+        return Descriptor(kind[0], *(self.load(host, "attr", name, role) for name in ("fget", "fset")))
+
+    def _cached_property(self, host: Host, kind: Kind, role: str) -> Object:
+        return Descriptor(kind[0], self.load(host, "attr", "func", role))
 
     def _staticmethod(self, host: Host, kind: Kind, role: str) -> Object:
-        return Annotated(kind[0], self.load(host, "attr", "__func__", role))
+        return Descriptor(kind[0], self.load(host, "attr", "__func__", role))
 
     _classmethod = _staticmethod
 
@@ -346,7 +359,9 @@ class Importer:
     def _transformed(self, host: Host, kind: Kind, role: str) -> Object:
         function = self.load(host, "attr", "_function", role, self._label(host))
         grid = (self.load(host, "attr", "_grid", ARGUMENT, "blocks"), None) if kind[1] == "launch" else ()
-        return Partial(Known(f"enzpy.apply_{kind[1]}"), (function, kind[2], *grid))
+        return Partial(
+            Known(f"enzpy.apply_{kind[1]}"), (function, kind[2], *grid), origin=None if grid else Namespace(*host)
+        )
 
     def _external(self, host: Host, kind: Kind, role: str) -> Object:
         self.load(host, "attr", "signature", STATIC)
@@ -373,7 +388,15 @@ class Importer:
                 return None
             return self.slot(host, "attr", name, self.load(host, "attr", name, role), name)
 
-        record = Record(self.load(host, "attr", "__class__", role), {}, -1, kind[2], fetch)
+        @cache
+        def names() -> tuple[str, ...]:
+            if kind[2] is None and hasattr(x, "__dict__"):  # other attributes make another structure
+                self._record(vars(x), Step("attr", host.step, "__dict__", ("dict", *vars(x))), self._label(host))
+            return field_names(x) or ()
+
+        record = Record(
+            self.load(host, "attr", "__class__", role), {}, -1, None if field_names(x) is None else names, fetch
+        )
         record.step = host.step
         return record
 
@@ -383,6 +406,9 @@ class Importer:
 
         @cache
         def tree() -> Any:
+            if is_in_standard_library(x.__module__):
+                name = f"{x.__module__}.{x.__qualname__}"
+                raise CompileError(f"`{name}` is not supported", remedy="call it through `enzpy.rules.external`")
             try:
                 source = recover(code, x.__globals__)
             except SourceUnavailable as error:

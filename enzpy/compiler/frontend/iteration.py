@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from enzpy.compiler.frontend import control
+from enzpy.compiler.frontend.attributes import find_method
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.layouts import Conflict, Fixed, common_item
 from enzpy.compiler.frontend.numbers import OVERFLOW, as_bool, as_index, integer
@@ -64,8 +65,15 @@ def range_length(t: Tracer, start: Value, stop: Value, step: Value) -> Value:
     return b.add(b.emit(ops.FLOOR_DIV, nearer, step), 1)
 
 
+def iterator(t: Tracer, x: Object) -> Object:
+    """What a loop over `x` really runs over."""
+    x = control.require(t, x)
+    method = find_method(t, x, "__iter__")
+    return x if method is None else control.require(t, t.call(method))
+
+
 def items_of(t: Tracer, x: Object) -> Items:
-    b, x = t.b, control.require(t, x)
+    b, x = t.b, iterator(t, x)
     if isinstance(x, Stream):
         if x.items is None:
             return items_of(t, collect(t, x))
@@ -118,6 +126,7 @@ def fixed_count(items: Items, most: int) -> int | None:
 
 def for_each(t: Tracer, x: Object, consume: Callable[[Object], object], until: Cell | None = None) -> None:
     """Once the cell `until` is true, no more items are made."""
+    x = iterator(t, x)
     if isinstance(x, Stream) and x.run is not None:
         x.use(t)
         x.run(consume, until)

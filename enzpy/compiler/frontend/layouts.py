@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
     DEAD,
     UNBOUND,
+    Container,
     DType,
     Either,
     Entity,
@@ -26,6 +28,7 @@ from enzpy.compiler.frontend.values import (
     Namespace,
     Object,
     Partial,
+    Record,
     Scalar,
     Unusable,
     decompose,
@@ -44,10 +47,12 @@ class Horizon(NamedTuple):
 
     scope: Scope
     clock: int
+    repeats: bool = False  # it is the head of a loop
+    seals: bool = False  # copies of objects pass it where changes cannot be followed: into a recursion or a series
 
     @staticmethod
-    def here(t: Tracer) -> Horizon:
-        return Horizon(t.b.scope, t.tick())
+    def here(t: Tracer, repeats: bool = False, seals: bool = False) -> Horizon:
+        return Horizon(t.b.scope, t.tick(), repeats, seals)
 
     def sees(self, t: Tracer, value: Value) -> bool:
         return t.b.home(value).depth <= self.scope.depth
@@ -146,29 +151,50 @@ class Bundle(Layout):
 
 @dataclass(frozen=True)
 class Copied(Bundle):
-    """One of several objects. It is passed as a copy, so neither it nor they may be changed from then on."""
+    """A new object, or else some other. It is passed as a copy, which is kin to all that it may be."""
 
     form: object
+    sealed: bool  # whether neither it nor they may be changed from then on
     example: Entity = field(compare=False)
 
-    def contents(self, value: Object) -> Sequence[Object]:
-        return [cell.value for cell in value.cells().values()]
-
     def flatten(self, t: Tracer, value: Object) -> list[Value]:
-        _seal(value)
-        return super().flatten(t, value)
+        choice = value if isinstance(value, Either) else value.choice
+        if choice is not None:
+            return _select(t, choice.which, [self.flatten(t, option) for option in choice.options])
+        self._relate(t, value)
+        return super().flatten(t, tuple(cell.value for cell in value.cells().values()))
 
     def build(self, t: Tracer, parts: Iterator[Value]) -> Object:
         cells = {
             name: t.cell(part.build(t, parts)) for name, part in zip(self.example.cells(), self.parts, strict=True)
         }
-        return _seal(self.example.with_cells(cells, t.clock))
+        return self._relate(t, self.example.with_cells(cells, t.clock))
+
+    def _relate(self, t: Tracer, entity: Entity) -> Entity:
+        for cell, other in zip(entity.cells().values(), self.example.cells().values(), strict=True):
+            cell.sealed |= self.sealed
+            t.relate(other, cell)
+        return entity
 
 
-def _seal(entity: Entity) -> Entity:
-    for cell in entity.cells().values():
-        cell.sealed = True
-    return entity
+@dataclass(frozen=True)
+class ArrayOrNumber(Layout):
+    """For a total that starts as `0`, and has arrays added to it."""
+
+    array: Layout
+    number: Layout
+    in_loop: bool
+
+    def holes(self) -> list[Value]:
+        return [Value(BOOL), *self.array.holes(), *self.number.holes()]
+
+    def flatten(self, t: Tracer, value: Object) -> list[Value]:
+        if not isinstance(value, Maybe):
+            value = Maybe(TRUE, value, DEAD) if isinstance(value, View) else Maybe(FALSE, DEAD, value)
+        return [value.present, *flatten(t, self.array, value.value), *flatten(t, self.number, value.absent)]
+
+    def build(self, t: Tracer, parts: Iterator[Value]) -> Object:
+        return Maybe(next(parts), self.array.build(t, parts), self.number.build(t, parts), self.in_loop)
 
 
 @dataclass(frozen=True)
@@ -217,6 +243,7 @@ class OneOf(Layout):
         return [Value(INT)]
 
     def flatten(self, t: Tracer, value: Object) -> list[Value]:
+        value = getattr(value, "choice", None) or value
         if not isinstance(value, Either):
             return [const(INT, self.options.index(Fixed(value)))]
         which: Value = const(INT, 0)
@@ -241,8 +268,12 @@ class Conflict(Layout):
 def same(a: Object, b: Object) -> bool:
     if a is b:
         return True
-    if type(a) is not type(b) or isinstance(a, Entity):
+    if type(a) is not type(b):
         return False
+    if isinstance(a, Entity):
+        # A `lambda` that is evaluated twice over the same variables gives functions that nothing can tell apart.
+        alike = isinstance(a, Function) and a.born >= 0 <= b.born and a.step == b.step and a.form() == b.form()
+        return alike and a.cells() == b.cells()
     if (parts := decompose(a)) is not None:
         others = decompose(b) or ()
         return len(parts) == len(others) and all(map(same, parts, others))
@@ -255,10 +286,15 @@ def layout_of(t: Tracer, value: Object, horizon: Horizon, keep_objects: bool = F
         return Fixed(value) if horizon.sees(t, value.ir) else Number(value.dtype, value.weak)
     if isinstance(value, View | Series):
         return Fixed(value) if all(horizon.sees(t, ir) for ir in value.ir_values()) else loosen(t, value, horizon)
+    if isinstance(value, Maybe) and is_number(value.absent):
+        return ArrayOrNumber(
+            *(loosen(t, x, horizon) for x in (value.value, value.absent)), value.in_loop or horizon.repeats
+        )
     if isinstance(value, Maybe):
         return Optional(value.absent, layout_of(t, value.value, horizon, keep_objects))
+    value = getattr(value, "choice", None) or value
     if isinstance(value, Either):
-        return OneOf(tuple(map(Fixed, value.options)))
+        return _one_of(t, value.options, horizon, keep_objects)
     if isinstance(value, Entity):
         return Fixed(value) if keep_objects or value.born < horizon.clock else loosen(t, value, horizon)
     if decompose(value):
@@ -267,6 +303,22 @@ def layout_of(t: Tracer, value: Object, horizon: Horizon, keep_objects: bool = F
             Fixed(value) if isinstance(bundle, Bundle) and all(isinstance(p, Fixed) for p in bundle.parts) else bundle
         )
     return Fixed(value)
+
+
+def _one_of(t: Tracer, options: Sequence[Object], horizon: Horizon, keep_objects: bool = False) -> Layout:
+    layouts = [layout_of(t, option, horizon, keep_objects) for option in options]
+    if all(isinstance(layout, Fixed) for layout in layouts):
+        return OneOf(tuple(map(Fixed, options)))
+    return _loosened(t, OneOf(tuple(map(Fixed, options))), horizon)
+
+
+def _loosened(t: Tracer, layout: Layout, horizon: Horizon) -> Layout:
+    if isinstance(layout, OneOf):
+        copies = [loosen(t, option.value, horizon) for option in layout.options]
+        if not all(isinstance(copy, Copied) for copy in copies):
+            return Conflict("this may be one of several functions or constants, depending on the path taken")
+        return reduce(lambda a, b: join(t, a, b, horizon), copies)
+    return loosen(t, layout.value, horizon) if isinstance(layout, Fixed) else layout
 
 
 def loosen(t: Tracer, value: Object, horizon: Horizon, keep_objects: bool = False) -> Layout:
@@ -278,12 +330,12 @@ def loosen(t: Tracer, value: Object, horizon: Horizon, keep_objects: bool = Fals
         return ArrayOf(value.dtype, shape, value.contiguous, value.readonly, value.sequence)
     if isinstance(value, Series):
         return SeriesOf(value.item)
-    if isinstance(value, Entity):
+    if isinstance(value, Entity) and value.choice is None:
         if value in t.loosening:
             return Conflict("an object that contains itself cannot be chosen at run time")
         with t.setting(loosening=(*t.loosening, value)):
             parts = tuple(layout_of(t, cell.value, horizon) for cell in value.cells().values())
-        return Copied(type(value), parts, value.form(), value)
+        return Copied(type(value), parts, value.form(), horizon.seals, value)
     if (items := decompose(value)) is not None:
         return Bundle(type(value), tuple(layout_of(t, item, horizon, keep_objects) for item in items))
     return layout_of(t, value, horizon)
@@ -303,7 +355,10 @@ def join(t: Tracer, a: Layout, b: Layout, horizon: Horizon) -> Layout:
     for layout in (a, b):
         if isinstance(layout, Fixed) and isinstance(layout.value, Unusable):
             return layout
-    a, b = (loosen(t, x.value, horizon) if isinstance(x, Fixed) else x for x in (a, b))
+    a, b = _loosened(t, a, horizon), _loosened(t, b, horizon)
+    for layout in (a, b):
+        if isinstance(layout, Conflict):
+            return layout
     return _join_alike(t, a, b, horizon) or Conflict(
         f"this may be {_name(a)} or {_name(b)}, depending on the path taken"
     )
@@ -317,6 +372,10 @@ def _join_alike(t: Tracer, a: Layout, b: Layout, horizon: Horizon) -> Layout | N
             return None
         shape = tuple(x if x is y else None for x, y in zip(a.shape, b.shape, strict=True))
         return replace(a, shape=shape, contiguous=a.contiguous and b.contiguous, readonly=a.readonly or b.readonly)
+    if (first := _array_and_number(a)) and (second := _array_and_number(b)):
+        array, scalar = (join(t, x, y, horizon) for x, y in zip(first, second, strict=True))
+        in_loop = horizon.repeats or any(isinstance(x, ArrayOrNumber) and x.in_loop for x in (a, b))
+        return None if isinstance(array, Conflict) else ArrayOrNumber(array, scalar, in_loop)
     if isinstance(a, Bundle) and isinstance(b, Bundle) and _outline(a) == _outline(b):
         parts = tuple(join(t, x, y, horizon) for x, y in zip(a.parts, b.parts, strict=True))
         return next((part for part in parts if isinstance(part, Conflict)), replace(a, parts=parts))
@@ -324,6 +383,28 @@ def _join_alike(t: Tracer, a: Layout, b: Layout, horizon: Horizon) -> Layout | N
         item = common_item(t, [*items, *others])
         return None if isinstance(item, Conflict) else SeriesOf(item)
     return None
+
+
+def _array_and_number(layout: Layout) -> tuple[Layout, Layout] | None:
+    if isinstance(layout, ArrayOrNumber):
+        return layout.array, layout.number
+    if isinstance(layout, ArrayOf) and layout.sequence is None:
+        return layout, NOTHING
+    return (NOTHING, layout) if isinstance(layout, Number) else None
+
+
+def pick(t: Tracer, which: Value, values: Sequence[Object]) -> Object:
+    """The one that `which` names."""
+    horizon = Horizon.here(t)
+    layout = reduce(lambda a, b: join(t, a, b, horizon), (layout_of(t, value, horizon) for value in values))
+    return layout.build(t, iter(_select(t, which, [flatten(t, layout, value) for value in values])))
+
+
+def _select(t: Tracer, which: Value, rows: Sequence[list[Value]]) -> list[Value]:
+    chosen = rows[0]
+    for k, row in enumerate(rows[1:], 1):
+        chosen = [t.b.select(t.b.eq(which, k), new, old) for new, old in zip(row, chosen, strict=True)]
+    return chosen
 
 
 def _item_layouts(layout: Layout) -> Sequence[Layout] | None:
@@ -334,7 +415,7 @@ def _item_layouts(layout: Layout) -> Sequence[Layout] | None:
 
 def common_item(t: Tracer, layouts: Sequence[Layout]) -> Layout:
     """A layout for all the items of a series. It can go anywhere, since it names only values of the outermost scope."""
-    horizon = Horizon(t.b.root, 0)
+    horizon = Horizon(t.b.root, 0, seals=True)
 
     def portable(layout: Layout) -> Layout:
         if isinstance(layout, Fixed):
@@ -342,7 +423,12 @@ def common_item(t: Tracer, layouts: Sequence[Layout]) -> Layout:
         if isinstance(layout, ArrayOf):
             return replace(layout, shape=tuple(n if n and horizon.sees(t, n) else None for n in layout.shape))
         if isinstance(layout, Bundle):
-            return replace(layout, parts=tuple(map(portable, layout.parts)))
+            layout = replace(layout, parts=tuple(map(portable, layout.parts)))
+            return replace(layout, sealed=True) if isinstance(layout, Copied) else layout
+        if isinstance(layout, OneOf):
+            return _one_of(t, [option.value for option in layout.options], horizon)
+        if isinstance(layout, ArrayOrNumber):
+            return replace(layout, array=portable(layout.array))
         return replace(layout, inner=portable(layout.inner)) if isinstance(layout, Optional) else layout
 
     return reduce(lambda a, b: join(t, a, b, horizon), map(portable, layouts), NOTHING)
@@ -361,8 +447,11 @@ def _without(layout: Layout, absent: Object) -> tuple[bool, Layout]:
 def _options(layout: Layout, horizon: Horizon) -> tuple[Fixed, ...]:
     if isinstance(layout, OneOf):
         return layout.options
-    chosen = isinstance(layout, Fixed) and isinstance(layout.value, str | Known | Namespace | Function | Partial)
-    return (layout,) if chosen else ()  # type: ignore[return-value]
+    if not isinstance(layout, Fixed):
+        return ()
+    x = layout.value
+    is_old_object = isinstance(x, Record | Container) and x.born < horizon.clock
+    return (layout,) if is_old_object or isinstance(x, str | Enum | Known | Namespace | Function | Partial) else ()
 
 
 def _name(layout: Layout) -> str:
@@ -370,6 +459,8 @@ def _name(layout: Layout) -> str:
         return "a number"
     if isinstance(layout, ArrayOf):
         return f"a {len(layout.shape)}-dimensional array of {layout.dtype}"
+    if isinstance(layout, ArrayOrNumber):
+        return _name(layout.array)
     if isinstance(layout, SeriesOf):
         return f"a sequence in which each item is {_name(layout.item)}"
     if isinstance(layout, Copied):

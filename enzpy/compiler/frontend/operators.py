@@ -9,8 +9,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from enzpy.compiler.frontend import arithmetic
-from enzpy.compiler.frontend.attributes import find_method
-from enzpy.compiler.frontend.control import branch, for_each_option, require
+from enzpy.compiler.frontend.attributes import find_method, get_attribute
+from enzpy.compiler.frontend.classes import compared_fields
+from enzpy.compiler.frontend.control import branch, for_array_and_number, for_each_option, require
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.iteration import append, for_each
 from enzpy.compiler.frontend.numbers import as_bool, as_index, boolean, integer
@@ -23,6 +24,7 @@ from enzpy.compiler.frontend.values import (
     Entries,
     Known,
     Maybe,
+    Namespace,
     Object,
     Range,
     Record,
@@ -64,6 +66,7 @@ UNARY: dict[type[ast.AST], tuple[str, str]] = {
     ast.UAdd: ("positive", "pos"),
     ast.Invert: ("invert", "invert"),
 }
+_REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 _LONGEST_REPEAT = 64  # a longer list is kept in memory
 _NOT_COMPARED = (Record, Container, View, Text, Range, Series)
 _AMBIGUOUS = Failure("ValueError", "the truth value of an array of {} elements is ambiguous; use a.any() or a.all()")
@@ -74,21 +77,48 @@ def is_array(x: Object) -> bool:
 
 
 def binary(t: Tracer, op: type[ast.AST], x: Object, y: Object) -> Object:
-    name, special, symbol = BINARY[op]
+    name, _, symbol = BINARY[op]
+    if _may_be_a_number(x) and is_array(y):
+        return for_array_and_number(t, x, lambda case: binary(t, op, case, y))
+    if _may_be_a_number(y) and is_array(x):
+        return for_array_and_number(t, y, lambda case: binary(t, op, x, case))
     if op in (ast.Eq, ast.NotEq) and not (is_array(x) or is_array(y)) and not (is_number(x) and is_number(y)):
         same = equal(t, x, y)
         return boolean(same if op is ast.Eq else t.b.not_(same))
     x, y = require(t, x), require(t, y)
     if is_number(x) and is_number(y) and name in arithmetic.BINARY:
         return arithmetic.binary(t, name, x, y)
-    for owner, other, method in ((x, y, f"__{special}__"), (y, x, f"__r{special}__")):
-        if (found := find_method(t, owner, method)) is not None:
-            return t.call(found, other)
+    if (overloaded := _by_method(t, op, x, y)) is not NotImplemented:
+        return overloaded
+    if op is ast.BitOr and all(map(_is_class, classes := (*_union(x), *_union(y)))):
+        return classes
     if any(is_array(operand) for operand in (x, y)) or (op is not ast.Mult and _is_numpy_number_and_sequence(x, y)):
         return t.call(Known(f"numpy.{name}"), x, y)
     if (joined := _on_sequences(t, op, x, y)) is not None:
         return joined
     raise CompileError(f"`{symbol}` is not supported between {describe(x)} and {describe(y)}")
+
+
+def _may_be_a_number(x: Object) -> bool:
+    return isinstance(x, Maybe) and is_number(x.absent)
+
+
+def _by_method(t: Tracer, op: type[ast.AST], x: Object, y: Object) -> Object:
+    """What the user's classes make of an operator, or NotImplemented."""
+    special = BINARY[op][1]
+    for owner, other, name in ((x, y, special), (y, x, _REFLECTED.get(special, f"r{special}"))):
+        method = find_method(t, owner, f"__{name}__")
+        if method is not None and (result := t.call(method, other)) is not NotImplemented:
+            return result
+    return NotImplemented
+
+
+def _union(x: Object) -> tuple[Object, ...]:
+    return x if isinstance(x, tuple) else (x,)
+
+
+def _is_class(x: Object) -> bool:
+    return isinstance(x, Known | Namespace) and isinstance(x.object, type)
 
 
 def _is_numpy_number_and_sequence(x: Object, y: Object) -> bool:
@@ -137,6 +167,8 @@ def concatenate(pieces: Iterable[str | Text]) -> str | Text:
 
 def in_place(t: Tracer, op: type[ast.AST], x: Object, y: Object) -> Object:
     name, special, _ = BINARY[op]
+    if _may_be_a_number(x) and is_array(y):
+        return for_array_and_number(t, x, lambda case: in_place(t, op, case, y))
     x = require(t, x)
     if is_array(x):
         t.call(Known(f"numpy.{name}"), x, y, out=x)
@@ -198,6 +230,12 @@ def equal(t: Tracer, x: Object, y: Object) -> Value:
     x, y = require(t, x), require(t, y)
     if (is_number(x) and is_number(y)) or is_array(x) or is_array(y):
         return truth(t, binary(t, ast.Eq, x, y))
+    if isinstance(x, Record) and isinstance(y, Record) and x.cls == y.cls and (names := compared_fields(x.cls.object)):
+        x, y = (tuple(get_attribute(t, z, name) for name in names) for z in (x, y))
+    elif (overloaded := _by_method(t, ast.Eq, x, y)) is not NotImplemented:
+        return truth(t, overloaded)
+    elif any(isinstance(z, Record) and isinstance(z.cls, Namespace) and z.is_structure for z in (x, y)):
+        return identical(t, x, y) if isinstance(x, Entity) and isinstance(y, Entity) else FALSE
     if is_list(x) and is_list(y):
         x, y = x.cell.value, y.cell.value
     if isinstance(x, tuple) and isinstance(y, tuple):
@@ -220,11 +258,10 @@ def identical(t: Tracer, x: Object, y: Object) -> Value:
         if isinstance(other, bool) and is_number(one):
             is_bool = isinstance(one, bool) or (isinstance(one, Scalar) and one.weak and one.ir.type is BOOL)
             return t.b.eq(as_bool(t, one), const(BOOL, other)) if is_bool else FALSE
-    if (
-        isinstance(x, Entity)
-        and isinstance(y, Entity)
-        and not any(c.sealed for z in (x, y) for c in z.cells().values())
-    ):
+    for one, other in ((x, y), (y, x)):
+        if isinstance(choice := getattr(one, "choice", one), Either):
+            return as_bool(t, for_each_option(t, choice, lambda option: boolean(identical(t, option, other))))  # noqa: B023
+    if isinstance(x, Entity) and isinstance(y, Entity) and (x is y or not (_is_copy(x) or _is_copy(y))):
         return const(BOOL, x is y)
     if any(isinstance(z, Scalar | View | Entity | tuple | float | Maybe | Series) for z in (x, y)):
         raise CompileError(
@@ -233,8 +270,14 @@ def identical(t: Tracer, x: Object, y: Object) -> Value:
     return equal(t, x, y)
 
 
+def _is_copy(x: Entity) -> bool:
+    return any(cell.kin for cell in x.cells().values())
+
+
 def contains(t: Tracer, collection: Object, x: Object) -> Value:
     collection = require(t, collection)
+    if (method := find_method(t, collection, "__contains__")) is not None:
+        return truth(t, t.call(method, x))
     if isinstance(collection, str) and isinstance(x, str):
         return const(BOOL, x in collection)
     items = collection.cell.value if is_list(collection) or is_dict(collection) else collection

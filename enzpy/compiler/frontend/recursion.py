@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
-from enzpy.compiler.frontend.control import Path, assign_built, flatten_cells, trace_path, widen
+from enzpy.compiler.frontend.control import Path, assign_built, at_end_of, flatten_cells, trace_path, widen
 from enzpy.compiler.frontend.layouts import NOTHING, Conflict, Horizon, Layout, flatten, join, layout_of, same
 from enzpy.compiler.frontend.tracer import Restart, Tracer
-from enzpy.compiler.frontend.values import DEAD, Cell, Container, Function, Maybe, Object, Record, decompose, is_number
+from enzpy.compiler.frontend.values import (
+    DEAD,
+    Cell,
+    Container,
+    Either,
+    Entity,
+    Function,
+    Maybe,
+    Object,
+    Record,
+    decompose,
+    is_number,
+)
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Kind
-from enzpy.compiler.ir.nodes import Failure, Value, zero
+from enzpy.compiler.ir.nodes import Block, Failure, Value, zero
 from enzpy.errors import CompileError
 
 MOST_NESTED_CALLS = 200
@@ -36,10 +50,10 @@ class _Recursion:
     def holes(self, own: list[Layout]) -> list[Value]:
         return [hole for layout in (*own, *self.cells.values()) for hole in layout.holes()]
 
-    def call(self, t: Tracer, op: ops.Op, arguments: Mapping[str, Object], blocks: tuple[object, ...] = ()) -> Object:
+    def call(self, t: Tracer, op: ops.Op, arguments: Mapping[str, Object], blocks: tuple[Block, ...] = ()) -> Object:
         args = [ir for name, layout in self.arguments.items() for ir in flatten(t, layout, arguments[name])]
         results = self.holes([self.result])
-        t.b.add_stmt(op, [*args, *flatten_cells(t, self.cells)], results, blocks, {"label": self.label})  # type: ignore[arg-type]
+        t.b.add_stmt(op, [*args, *flatten_cells(t, self.cells)], results, blocks, {"label": self.label})
         if self.result == NOTHING:
             t.fail(_ENDLESS)
         parts = iter(results)
@@ -61,35 +75,58 @@ class _Recursion:
 class _Activation:
     signature: Hashable
     function: Function
-    recursion: _Recursion | None
+    objects: list[Entity]  # among its arguments
+    began: int
+    recursion: _Recursion | None = None
+
+    def is_repeated_by(self, inner: _Activation) -> bool:
+        """A call on other objects that existed all along, such as a subtree, is not a repeat: there are only so many."""
+        if self.signature != inner.signature or not _same_closure(self.function, inner.function):
+            return False
+        pairs = zip(self.objects, inner.objects, strict=False)
+        return not any(new is not old and new.born < self.began for old, new in pairs)
 
 
 def activate(t: Tracer, function: Function, arguments: Mapping[str, Object], body: Body) -> Object:
     """Trace one call, whose code `body` runs."""
     signature = (function.form(), t.modes, t.inert, tuple(map(_outline, arguments.values())))
+    activation = _Activation(signature, function, _objects(tuple(arguments.values())), t.tick())
     for outer in reversed(t.activations) if function.home.step is not None else ():
-        if outer.signature == signature and _same_closure(outer.function, function):
+        if outer is not None and outer.is_repeated_by(activation):
             if outer.recursion is None:
                 t.lessons.recursive.add(_portable(signature))
                 raise Restart
             return _recurse(t, outer.recursion, arguments)
+    with nested(t, activation):
+        recursive = t.lessons.recursive and _portable(signature) in t.lessons.recursive
+        return _outline_call(t, activation, arguments, body) if recursive else body(arguments)
+
+
+@contextmanager
+def nested(t: Tracer, activation: _Activation | None = None) -> Iterator[None]:
+    """Around a call. One without an activation is inlined however it recurs."""
     if len(t.activations) >= MOST_NESTED_CALLS:
         raise CompileError(
             f"calls are nested more than {MOST_NESTED_CALLS} deep",
-            remedy="have a recursive function take arguments of the same types and lengths in every call",
+            remedy="have a recursive function take arguments of the same types and lengths in every call, "
+            "and not be a generator",
         )
-    activation = _Activation(signature, function, None)
     t.activations.append(activation)
     try:
-        recursive = t.lessons.recursive and _portable(signature) in t.lessons.recursive
-        return _outline_call(t, activation, arguments, body) if recursive else body(arguments)
+        yield
     finally:
         t.activations.pop()
 
 
-def _portable(signature: tuple[object, ...]) -> Hashable:
+def _objects(value: Object) -> list[Entity]:
+    if isinstance(value, Record | Container):
+        return [value]
+    return [entity for part in decompose(value) or () for entity in _objects(part)]
+
+
+def _portable(signature: tuple[Any, ...]) -> Hashable:
     """A signature that is still valid when tracing starts again."""
-    return signature[0][0], *signature[1:]  # type: ignore[index]
+    return signature[0][0], *signature[1:]
 
 
 def _same_closure(a: Function, b: Function) -> bool:
@@ -98,8 +135,8 @@ def _same_closure(a: Function, b: Function) -> bool:
 
 def _outline(value: Object) -> Hashable:
     """What must be equal for two calls to share their code. Calls that differ in it are inlined in each other."""
-    if isinstance(value, Maybe):
-        return _outline(value.value)
+    if isinstance(value, Maybe | Either):
+        return _outline(value.value if isinstance(value, Maybe) else value.options[0])
     if is_number(value):
         return "number"
     if isinstance(value, View):
@@ -126,8 +163,8 @@ def _recurse(t: Tracer, recursion: _Recursion, arguments: Mapping[str, Object]) 
 
 
 def _outline_call(t: Tracer, activation: _Activation, arguments: Mapping[str, Object], body: Body) -> Object:
-    b, result = t.b, t.cell(DEAD)
-    horizon = Horizon.here(t)
+    result = t.cell(DEAD)
+    horizon = Horizon.here(t, seals=True)
     recursion = _Recursion(horizon, t.depth, {name: layout_of(t, value, horizon) for name, value in arguments.items()})
     activation.recursion = recursion
     for _ in range(_MOST_ATTEMPTS):
@@ -141,13 +178,12 @@ def _outline_call(t: Tracer, activation: _Activation, arguments: Mapping[str, Ob
             break
     else:
         raise CompileError("the arguments of this recursion change type in every call")
-    with b.inside(path.scope), t.journal():
-        for cell, value in path.writes.items():
-            t.assign(cell, value)
-        if path.raises:
-            yielded: list[Value] = [zero(hole.type) for hole in recursion.holes([recursion.result])]
-        else:
-            yielded = [*flatten(t, recursion.result, result.value), *flatten_cells(t, recursion.cells)]
+    if path.raises:
+        yielded: list[Value] = [zero(hole.type) for hole in recursion.holes([recursion.result])]
+    else:
+        yielded = at_end_of(
+            t, path, lambda: [*flatten(t, recursion.result, result.value), *flatten_cells(t, recursion.cells)]
+        )
     return recursion.call(t, ops.RECURSIVE, arguments, (path.scope.block(yielded),))
 
 

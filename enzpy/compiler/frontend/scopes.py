@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from enzpy.compiler.frontend.desugaring import desugared
+
 Definition = ast.FunctionDef | ast.Lambda
 Names = frozenset[str]
 _NONE: Names = frozenset()
@@ -18,7 +20,9 @@ def parameters(tree: Definition) -> list[str]:
 
 
 def statements(tree: Definition) -> list[ast.stmt]:
-    return tree.body if isinstance(tree, ast.FunctionDef) else [ast.copy_location(ast.Return(tree.body), tree.body)]
+    if isinstance(tree, ast.FunctionDef):
+        return desugared(tree.body)
+    return [ast.copy_location(ast.Return(tree.body), tree.body)]
 
 
 def _own_nodes(nodes: Sequence[ast.AST]) -> Iterator[ast.AST]:
@@ -48,7 +52,8 @@ def assigned(nodes: Sequence[ast.AST]) -> Names:
 def mentioned(*nodes: ast.AST | None) -> Names:
     found = [inner for node in nodes if node for inner in ast.walk(node)]
     declared = (name for inner in found if isinstance(inner, ast.Nonlocal) for name in inner.names)
-    return frozenset(inner.id for inner in found if isinstance(inner, ast.Name)).union(declared)
+    names = frozenset(inner.id for inner in found if isinstance(inner, ast.Name)).union(declared)
+    return names | {"__class__"} if "super" in names else names
 
 
 def _read(*nodes: ast.AST | None) -> Names:
@@ -66,7 +71,8 @@ def always_exits(body: Sequence[ast.stmt]) -> bool:
 
 
 def returns(body: Sequence[ast.stmt]) -> bool:
-    return any(isinstance(node, ast.Return) for node in _own_nodes(body))
+    """Whether the function may end within it, as a generator does when no more items are wanted."""
+    return any(isinstance(node, ast.Return | ast.Yield | ast.YieldFrom) for node in _own_nodes(body))
 
 
 def breaks(body: Sequence[ast.stmt]) -> bool:
@@ -87,6 +93,7 @@ class Variables:
     def __init__(self, tree: Definition) -> None:
         self.body = statements(tree)
         nodes = list(_own_nodes(self.body))
+        self.is_generator = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in nodes)
         self.globals = frozenset(name for node in nodes if isinstance(node, ast.Global) for name in node.names)
         outer = self.globals.union(*(node.names for node in nodes if isinstance(node, ast.Nonlocal)))
         self.locals = sorted(assigned(self.body).union(parameters(tree)) - outer)

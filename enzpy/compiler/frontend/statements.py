@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import importlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from enzpy.compiler.frontend import control, operators, scopes
 from enzpy.compiler.frontend.attributes import get_attribute, set_attribute
 from enzpy.compiler.frontend.expressions import Evaluator, unsupported
 from enzpy.compiler.frontend.indexing import get_item, set_item
-from enzpy.compiler.frontend.iteration import Items, items_of, repeat
+from enzpy.compiler.frontend.iteration import Items, Stream, for_each, items_of, iterator, repeat
 from enzpy.compiler.frontend.numbers import as_bool, boolean
 from enzpy.compiler.frontend.text import throw
 from enzpy.compiler.frontend.tracer import Unreachable
@@ -34,6 +34,11 @@ class _Loop:
 
 
 class Executor(Evaluator):
+    def generate(self, consume: Callable[[Object], object], until: Cell | None) -> None:
+        """Run a generator, and with each item that it yields the code that uses it."""
+        self.consume, self.until = consume, until
+        self.run()
+
     def run(self) -> Object:
         t, body = self.t, self.variables.body
         self.result, self.returned, self.skipping = t.cell(DEAD), t.cell(False), t.cell(False)
@@ -81,13 +86,12 @@ class Executor(Evaluator):
         if self.result.value is not DEAD:
             self.t.assign(self.result, DEAD)
 
-    def forget(self, live: scopes.Names, cells: object) -> None:
+    def forget(self, live: scopes.Names, cells: Iterable[Cell]) -> None:
         """Variables that will not be read again need not agree with those of other paths."""
-        for cell in cells:  # type: ignore[attr-defined]
-            name = cell.name
-            if self.locals.get(name) is cell and name not in live and name not in self.variables.captured:
-                if cell.value is not DEAD:
-                    self.t.assign(cell, DEAD)
+        for cell in cells:
+            unread = cell.name not in live and cell.name not in self.variables.captured
+            if unread and cell.value is not DEAD and self.locals.get(cell.name or "") is cell:
+                self.t.assign(cell, DEAD)
 
     def arm(self, body: Sequence[ast.stmt], last: ast.stmt) -> None:
         self.block(body)
@@ -100,7 +104,17 @@ class Executor(Evaluator):
     # Simple statements.
 
     def _Expr(self, stmt: ast.Expr) -> None:
-        self.evaluate(stmt.value)
+        t, node = self.t, stmt.value
+        if not isinstance(node, ast.Yield | ast.YieldFrom):
+            self.evaluate(node)
+            return
+        value = node.value and self.evaluate(node.value)
+        if isinstance(node, ast.Yield):
+            self.consume(value)
+        else:
+            for_each(t, value, self.consume, self.until)
+        if self.until:
+            control.when(t, as_bool(t, self.until.value), lambda: self._Return(_RETURN_NONE))
 
     def _Pass(self, stmt: ast.stmt) -> None:
         pass
@@ -143,9 +157,12 @@ class Executor(Evaluator):
 
     def _Delete(self, stmt: ast.Delete) -> None:
         for target in stmt.targets:
-            if not isinstance(target, ast.Name) or target.id not in self.locals:
-                raise CompileError("`del` is supported only on local variables")
-            self.write(target.id, UNBOUND)
+            if isinstance(target, ast.Name) and target.id in self.locals:
+                self.write(target.id, UNBOUND)
+            elif isinstance(target, ast.Subscript):
+                self.t.call(get_attribute(self.t, self.evaluate(target.value), "pop"), self.evaluate(target.slice))
+            else:
+                raise CompileError("`del` is supported only on local variables and on items", remedy="assign None")
 
     def _FunctionDef(self, stmt: ast.FunctionDef) -> None:
         decorators = [self.evaluate(decorator) for decorator in stmt.decorator_list]
@@ -192,7 +209,8 @@ class Executor(Evaluator):
         self.choose(stmt.test, (stmt.body, stmt.orelse), stmt)
 
     def _Return(self, stmt: ast.Return) -> None:
-        self.t.assign(self.result, self.evaluate(stmt.value) if stmt.value else None)
+        value = self.evaluate(stmt.value) if stmt.value else None
+        self.t.assign(self.result, None if self.variables.is_generator else value)
         self.t.assign(self.returned, True)
         self.leave(frozenset(), breaking=True)
 
@@ -243,7 +261,7 @@ class Executor(Evaluator):
         count: Value,
         body: Callable[[Value], None],
         going: Cell | None,
-        attrs: object = (),
+        attrs: Iterable[tuple[str, object]] = (),
     ) -> None:
         t, variables = self.t, self.variables
         header = stmt.target if isinstance(stmt, ast.For) else stmt.test
@@ -263,11 +281,15 @@ class Executor(Evaluator):
             clear()
             body(counter)
 
-        control.loop(t, count, cleared_body, [*kept, *flags], scratch, going, dict(attrs))  # type: ignore[call-overload]
+        control.loop(t, count, cleared_body, [*kept, *flags], scratch, going, dict(attrs))
         clear()
 
     def _For(self, stmt: ast.For) -> None:
-        t, items = self.t, self.at(stmt.iter, lambda node: items_of(self.t, self.evaluate(node)))
+        t, iterable = self.t, self.at(stmt.iter, lambda node: iterator(self.t, self.evaluate(node)))
+        if isinstance(iterable, Stream) and iterable.run:
+            self.driven_loop(stmt, iterable)
+            return
+        items = self.at(stmt.iter, lambda _: items_of(t, iterable))
         with self.looping(stmt) as broken:
 
             def unroll(count: int) -> None:
@@ -277,6 +299,16 @@ class Executor(Evaluator):
 
             usually = _UNROLLED_IN_LIBRARY if self.function.home.step is None else 0
             repeat(items, usually, unroll, lambda: self.counted_loop(stmt, items, broken))
+
+    def driven_loop(self, stmt: ast.For, generator: Stream) -> None:
+        """The generator's own loops run the body."""
+
+        def body(item: Object) -> None:
+            self.iteration(stmt, lambda: item)
+            self.forget(self.variables.live_at_head[stmt], self.t.assigned())
+
+        with self.looping(stmt) as broken:
+            for_each(self.t, generator, body, broken if scopes.breaks(stmt.body) or scopes.returns(stmt.body) else None)
 
     def counted_loop(self, stmt: ast.For, items: Items, broken: Cell) -> None:
         t = self.t

@@ -79,12 +79,8 @@ class _Entry:
         importer, activity, name = self.t.importer, self.job.activities[position], self.names[position]
         role = STATIC if activity == "Val" else ARGUMENT if position else CAPTURED
         value = importer.root(self.arguments.values[position], position, -1, role, name)
-        if isinstance(value, Unusable):
-            raise (
-                value.refuse()
-                if not position or callable(self.arguments.values[position])
-                else TypeError(f"{value.problem}; {value.remedy}")
-            )
+        if isinstance(value, Unusable) and (not position or value.step is None):
+            raise value.refuse()
         shadows = enumerate(self.arguments.shadows[position])
         label = f"the shadow of {name}"
         return Annotated(activity, value, tuple(importer.root(x, position, lane, SHADOW, label) for lane, x in shadows))

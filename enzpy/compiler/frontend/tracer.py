@@ -7,13 +7,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from enzpy.compiler.frontend.values import Cell, Container, Entries, Object
+from enzpy.compiler.frontend.values import Cell, Container, Entries, Object, RemoteCell, Unusable
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.nodes import FALSE, Failure, Value
 from enzpy.errors import CompileError
 
 if TYPE_CHECKING:
     from enzpy.compiler.frontend.importer import Importer
+    from enzpy.rules.custom import Rules
+
+
+_REMEDY = "make a new object instead of changing it, or keep what changes in an array"
+_STALE = Unusable("this may be the same object as one that was changed, which only the running code can tell", _REMEDY)
 
 
 class Unreachable(Exception):
@@ -50,6 +55,9 @@ class Tracer:
         self.seen_float32 = False
         self.loosening: tuple[Object, ...] = ()
         self.python_arrays: dict[Value, int] = {}  # the index of each result that Python allocated
+        # For each time that two families of cells became kin: by when both had existed.
+        self.kinships: list[int] = []
+        self.rules_met: list[Rules] | None = None  # collects the rules of the functions that are called
         self._journals: list[dict[Cell, Object]] = []
 
     def call(self, function: Object, /, *args: Object, **kwargs: Object) -> Object:
@@ -69,6 +77,9 @@ class Tracer:
         return Container(dict, self.cell(Entries(tuple(entries), tuple(entries.values()))), self.clock)
 
     def assign(self, cell: Cell, value: Object) -> None:
+        if isinstance(cell, RemoteCell):
+            cell.write(value)
+            return
         if self._journals:
             self._journals[-1].setdefault(cell, cell.value)
         cell.value = value
@@ -87,12 +98,20 @@ class Tracer:
 
     def mutate(self, cell: Cell, value: Object) -> None:
         """Change an object's attribute or contents."""
-        if cell.sealed:
-            raise CompileError(
-                "this object is changed, but which object it is was decided at run time",
-                remedy="make a new object instead of changing it, or keep what changes in an array",
-            )
-        self.assign(cell, value)
+        kin = cell.kin or [cell]
+        if any(other.sealed for other in kin):
+            raise CompileError("this object is changed, but which object it is was decided at run time", None, _REMEDY)
+        for other in kin:
+            self.assign(other, value if other is cell else _STALE)
+
+    def relate(self, first: Cell, second: Cell) -> None:
+        """Note that two cells may be one place in Python, so that changing either makes the other unusable."""
+        ours, theirs = first.kin or [first], second.kin or [second]
+        if second not in ours:
+            self.kinships.append(max(min(cell.born for cell in family) for family in (ours, theirs)))
+            ours += theirs
+            for cell in ours:
+                cell.kin = ours
 
     @contextmanager
     def journal(self) -> Iterator[dict[Cell, Object]]:

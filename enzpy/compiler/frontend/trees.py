@@ -46,7 +46,7 @@ def has_derivative(x: Object) -> bool:
 def is_branch(x: Object) -> bool:
     """Whether it is an object whose cells are part of the tree."""
     if isinstance(x, Record):
-        return x.fields is not None
+        return x.is_structure
     return isinstance(x, Container) or (isinstance(x, Function) and bool(x.cells()))
 
 

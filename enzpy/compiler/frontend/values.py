@@ -66,16 +66,17 @@ class Scalar:
 
 @dataclass(frozen=True)
 class Maybe:
-    """A value that, at run time, may instead be None or unassigned."""
+    """A value that, at run time, may instead be None or unassigned; or an array that may instead be a number."""
 
     present: Value
     value: Object
     absent: Object
+    in_loop: bool = False  # an array that started a loop as a number, and is taken to have become an array
 
 
 @dataclass(frozen=True)
 class Either:
-    """One of several constants or functions, chosen at run time."""
+    """One of several constants, functions or objects, chosen at run time."""
 
     which: Value
     options: tuple[Object, ...]
@@ -88,6 +89,7 @@ class Unusable:
     problem: str
     remedy: str | None = None
     error: type[Exception] = CompileError
+    step: int | None = None  # of the Python object that it stands for, which can at least be passed along
 
     def refuse(self) -> Exception:
         if self.error is CompileError:
@@ -147,6 +149,7 @@ class Partial(Compound):
     function: Object
     args: tuple[Object, ...]
     keywords: tuple[tuple[str, Object], ...] = ()
+    origin: Namespace | None = None  # the Python object that it came from, which may have rules
 
 
 @dataclass(frozen=True)
@@ -154,6 +157,15 @@ class Annotated(Compound):
     activity: str
     value: Object
     shadows: tuple[Object, ...] = ()
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    """A "property", "cached_property", "staticmethod" or "classmethod" of a class."""
+
+    kind: str
+    function: Object
+    setter: Object = None
 
 
 @dataclass(frozen=True)
@@ -175,11 +187,25 @@ class Entries(Compound):
 class Cell:
     """A variable, an attribute, or the contents of a container. Only `Tracer.assign` changes one."""
 
-    __slots__ = ("born", "name", "sealed", "value")
+    __slots__ = ("born", "kin", "name", "sealed", "value")
 
     def __init__(self, value: Object, born: int, name: str | None = None) -> None:
         self.value, self.born, self.name = value, born, name
-        self.sealed = False  # its owner has been merged with another object, so a change might be missed
+        self.sealed = False  # its owner has been copied where a change to either would be missed
+        self.kin: list[Cell] | None = None  # the cells, itself among them, that may be one place in Python
+
+
+class RemoteCell(Cell):
+    """A cell that holds nothing itself, and is read and written through other cells."""
+
+    __slots__ = ("read", "write")
+
+    def __init__(self, read: Callable[[], Object], write: Callable[[Object], None]) -> None:
+        self.read, self.write, self.name, self.sealed, self.kin = read, write, None, False, None
+
+    @property
+    def value(self) -> Object:  # type: ignore[override]
+        return self.read()
 
 
 class Entity:
@@ -187,6 +213,7 @@ class Entity:
 
     born: int
     step: int | None = None
+    choice: Either | None = None  # what it stands for, if it is one of several
 
     def cells(self) -> Mapping[Any, Cell]:
         raise NotImplementedError
@@ -216,36 +243,44 @@ class Container(Entity):
 
 
 class Record(Entity):
-    """A `Ref`, a dataclass or any other instance. The attributes of one from Python are read when first used."""
+    """A `Ref`, a dataclass or any other instance.
+
+    One from Python has `fetch`, which reads an attribute when it is first used. If it is a structure, and not some
+    library's object, it also has `names`, which lists the attributes that make it up.
+    """
 
     def __init__(
         self,
         cls: Known | Namespace,
         attributes: dict[str, Cell],
         born: int,
-        fields: Sequence[str] | None = None,
+        names: Callable[[], Sequence[str]] | None = None,
         fetch: Callable[[str], Cell | None] | None = None,
     ) -> None:
-        self.cls, self.attributes, self.born, self.fields, self._fetch = cls, attributes, born, fields, fetch
+        self.cls, self.attributes, self.born, self.names, self.fetch = cls, attributes, born, names, fetch
+        self.is_structure = fetch is None or names is not None
         parameters = getattr(cls.object, "__dataclass_params__", None)
         self.frozen: bool = parameters is not None and parameters.frozen
 
     def cell(self, name: str) -> Cell | None:
-        if name not in self.attributes and self._fetch and (cell := self._fetch(name)):
+        if name not in self.attributes and self.fetch and (cell := self.fetch(name)):
             self.attributes[name] = cell
         return self.attributes.get(name)
 
     def cells(self) -> Mapping[Any, Cell]:
-        if self.fields is None:
-            return self.attributes
-        return {name: cell for name in self.fields if (cell := self.cell(name))}
+        """In one order for all instances: the declared fields, and then the others by name."""
+        declared = list(getattr(self.cls.object, "__dataclass_fields__", ()))
+        names = sorted(self.names() if self.names else self.attributes)
+        names.sort(key=lambda name: declared.index(name) if name in declared else len(declared))
+        return {name: cell for name in names if (cell := self.cell(name))}
 
     def form(self) -> object:
-        is_whole = self.fields is not None or self._fetch is None
-        return (self.cls, tuple(self.cells())) if is_whole else self
+        return (self.cls, tuple(self.cells())) if self.is_structure else self
 
     def with_cells(self, cells: Mapping[Any, Cell], born: int) -> Record:
-        return Record(self.cls, dict(cells), born, self.fields)
+        if self.fetch is None:
+            return Record(self.cls, dict(cells), born)
+        return Record(self.cls, dict(cells), born, lambda: tuple(cells), self.cell)
 
 
 class Function(Entity):
