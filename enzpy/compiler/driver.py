@@ -12,6 +12,7 @@ import enzpy.library  # noqa: F401 (it fills the registry)
 from enzpy import llvm
 from enzpy.compiler import pipeline
 from enzpy.compiler.analysis.aliases import Aliases
+from enzpy.compiler.analysis.flow import sizes_of_allocations
 from enzpy.compiler.autodiff.expand import Observer, regions_of
 from enzpy.compiler.backend.entry import lower_for_cpu
 from enzpy.compiler.frontend.trace import Traced, trace
@@ -70,8 +71,10 @@ class Compilation:
             if stmt.op is not ops.SUSPEND
             for pointer in ops.pointers_written(stmt)
         )
+        sizing = set() if all(p.contiguous for p in parameters) else sizes_of_allocations(self.ir.body)
         for k, values in enumerate(self._signature):
-            parameters[k] = parameters[k]._replace(written=values[0] in written)
+            mirrored = not sizing.isdisjoint(values[1 + (parameters[k].ndim or 0) :])
+            parameters[k] = parameters[k]._replace(written=values[0] in written, mirrored=mirrored)
 
     @cached_property
     def llvm(self) -> str:
@@ -88,7 +91,9 @@ class Compilation:
     def for_gpu(self) -> tuple[str, str]:
         """The host's module as `llvm` gives it, and the device's after LLVM has optimised it."""
         with _room_to_recurse():
-            return gpu.lower(self.ir, list(zip(self.interface.parameters, self._signature, strict=True)), self.interface)
+            return gpu.lower(
+                self.ir, list(zip(self.interface.parameters, self._signature, strict=True)), self.interface
+            )
 
     def binary(self) -> bytes:
         return llvm.emit_object(self.llvm)

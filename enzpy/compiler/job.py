@@ -53,6 +53,7 @@ class Parameter(NamedTuple):
     contiguous: bool = True
     shadow_of: int | None = None  # the parameter whose shape and strides it shares
     written: bool = False
+    mirrored: bool = False  # the code makes arrays with its strides, so its elements must be distinct and near
 
 
 class Outcome(NamedTuple):

@@ -43,7 +43,14 @@ _TRUSTED = (
     "types",
 )
 _CONSTANTS = (type(None), bool, int, float, str, bytes, type(...), np.generic, np.dtype, Mode, enum.Enum)
-_REFUSED_ARRAYS = ("MaskedArray", "matrix")
+# What a subclass of arrays may override, and still compute as a plain array does.
+_HARMLESS_METHODS = frozenset(
+    f"__{name}__"
+    for name in (
+        *("new", "init", "array_finalize", "array_wrap", "repr", "str", "format", "hash"),
+        *("reduce", "reduce_ex", "getstate", "setstate", "copy", "deepcopy", "init_subclass", "class_getitem"),
+    )
+)
 
 
 class Step(NamedTuple):
@@ -191,12 +198,19 @@ def _is_on_device(x: Any) -> bool:
 
 
 def _array_kind(x: Any) -> Kind:
-    if any(cls.__name__ in _REFUSED_ARRAYS for cls in type(x).__mro__):
+    if type(x) is not np.ndarray and isinstance(x, np.ndarray) and _has_its_own_meaning(type(x)):
         return ("refused", f"a `{type(x).__name__}`")
     type_ = x if isinstance(x, ArrayType) else array_type(x)
     if not is_supported(type_.dtype):
         return ("refused", f"an array of {type_.dtype}")
     return ("array", type_.dtype.name, type_.ndim, type_.layout, type_.device)
+
+
+def _has_its_own_meaning(subclass: type) -> bool:
+    """Whether it changes what arrays do, as masked arrays, matrices and arrays with units do."""
+    own = (vars(cls) for cls in subclass.__mro__ if cls not in (np.memmap, np.ndarray, object))
+    overridden = {name for names in own for name in names if callable(getattr(np.ndarray, name, None))}
+    return bool(overridden - _HARMLESS_METHODS)
 
 
 def _class_shape(cls: type) -> object:

@@ -10,8 +10,8 @@ import numpy as np
 
 from enzpy.compiler.job import Interface, Parameter
 from enzpy.compiler.manifest import describe
+from enzpy.runtime.packing import Array, Copied, Packing, is_sparse
 
-Array = np.ndarray[Any, Any]
 _MOST_WORK = 1_000_000  # for NumPy's exact test of overlap, which can take exponential time
 
 
@@ -31,12 +31,13 @@ class Fitted:
         self.values = [found[parameter.step] for parameter in interface.parameters]
         self.originals: dict[int, Any] = {}  # by position, for those that are copies
         arrays = {k: parameter for k, parameter in enumerate(interface.parameters) if parameter.ndim is not None}
+        self._check_series()
         for k, parameter in arrays.items():
             self.values[k] = self._plain(k, parameter)
         overlapping = self._overlapping(arrays, may_overlap)
         for k, parameter in arrays.items():
             if parameter.shadow_of is None:
-                self._lay_out(k, [j for j, other in arrays.items() if other.shadow_of == k])
+                self._lay_out(k, [j for j, other in arrays.items() if other.shadow_of == k], k in overlapping)
         if copied := overlapping & self.originals.keys():
             raise ValueError(f"{self._label(min(copied))} overlaps another array, so it must be aligned and native")
 
@@ -46,7 +47,9 @@ class Fitted:
                 assign(original, self.values[k])
 
     def by_step(self) -> dict[int, Any]:
-        return {parameter.step: value for parameter, value in zip(self.interface.parameters, self.values, strict=True)}
+        """The array that the code was given at each step, of which a result may be a view."""
+        copies = {k: Copied(self.values[k], x) for k, x in self.originals.items() if isinstance(x, np.ndarray)}
+        return {parameter.step: copies.get(k, self.values[k]) for k, parameter in enumerate(self.interface.parameters)}
 
     def _label(self, k: int) -> str:
         return f"`{self.interface.labels[self.interface.parameters[k].step]}`"
@@ -82,21 +85,41 @@ class Fitted:
             found |= {j, k}
         return found
 
-    def _lay_out(self, k: int, shadows: Sequence[int]) -> None:
+    def _lay_out(self, k: int, shadows: Sequence[int], overlaps: bool) -> None:
         """Give a primal and its shadows native, aligned memory with the same strides."""
         parameter, primal = self.interface.parameters[k], self.values[k]
-        alike = all(_strides(self.values[j]) == _strides(primal) for j in shadows)
-        dense = primal.flags.c_contiguous or (primal.flags.f_contiguous and not parameter.contiguous)
-        usable = alike and not parameter.contiguous and all(_is_native(self.values[j]) for j in shadows)
-        if not _is_native(primal) or not (dense or usable):
-            self._copy(k, "C")
-        for j in shadows:
-            if not _is_native(self.values[j]) or _strides(self.values[j]) != _strides(self.values[k]):
-                self._copy(j, "C" if self.values[k].flags.c_contiguous else "F")
+        usable = _is_native(primal) and (primal.flags.c_contiguous or not parameter.contiguous)
+        if parameter.mirrored and not primal.flags.c_contiguous:
+            usable = usable and not _overlaps_itself(primal) and (overlaps or not is_sparse(primal))
+        unlike = [j for j in shadows if not _is_native(self.values[j]) or _strides(self.values[j]) != _strides(primal)]
+        if usable and not unlike:
+            return
+        packing = Packing.dense(primal.shape) if parameter.contiguous else Packing.like(primal)
+        for j in unlike:
+            self._copy(j, packing)
+        if not usable or _strides(self.values[unlike[0]]) != _strides(primal):
+            for j in {k, *shadows}.difference(unlike):
+                self._copy(j, packing)
 
-    def _copy(self, k: int, order: Any) -> None:
+    def _copy(self, k: int, packing: Packing) -> None:
         self.originals.setdefault(k, self.values[k])
-        self.values[k] = np.array(self.values[k], self.interface.parameters[k].dtype, order=order)
+        self.values[k] = packing.copy(self.values[k], self.interface.parameters[k].dtype)
+
+    def _check_series(self) -> None:
+        """A Series is read as its values, so refuse those that pandas would plainly read in another way."""
+        steps, labels = self.interface.steps, self.interface.labels
+        given = [(labels[k], self.found[k]) for k in range(len(steps)) if steps[k].kind[0] == "series"]
+        for label, series in given:
+            index, (first_label, first) = series.index, given[0]
+            if index.dtype.kind in "iuf" and not np.array_equal(index, np.arange(len(index))):
+                problem = "has numbers for labels that are not its positions"
+            elif series.hasnans:
+                problem = "has missing values, which pandas would skip"
+            elif len(index) == len(first) and not index.equals(first.index):
+                problem = f"has other labels than `{first_label}`, with which pandas would align it"
+            else:
+                continue
+            raise ValueError(f"the Series `{label}` {problem}; pass its `to_numpy()`")
 
 
 def checked_shadow(shadow: Any, primal: Array, label: str, written: bool) -> Array:
@@ -128,7 +151,7 @@ def assign(target: Any, contents: Array) -> None:
 
 def shares_memory(first: Array, second: Array) -> bool:
     try:
-        return bool(np.shares_memory(first, second, max_work=_MOST_WORK))  # type: ignore[arg-type]
+        return bool(np.shares_memory(first, second, max_work=_MOST_WORK))
     except np.exceptions.TooHardError:
         return True
 

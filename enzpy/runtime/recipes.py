@@ -14,6 +14,7 @@ import numpy as np
 
 from enzpy.compiler.job import Outcome
 from enzpy.compiler.manifest import resolve
+from enzpy.runtime.packing import Copied
 from enzpy.runtime.snippets import Snippet, packed
 from enzpy.structures import with_cells
 
@@ -102,7 +103,7 @@ class RecipeWriter:
 
 
 def _as_list(contents: Any) -> list[Any]:
-    return contents.tolist() if isinstance(contents, np.ndarray) else list(contents)  # type: ignore[no-any-return]
+    return contents.tolist() if isinstance(contents, np.ndarray) else list(contents)
 
 
 def _new_record(cls: type, fields: dict[str, Any]) -> Any:
@@ -115,30 +116,44 @@ def _new_record(cls: type, fields: dict[str, Any]) -> Any:
 class _Window:
     """Lets NumPy see memory as an array, and keeps its owner alive."""
 
-    def __init__(self, owner: Any, address: int, dtype: np.dtype[Any], readonly: bool, layout: Sequence[int]) -> None:
-        ndim = len(layout) // 2
+    def __init__(
+        self,
+        owner: Any,
+        address: int,
+        dtype: np.dtype[Any],
+        readonly: bool,
+        shape: Sequence[int],
+        strides: Sequence[int],
+    ) -> None:
         self.owner = owner
         self.__array_interface__ = {
             "version": 3,
             "data": (address, readonly),
             "typestr": dtype.str,
-            "shape": tuple(layout[:ndim]),
-            "strides": tuple(stride * dtype.itemsize for stride in layout[ndim:]),
+            "shape": tuple(shape),
+            "strides": tuple(strides),
         }
 
 
 def _view_of(array: Any, readonly: bool, offset: int, *layout: int) -> Any:
-    if not isinstance(array, np.ndarray):
+    shape, steps = layout[: len(layout) // 2], layout[len(layout) // 2 :]
+    if isinstance(array, np.ndarray):
+        start, strides = offset * array.itemsize, [step * array.itemsize for step in steps]
+    elif isinstance(array, Copied):
+        start, *ends = (array.in_original(offset + step) if all(shape) else 0 for step in (0, *steps))
+        array, strides = array.original, [end - start for end in ends]
+    else:
         from enzpy.runtime.gpu.device import view_of
 
         return view_of(array, offset, layout)
-    address = array.ctypes.data + offset * array.itemsize
-    return np.asarray(_Window(array, address, array.dtype, readonly or not array.flags.writeable, layout))
+    readonly |= not array.flags.writeable
+    return np.asarray(_Window(array, array.ctypes.data + start, array.dtype, readonly, shape, strides))
 
 
 def _copy_of_memory(dtype: np.dtype[Any], address: int, *layout: int) -> Any:
     somewhere = address or ctypes.addressof(_NOWHERE)  # an empty array may have no address, but NumPy wants one
-    return np.array(_Window(None, somewhere, dtype, True, layout), order="C")
+    shape, steps = layout[: len(layout) // 2], layout[len(layout) // 2 :]
+    return np.array(_Window(None, somewhere, dtype, True, shape, [step * dtype.itemsize for step in steps]), order="C")
 
 
 def _replace_contents(container: Any, _: None, contents: Any) -> None:

@@ -117,7 +117,7 @@ def _flattened(value: Any, declared: Any, source: str, kept: list[Any]) -> list[
     array = np.asarray(value)
     if array.ndim != ndim or not np.can_cast(array.dtype, dtype, "same_kind"):
         raise mismatch(repr(declared) if is_array else type(declared).__name__)
-    kept.append(array := np.require(array, dtype, "CA"))
+    kept.append(array := np.require(array, dtype, ("C", "A")))
     if is_array:
         return [array.ctypes.data, *array.shape]
     return [array.view(np.int64).item() if dtype == np.uint64 else array.item()]

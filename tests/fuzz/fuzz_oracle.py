@@ -8,6 +8,7 @@ import inspect
 import itertools
 import linecache
 import math
+import re
 from functools import cached_property, partial
 from types import SimpleNamespace
 
@@ -115,7 +116,8 @@ class Point:
     def is_sound(self):
         """Whether a disagreement here would be the compiler's fault."""
         if self.error:
-            return isinstance(self.error, EXPECTED_ERRORS)
+            # Where `math` raises, compiled code gives NaN or infinity as NumPy does.
+            return isinstance(self.error, EXPECTED_ERRORS) and not re.match("math domain|expected a", str(self.error))
         if not all(np.all(np.abs(x) < 1e6) for x in (*self.outputs.values(), *self.tangents.values())):
             return False
         above, below = (self.meaning.run(self.moved(step, self.direction)) for step in (_STEP, -_STEP))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Block, Stmt, Value
+from enzpy.compiler.ir.types import INT
 
 T = TypeVar("T", bound=Hashable)
 
@@ -85,3 +86,14 @@ def definitions(block: Block) -> dict[Value, Stmt]:
 
 def defined_inside(stmt: Stmt) -> set[Value]:
     return {value for nested in stmt.walk() for block in nested.blocks for value in block.defined()}
+
+
+def sizes_of_allocations(block: Block) -> set[Value]:
+    """The values from which the size of an allocation may be computed. Any integer kept in memory counts."""
+    flows, sources, sizes = Flows(), defaultdict(list), list[Value]()
+    for stmt in block.walk():
+        for source, target in ((arg, stmt.result) for arg in stmt.args) if stmt.op.pure else flows.of(stmt):
+            if target.type is INT:
+                sources[target].append(source)
+        sizes += stmt.args if stmt.op is ops.ALLOC else stmt.args[-1:] if stmt.op is ops.STORE else ()
+    return reachable(sizes, sources)

@@ -113,7 +113,8 @@ class _Entry(CpuLowering):
             if parameter.ndim is not None:
                 flags = _ALIGNED | _C_CONTIGUOUS * parameter.contiguous | _WRITEABLE * parameter.written
                 primal = -1 if parameter.shadow_of is None else first + parameter.shadow_of
-                fields = (position, parameter.ndim, flags, primal, parameter.written * 1, values[0].type.pointee.size)
+                uses = parameter.written | parameter.mirrored << 1
+                fields = (position, parameter.ndim, flags, primal, uses, values[0].type.pointee.size)
                 dtype = self.external(f"enzpy_dtype_{parameter.dtype}")
                 specs.append(f"{_SPEC} {{ ptr {dtype}, {', '.join(f'i32 {field}' for field in fields)} }}")
         if specs:

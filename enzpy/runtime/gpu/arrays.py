@@ -10,6 +10,7 @@ import numpy as np
 from enzpy.compiler.job import Interface, Parameter
 from enzpy.runtime.arrays import Fitted, checked_shadow, require_writable
 from enzpy.runtime.gpu.device import as_array, cupy
+from enzpy.runtime.packing import Packing
 from enzpy.structures import is_array
 
 
@@ -81,7 +82,7 @@ class DeviceFitted(Fitted):
             require_writable(seen, self._label(k))
         return seen
 
-    def _copy(self, k: int, order: Any) -> None:
+    def _copy(self, k: int, packing: Packing) -> None:
         self.originals.setdefault(k, self.arrays[k])
-        self.arrays[k] = array = self.arrays[k].copy(order=order)
+        self.arrays[k] = array = packing.copy(self.arrays[k], self.interface.parameters[k].dtype, cupy().empty)
         self.values[k] = outline(array, array)

@@ -20,7 +20,7 @@
   i32, ; 2 ndim
   i32, ; 3 flags: those that must be set
   i32, ; 4 primal: the position of the array that this is a shadow of, or -1
-  i32, ; 5 written
+  i32, ; 5 uses: 1 if it is written, plus 2 if it is mirrored
   i32  ; 6 itemsize
 }
 
@@ -210,13 +210,13 @@ done:
 }
 
 ; Stores the array's first address and the one past its last; both are zero if it is empty. Returns false if it is
-; written and two of its elements may share memory.
+; written or mirrored and two of its elements may share memory, or if it is mirrored and sparse.
 define internal i1 @find_bounds(ptr %array, ptr %spec, ptr %bounds) nounwind {
 entry:
   %ndim = call i64 @rank_of(ptr %array)
   %itemsize = call i64 @spec_field(ptr %spec, i64 6)
-  %written = call i64 @spec_field(ptr %spec, i64 5)
-  %read_only = icmp eq i64 %written, 0
+  %uses = call i64 @spec_field(ptr %spec, i64 5)
+  %read_only = icmp eq i64 %uses, 0
   %data.at = getelementptr %Array, ptr %array, i32 0, i32 2
   %data = load i64, ptr %data.at
   %past_first = add i64 %data, %itemsize
@@ -225,6 +225,7 @@ test:
   %axis = phi i64 [0, %entry], [%following, %widen]
   %low = phi i64 [%data, %entry], [%lower, %widen]
   %high = phi i64 [%past_first, %entry], [%higher, %widen]
+  %bytes = phi i64 [%itemsize, %entry], [%more_bytes, %widen]
   %more = icmp ult i64 %axis, %ndim
   br i1 %more, label %look, label %done
 look:
@@ -246,6 +247,7 @@ widen:
   %up = call i64 @llvm.smax.i64(i64 %reach, i64 0)
   %lower = add i64 %low, %down
   %higher = add i64 %high, %up
+  %more_bytes = mul i64 %bytes, %extent
   %following = add i64 %axis, 1
   br label %test
 done:
@@ -254,7 +256,13 @@ done:
   store i64 %first, ptr %bounds
   %end.at = getelementptr i64, ptr %bounds, i64 1
   store i64 %end, ptr %end.at
-  ret i1 true
+  %span = sub i64 %end, %first
+  %fourfold = mul i64 %bytes, 4
+  %widest = add i64 %fourfold, 4096
+  %near = icmp ule i64 %span, %widest
+  %not_mirrored = icmp ult i64 %uses, 2
+  %fits = or i1 %near, %not_mirrored
+  ret i1 %fits
 folded:
   ret i1 false
 }
@@ -291,7 +299,7 @@ done:
 define internal i1 @meets_an_earlier(ptr %specs, ptr %bounds, i64 %k) nounwind {
 entry:
   %spec = getelementptr %ArraySpec, ptr %specs, i64 %k
-  %written = call i64 @spec_field(ptr %spec, i64 5)
+  %uses = call i64 @spec_field(ptr %spec, i64 5)
   %primal = call i64 @spec_field(ptr %spec, i64 4)
   %low.at = getelementptr [2 x i64], ptr %bounds, i64 %k, i64 0
   %high.at = getelementptr [2 x i64], ptr %bounds, i64 %k, i64 1
@@ -304,7 +312,7 @@ test:
   br i1 %more, label %compare, label %done
 compare:
   %other = getelementptr %ArraySpec, ptr %specs, i64 %j
-  %other_written = call i64 @spec_field(ptr %other, i64 5)
+  %other_uses = call i64 @spec_field(ptr %other, i64 5)
   %other_primal = call i64 @spec_field(ptr %other, i64 4)
   %other_low.at = getelementptr [2 x i64], ptr %bounds, i64 %j, i64 0
   %other_high.at = getelementptr [2 x i64], ptr %bounds, i64 %j, i64 1
@@ -313,7 +321,8 @@ compare:
   %starts_before = icmp ult i64 %low, %other_high
   %ends_after = icmp ult i64 %other_low, %high
   %overlap = and i1 %starts_before, %ends_after
-  %writes = or i64 %written, %other_written
+  %either_uses = or i64 %uses, %other_uses
+  %writes = and i64 %either_uses, 1
   %any_written = icmp ne i64 %writes, 0
   %signs = xor i64 %primal, %other_primal
   %mixed = icmp slt i64 %signs, 0
