@@ -16,13 +16,16 @@ from enzpy.compiler.ir.verifier import MalformedError, verify
 from enzpy.compiler.passes.allocation import allocate_results, hoist_allocations, resolve_snapshots
 from enzpy.compiler.passes.array_fusion import drop_marks, fuse_arrays
 from enzpy.compiler.passes.dead_code import drop_dead_code
+from enzpy.compiler.passes.fresh_memory import trim_fresh_memory
 from enzpy.compiler.passes.hoisting import hoist_checks, hoist_loads
 from enzpy.compiler.passes.memory_forwarding import forward_memory
 from enzpy.compiler.passes.privatise import privatise
 from enzpy.compiler.passes.rotation import rotate_buffers
 from enzpy.compiler.passes.scalarise import scalarise
 from enzpy.compiler.passes.simplify import simplify
+from enzpy.compiler.passes.speculation import speculate_products
 from enzpy.compiler.passes.stencils import gather_stencils
+from enzpy.compiler.passes.threads import share_among_threads
 from enzpy.compiler.passes.time_steps import ignore_checkpoints, plan_time_steps
 from enzpy.compiler.passes.unclamp import unclamp
 from enzpy.compiler.passes.unroll_matrices import unroll_matrices
@@ -40,7 +43,7 @@ _BEFORE_DIFFERENTIATION: Sequence[Pass] = (
 )
 _AFTER_DIFFERENTIATION: Sequence[Pass] = (
     *(ignore_checkpoints, drop_slopes),
-    *(drop_dead_code, simplify, scalarise, forward_memory, drop_dead_code, hoist_loads, gather_stencils),
+    *(drop_dead_code, simplify, scalarise, trim_fresh_memory, forward_memory, drop_dead_code, hoist_loads),
 )
 
 
@@ -51,10 +54,13 @@ def _vectorise(function: Function) -> Function:
     return vectorise(function, Machine(host.vector_bits // 8, vector_math))
 
 
-_LAST: Sequence[Pass] = (allocate_results, unclamp, _vectorise, hoist_allocations, simplify, drop_dead_code)
+_LAST: Sequence[Pass] = (
+    *(allocate_results, share_among_threads, unclamp, gather_stencils, speculate_products, _vectorise),
+    *(hoist_allocations, simplify, drop_dead_code),
+)
 # The plain pipeline tapes everything and optimises nothing. Tests hold the other one to it.
 _PLAIN: Sequence[Pass] = (resolve_snapshots,)
-_ONLY_FOR_THE_CPU: Sequence[Pass] = (unclamp, _vectorise, gather_stencils)
+_ONLY_FOR_THE_CPU: Sequence[Pass] = (share_among_threads, gather_stencils, unclamp, speculate_products, _vectorise)
 
 
 def transform(function: Function, optimise: bool, observe: Observer | None = None) -> Function:

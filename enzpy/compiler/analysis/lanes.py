@@ -140,7 +140,7 @@ class Lanes:
             if self.is_interleaved(pointer) and not self.aliases.roots(pointer) <= self.interleaved:
                 return False
         if stmt.op.data_operands is None:
-            return stmt.op.pure or stmt.op is ops.CHECK or set(stmt.attrs) <= {"loop_guard", "parallel", "lanes"}
+            return "tasks" not in stmt.attrs
         roots = self.aliases.roots(stmt.args[0])
         mixed = not roots.isdisjoint(self.private) and not roots <= self.private
         return not (stmt.attrs or mixed or stmt.args[0].type.pointee.is_pointer)

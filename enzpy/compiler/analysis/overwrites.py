@@ -57,7 +57,7 @@ class Overwrites:
             later = distance(reader.access, writer.access, loop, self._inside(loop))
             if later != 0:
                 return later is None or later > 0
-        if write_at < read_at:
+        if write_at < read_at or (writer is reader and writer.op is ops.STORE):
             return False
         if not (elementwise and comparable(reader.access, writer.access)):
             return True

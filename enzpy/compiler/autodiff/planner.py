@@ -7,7 +7,7 @@ A load may be repeated only if no later write can have changed what it read.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, cached_property
 
 from enzpy.compiler.analysis.aliases import base_of
 from enzpy.compiler.analysis.lanes import Lanes
@@ -17,7 +17,7 @@ from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Block, Stmt, Value, literal
 
 _ASSUMED_TRIPS = 16
-_GAIN_FROM_LANES = 4
+_GAIN_FROM_LANES, _COSTLY = 4, 30
 # What taping costs, in additions: for any value, and for each byte of it in main memory or in cache.
 _COST_PER_VALUE, _COST_PER_BYTE, _COST_PER_CACHED_BYTE = 2, 2, 0.5
 _COST_PER_DEVICE_BYTE = 16
@@ -78,6 +78,25 @@ class Planner:
         self.runs_in_lanes = cache(lambda loop: Lanes.of(loop, aliases) is not None)
         self.decisive = _feeding_conditions(context.body)
 
+    @cached_property
+    def kept_by_the_program(self) -> dict[Value, Stmt]:
+        """For costly values, the store that leaves each in an array which nothing overwrites."""
+        context, home, kept = self.context, self.structure.home, {}
+        for block in self.structure.frequency if context.optimise and not context.aliases.function.on_device else ():
+            for store in (stmt for stmt in block.stmts if stmt.op is ops.STORE):
+                pointer, value = store.args[0], store.args[-1]
+                costly = value.source is not None and value.source.op.cost >= _COSTLY and home.get(value) is block
+                lasting = home.get(pointer, self.structure.top) is self.structure.top
+                if (
+                    costly
+                    and lasting
+                    and pointer.type.pointee is value.type
+                    and all(x.serial < value.serial for x in store.access.args)
+                ):
+                    if not context.overwrites.changes_after(store, pointer):
+                        kept[value] = store
+        return kept
+
     def is_late_shadow(self, key: Key) -> bool:
         base = base_of(key[0])
         made_here = base in self.structure.definition and base in self.context.aliases.makers
@@ -96,6 +115,8 @@ class Planner:
         stmt = self.structure.definition.get(value)
         if stmt is None:
             return None
+        if lane == PRIMAL and value in self.kept_by_the_program:
+            return [(arg, PRIMAL) for arg in self.kept_by_the_program[value].access.args if arg.serial]
         if lane != PRIMAL:
             made = stmt.op.pure or self.is_late_shadow(key)
             return [(arg, lane if arg.type.is_pointer else PRIMAL) for arg in stmt.free] if made else None
@@ -111,6 +132,8 @@ class Planner:
 
     def redo_cost(self, value: Value) -> float:
         structure = self.structure
+        if value in self.kept_by_the_program:
+            return ops.LOAD.cost
         cost = sum(stmt.op.cost for stmt in structure.definition[value].walk())
         if self.context.aliases.function.on_device:
             # An index that is read from a tape hides which thread owns the element, and so costs an atomic.

@@ -188,6 +188,8 @@ class _Recall(Rewriter):
 
     def recompute(self, value: Value, lane: int) -> None:
         stmt = self.structure.definition[value]
+        if lane == PRIMAL and (store := self.plan.planner.kept_by_the_program.get(value)):
+            stmt = store.replace(op=ops.LOAD, args=store.access.args, results=(value,))
         ingredients = {x: self.get((x, lane if x.type.is_pointer else PRIMAL)) for x in stmt.free}
         self.b.span = stmt.span
         if lane == PRIMAL:

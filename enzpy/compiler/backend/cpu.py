@@ -165,7 +165,9 @@ class CpuLowering(Lowering):
             self.code.call("void", "enzpy_release", _FRAME, *arguments)
 
     def lower_for(self, stmt: Stmt) -> None:
-        if "lanes" in stmt.attrs and (lanes := Lanes.of(stmt, self.program.aliases)):
+        if "tasks" in stmt.attrs:
+            self.run_tasks(stmt)
+        elif "lanes" in stmt.attrs and (lanes := Lanes.of(stmt, self.program.aliases)):
             # A second copy of a long body would take long to compile, and its masks matter little.
             LaneLoop(self, lanes).lower(masks_are_free=len(lanes.inside) > 200)
         else:
@@ -212,6 +214,28 @@ class CpuLowering(Lowering):
         top = code.at(code.let(f"load ptr, ptr {stack}{header}"), -8 * len(stmt.results))
         code.do(f"store ptr {top}, ptr {stack}{header}")
         self.take(top, stmt.results, self.tag("stack contents"))
+
+    # Threads.
+
+    def lower_threads(self, stmt: Stmt) -> None:
+        self.names[stmt.result] = self.code.call("i64", "enzpy_threads")
+
+    def run_tasks(self, loop: Stmt) -> None:
+        code, outer, symbol = self.code, list(loop.body.free), self.module.symbol("task")
+        type(self)(self.program, self.module).define_task(symbol, loop, outer)
+        given = code.slot(f"[{len(outer)} x i64]", "given")
+        self.put(given, outer)
+        status = code.call("i32", "enzpy_parallel", _FRAME, ("ptr", symbol), ("ptr", given), self.typed(loop.args[0]))
+        self.leave_unless_zero(status, status)
+
+    def define_task(self, symbol: str, loop: Stmt, outer: Sequence[Value]) -> None:
+        (number,) = self.parameters(loop.body.params)
+        self.take("%given", outer)
+        marks = self.marks(loop)
+        self.block(loop.body)
+        self.release(marks, loop.body)
+        self.leave(0)
+        self.code.define(f"internal i32 {symbol}(ptr noalias %frame, ptr %given, {number}) {self.program.attributes}")
 
     # Recursion.
 

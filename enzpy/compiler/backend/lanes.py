@@ -189,12 +189,13 @@ class LaneLoop(Vectors):
 
     def masked_arm(self, arm: Block, condition: str, stmt: Stmt) -> list[str]:
         code = self.code
-        if all(nested.op.pure for nested in arm.stmts) and sum(nested.op.cost for nested in arm.stmts) <= _ALWAYS_RUN:
+        rare = bool(stmt.attrs.get("cold")) and arm is stmt.body
+        if not rare and all(s.op.pure for s in arm.stmts) and sum(s.op.cost for s in arm.stmts) <= _ALWAYS_RUN:
             self.statements(arm)
             return self.carried(arm.results, stmt.results)
         mask = self.both(self.mask, condition)
         taken, done = code.new_label("some"), code.new_label("endsome")
-        code.fork(self.any(mask), taken, done)
+        code.fork(self.any(mask), taken, done, likely=False if rare else None)
         skipped = ["zeroinitializer"] * len(stmt.results), code.label
         code.begin(taken)
         with self.diverged(mask):

@@ -160,7 +160,7 @@ class Lowering:
     def lower_if(self, stmt: Stmt) -> None:
         code, arrivals = self.code, []
         *labels, done = map(code.new_label, ("then", "else", "endif"))
-        code.fork(self[stmt.args[0]], labels[0], labels[1])
+        code.fork(self[stmt.args[0]], labels[0], labels[1], likely=False if stmt.attrs.get("cold") else None)
         for label, arm in zip(labels, stmt.blocks, strict=True):
             code.begin(label)
             arrivals.append((self.block(arm), code.label))
@@ -202,7 +202,9 @@ class Lowering:
         """Says where a loop came from. LLVM keeps this on whatever it makes of the loop, and `explain` reads it."""
         anchor = loop.span and loop.span.in_user_code()[0].anchor
         notes = [f'!"enzpy.origin", i32 {anchor[0]}, i32 {anchor[1]}, !"{label}"'] if anchor else []
-        notes += ['!"llvm.loop.vectorize.enable", i1 false'] * self.would_mask_a_changing_load(loop)
+        cold = bool(loop.attrs.get("cold"))
+        notes += ['!"llvm.loop.vectorize.enable", i1 false'] * (cold or self.would_mask_a_changing_load(loop))
+        notes += ['!"llvm.loop.unroll.disable"'] * cold
         tag = ", ".join(map(self.module.metadata, notes))
         return tag and f", !llvm.loop {self.module.distinct_metadata(tag)}"
 

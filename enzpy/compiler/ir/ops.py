@@ -153,10 +153,13 @@ CHECK = Op("check", observable=True)
 # A call into Python, which attribute `request` describes. A pointer that it returns is to fresh memory.
 CALLBACK = Op("callback", reads=True, writes=True, observable=True, cost=1000)
 
+THREADS = Op("threads")  # how many may share a parallel loop
+
 # Control flow.
 IF = Op("if")  # (condition), with two blocks
 # (count, *initial); the body takes (counter, *carried) and yields the next carried values.
 # Attribute `parallel`: the iterations are independent but for sums. `checkpointed`: see `autodiff/restarts.py`.
+# On the CPU, `lanes`: so many run at once in vectors; `tasks`: each goes to a thread; `cold`: it is seldom run.
 FOR = Op("for")
 WHILE = Op("while")  # the same, and it also stops once its first carried value is false
 RECURSIVE = Op("recursive")  # (*arguments): runs its body, which `recurse` with the same `label` runs again

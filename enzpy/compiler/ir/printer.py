@@ -9,7 +9,7 @@ from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Block, Const, Function, Stmt, Value
 
 _SHOWN_NUMBERS = ("lanes",)
-_SHOWN_FLAGS = ("zeroed", "parallel")
+_SHOWN_FLAGS = ("zeroed", "parallel", "tasks", "cold")
 
 
 def show(function: Function) -> str:

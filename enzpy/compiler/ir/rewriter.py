@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder, Kind, Scope
@@ -31,6 +31,13 @@ class Rewriter:
     def access(self, stmt: Stmt) -> Access:
         pointer, subscripts, strides = stmt.access
         return Access(self[pointer], tuple(self.values(subscripts)), tuple(self.values(strides)))
+
+    def rebased(self, pointer: Value, bases: Mapping[Value, Value]) -> Value:
+        """The pointer, had it been computed from other arrays."""
+        if pointer in bases or not pointer.type.is_pointer:
+            return bases.get(pointer) or self[pointer]
+        assert pointer.source is not None
+        return self.b.emit(pointer.source.op, *(self.rebased(arg, bases) for arg in pointer.source.args))
 
     def bind(self, old: Iterable[Value], new: Iterable[Value]) -> None:
         for before, after in zip(old, new, strict=True):

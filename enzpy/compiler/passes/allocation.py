@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -58,9 +59,9 @@ class _Results(Rewriter):
     def __init__(self, function: Function) -> None:
         super().__init__()
         self.adopted: dict[Stmt, Stmt] = {}  # from an allocation to the export of all of it
-        known, allocations = set(function.body.params), {}
+        known, allocations, needed = set(function.body.params), {}, _used_by_the_second_pass(function)
         for stmt in function.body.stmts:
-            if stmt.op is ops.ALLOC:
+            if stmt.op is ops.ALLOC and stmt.result not in needed:
                 allocations[stmt.result] = (stmt, set(known))
             elif stmt.op is ops.EXPORT and stmt.attrs["whole"] and stmt.args[0] in allocations:
                 allocation, earlier = allocations.pop(stmt.args[0])
@@ -86,6 +87,13 @@ class _Results(Rewriter):
     def new_array(self, export: Stmt, zeroed: bool) -> Value:
         attrs = {"request": ("array", export.attrs["index"], export.attrs["dtype"], zeroed)}
         return self.b.add_stmt(ops.CALLBACK, self.values(_shape(export)), (export.args[0].like(),), attrs=attrs)[0]
+
+
+def _used_by_the_second_pass(function: Function) -> set[Value]:
+    """In split mode, the memory that the caller must not be able to change."""
+    later = list(itertools.dropwhile(lambda stmt: stmt.op is not ops.SUSPEND, function.body.stmts))[1:]
+    aliases = Aliases(function) if later else None
+    return {root for stmt in later if aliases for root in aliases.effects(stmt).reads}
 
 
 def _shape(export: Stmt) -> tuple[Value, ...]:

@@ -68,6 +68,11 @@ def _covered(pointer: Value, size: Value, strides: Sequence[Value], block: Block
     return True
 
 
+def fills(stmt: Stmt, alloc: Stmt, strides: Sequence[Value]) -> bool:
+    """Whether the statement certainly stores to every element."""
+    return any(_is_whole(box, alloc.args[0], strides) for box in _written(alloc.result, stmt))
+
+
 def _written(pointer: Value, stmt: Stmt) -> Iterator[_Box]:
     """Boxes of subscripts that the statement certainly stores to."""
     if stmt.op is ops.STORE and stmt.args[0] is pointer:

@@ -26,7 +26,7 @@ def gather_stencils(function: Function) -> Function:
 
 
 def _has_scatters(loop: Stmt) -> bool:
-    if loop.op is not ops.FOR or loop.attrs or not loop.body.ops.isdisjoint(ops.LOOPS):
+    if loop.op is not ops.FOR or set(loop.attrs) - {"parallel"} or not loop.body.ops.isdisjoint(ops.LOOPS):
         return False
     return sum(stmt.op is ops.ACCUMULATE for stmt in loop.body.stmts) > 1
 

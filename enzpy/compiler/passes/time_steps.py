@@ -58,7 +58,12 @@ class _Planner(Rewriter):
     def plan(self, region: Stmt) -> None:
         self.overwrites = Overwrites(region.body, self.aliases)
         for stmt in region.body.stmts:
-            if stmt.op is ops.FOR and not stmt.attrs and not self.aliases.function.on_device and self.suits_segments(stmt):
+            if (
+                stmt.op is ops.FOR
+                and not stmt.attrs
+                and not self.aliases.function.on_device
+                and self.suits_segments(stmt)
+            ):
                 self.segmented.add(stmt)
         for stmt in region.body.walk():
             if stmt.attrs.get("checkpointed"):
@@ -76,7 +81,9 @@ class _Planner(Rewriter):
         """Pointers to what the loop only reads, but something changes later."""
         roots, written = self.aliases.roots, self.aliases.effects(loop).writes
         reads = ((stmt, pointer) for stmt in loop.walk() for pointer in ops.pointers_read(stmt))
-        lost = self.aliases.roots_of(p for stmt, p in reads if not roots(p) & written and self.overwrites.changes_after(stmt, p))
+        lost = self.aliases.roots_of(
+            p for stmt, p in reads if not roots(p) & written and self.overwrites.changes_after(stmt, p)
+        )
         return [value for value in loop.free if roots(value) & lost and not roots(value) & written]
 
     def is_swept(self, whole: Whole, block: Block) -> bool:
@@ -96,7 +103,9 @@ class _Planner(Rewriter):
         aliases, body = self.aliases, loop.body
         if ops.FOR not in body.ops or loop.args[0].high <= 2 * _SEGMENT or any(x.type.is_pointer for x in loop.results):
             return False
-        if not all(op.pure or op in _PLAIN_OPS for op in body.ops) or meet_only_in_sums(loop, aliases, defined_inside(loop)):
+        if not all(op.pure or op in _PLAIN_OPS for op in body.ops) or meet_only_in_sums(
+            loop, aliases, defined_inside(loop)
+        ):
             return False
         written = aliases.effects(loop).writes - aliases.private_to(body)
         wholes = self.extents.of(value for value in loop.free if aliases.roots(value) & written)
@@ -110,7 +119,9 @@ class _Planner(Rewriter):
         if any(_reused(nest) for nest in nests) or any(stmt.op.cost >= 30 for stmt in arithmetic):
             return False
         # A step that is linear in its state, with constant factors, needs no tape at all.
-        nonlinear = any(stmt.op not in (ops.ADD, ops.SUB, ops.NEG) and all(x.serial for x in stmt.args) for stmt in arithmetic)
+        nonlinear = any(
+            stmt.op not in (ops.ADD, ops.SUB, ops.NEG) and all(x.serial for x in stmt.args) for stmt in arithmetic
+        )
         return nonlinear and sum(stmt.op.cost for stmt in arithmetic) <= _MOST_COST_PER_READ * len(loads)
 
     def find_reuse(self, step: Block) -> None:
@@ -133,14 +144,7 @@ class _Planner(Rewriter):
             lowest, elements = b.reach(self.values(shape), self.values(strides))
             lowest = lowest if base is root else b.add(lowest, b.emit(ops.DISTANCE, self[root], self[base]))
             copies[base] = copy_memory(b, self[base], lowest, elements)
-
-        def moved(pointer: Value) -> Value:
-            if pointer in copies or not pointer.type.is_pointer:
-                return copies.get(pointer) or self[pointer]
-            assert pointer.source is not None
-            return b.emit(pointer.source.op, *map(moved, pointer.source.args))
-
-        self.bind(pointers, [moved(pointer) for pointer in pointers])
+        self.bind(pointers, [self.rebased(pointer, copies) for pointer in pointers])
         results = super().copy(stmt)
         self.bind(pointers, before)
         return results
@@ -161,7 +165,9 @@ class _Planner(Rewriter):
 
 def _factors(size: Value) -> list[Value]:
     product = size.made_by(ops.MUL)
-    return [size, *(factor for part in product.args for factor in _factors(part) if factor.serial)] if product else [size]
+    return (
+        [size, *(factor for part in product.args for factor in _factors(part) if factor.serial)] if product else [size]
+    )
 
 
 def _reused(nest: Stmt) -> list[Stmt]:

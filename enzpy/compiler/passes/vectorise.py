@@ -54,7 +54,7 @@ class _Chooser:
     def loop(self, loop: Stmt) -> float:
         trips = _trips(loop)
         plain = _LOOP_OVERHEAD + trips * (1 + self.best(loop.body))
-        if set(loop.attrs) - {"parallel"} or trips < 4 or (lanes := Lanes.of(loop, self.aliases)) is None:
+        if {"cold", "tasks"} & loop.attrs.keys() or trips < 4 or (lanes := Lanes.of(loop, self.aliases)) is None:
             return plain
         register, is_outer = self.register_lanes(loop), not loop.body.ops.isdisjoint(ops.LOOPS)
         # Several registers hide the latency of a short inner loop, and share its overhead.
@@ -101,6 +101,8 @@ class _Costs:
         lanes, op = self.lanes, stmt.op
         if op in ops.LOOPS:
             return _LOOP_OVERHEAD + _trips(stmt) * (1 + self.block(stmt.body)) * (1.5 if lanes.diverges(stmt) else 1)
+        if op is ops.IF and stmt.attrs.get("cold"):
+            return 2 + self.block(stmt.blocks[1])
         if op is ops.IF:
             return 2 + sum(map(self.block, stmt.blocks)) / (1 if lanes.diverges(stmt) else 2)
         if op.data_operands is not None:

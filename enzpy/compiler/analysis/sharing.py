@@ -1,0 +1,104 @@
+"""How the iterations of a parallel loop share memory: what threads may write in place, and what needs private sums."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from enzpy.compiler.analysis.aliases import Aliases
+from enzpy.compiler.analysis.dependence import comparable, never_equal
+from enzpy.compiler.analysis.flow import defined_inside
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.linear import Linear, linear
+from enzpy.compiler.ir.matrices import MATMUL
+from enzpy.compiler.ir.nodes import Stmt, Value
+
+_ADDING = (ops.ACCUMULATE, MATMUL)
+
+
+class Sharing:
+    """The user has promised that the iterations meet only in `+=`. Where that is plainly untrue, it is not believed."""
+
+    def __init__(self, loop: Stmt, aliases: Aliases) -> None:
+        self.loop, self.aliases, self.counter = loop, aliases, loop.body.params[0]
+        self.inside = defined_inside(loop)
+        self.moving = {self.counter}  # what depends on the counter
+        for stmt in loop.body.walk():
+            if not self.moving.isdisjoint(stmt.free):
+                self.moving.update(
+                    stmt.results,
+                    *(block.params for block in stmt.blocks if stmt.args[:1] and stmt.args[0] in self.moving),
+                )
+
+    def contended(self) -> list[Stmt] | None:
+        """The additions that must go to a copy for each thread. None if the loop cannot be shared among threads."""
+        shared = self.aliases.effects(self.loop).writes - self.aliases.private_to(self.loop.body)
+        touches: dict[Value, list[tuple[Stmt, Value]]] = defaultdict(list)
+        for stmt in self.loop.body.walk():
+            for pointer in dict.fromkeys((*ops.pointers_read(stmt), *ops.pointers_written(stmt))):
+                for root in self.aliases.roots(pointer) & shared:
+                    touches[root].append((stmt, pointer))
+        found: dict[Stmt, None] = {}
+        for everything in touches.values():
+            for pointer in {pointer for stmt, pointer in everything if pointer in ops.pointers_written(stmt)}:
+                group = [(s, p) for s, p in everything if self.may_meet(pointer, p)]
+                if not self.is_owned(group):
+                    adds = [stmt for stmt, p in group if stmt.op in _ADDING and p is stmt.args[0]]
+                    if not self.is_plausible(
+                        [pair for pair in group if pair[0] not in adds or pair[1] is not pair[0].args[0]], adds
+                    ):
+                        return None
+                    found.update(dict.fromkeys(adds))
+        return list(found)
+
+    def may_meet(self, first: Value, second: Value) -> bool:
+        return first in self.inside or second in self.inside or self.aliases.may_alias(first, second)
+
+    def is_owned(self, group: Sequence[tuple[Stmt, Value]]) -> bool:
+        """Whether each iteration has elements of its own: on some axis, a stretch that moves on by its own length."""
+        if any(stmt.op.data_operands is None for stmt, _ in group):
+            return False
+        first, *others = (stmt.access for stmt, _ in group)
+        if not self.inside.isdisjoint((first.pointer, *first.strides)) or not all(comparable(first, x) for x in others):
+            return False
+        return any(map(self.tiles, zip(*(access.subscripts for access in (first, *others)), strict=True)))
+
+    def tiles(self, subscripts: Sequence[Value]) -> bool:
+        forms = [linear(subscript) for subscript in subscripts]
+        outer = [
+            Linear({a: c for a, c in form.terms.items() if a is self.counter or a not in self.inside}) for form in forms
+        ]
+        if len({part.key for part in outer}) > 1:
+            return False
+        rests = [form - part for form, part in zip(forms, outer, strict=True)]
+        return max(rest.high for rest in rests) - min(rest.low for rest in rests) < abs(
+            outer[0].coefficient(self.counter)
+        )
+
+    def is_plausible(self, others: Sequence[tuple[Stmt, Value]], adds: Sequence[Stmt]) -> bool:
+        """Whether what is not an addition can be left in place, and never sees what the iteration has added."""
+        for stmt, pointer in others:
+            elementwise = stmt.op.data_operands is not None
+            if adds and not (
+                elementwise and all(a.op is ops.ACCUMULATE and never_equal(stmt.access, a.access) for a in adds)
+            ):
+                return False
+            if pointer not in ops.pointers_written(stmt) or stmt.op is ops.ATOMIC or self.loop.attrs.get("axis"):
+                continue
+            if not elementwise or self.moving.isdisjoint(stmt.access.args) or self.may_count(stmt, others):
+                return False
+        return True
+
+    def may_count(self, store: Stmt, others: Sequence[tuple[Stmt, Value]]) -> bool:
+        """Whether it updates an element that other iterations may name too, as a histogram does."""
+        olds = {stmt.result for stmt, _ in others if stmt.op is ops.LOAD and stmt.access == store.access}
+        seen, pending = set(), [store.args[-1]]
+        while pending:
+            if (value := pending.pop()) not in seen and value in self.inside:
+                seen.add(value)
+                pending += value.source.args if value.source else ()
+        products = (atom.made_by(ops.MUL) for i in store.access.subscripts for atom in linear(i).terms)
+        by_rows = any(
+            product and any(linear(x).coefficient(self.counter) for x in product.args) for product in products
+        )
+        return not olds.isdisjoint(seen) and not by_rows
