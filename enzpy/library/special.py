@@ -14,15 +14,15 @@ from typing import Any
 
 import numpy as np
 
+from enzpy.compiler.frontend import trees
 from enzpy.compiler.frontend.numbers import NumberType, convert, promote
-from enzpy.compiler.frontend.registry import intrinsic
+from enzpy.compiler.frontend.registry import intrinsic, primitive
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import FLOAT32, FLOAT64, DType, Object, Scalar
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Value
 from enzpy.library.numpy.conversion import as_array, as_flag, as_operand, call, inexact
 from enzpy.library.numpy.ufuncs import Ufunc
-from enzpy.markers import stop_gradient
 from enzpy.rules.partials import Term, copysign, digamma, exp, log, sqrt, square, unless_zero, where
 
 Formula = Callable[..., Term]
@@ -248,9 +248,11 @@ def _floats(t: Tracer, x: Object) -> Object:
     return as_array(t, view, inexact(view.dtype))
 
 
-def _shift(x: Any, axis: Any) -> Any:
-    largest = np.max(stop_gradient(x), axis=axis, keepdims=True, initial=-np.inf)
-    return np.where(np.isfinite(largest), largest, 0.0)
+@primitive
+def _shift(t: Tracer, x: Object, axis: Object) -> Object:
+    with t.setting(modes=()):  # so that it does not look for where the largest is
+        largest = call(t, "max", trees.stopped(t, x), axis=axis, keepdims=True, initial=-math.inf)
+    return call(t, "where", call(t, "isfinite", largest), largest, 0.0)
 
 
 def _softmax(x: Any, axis: Any) -> Any:

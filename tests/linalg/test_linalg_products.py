@@ -45,6 +45,26 @@ def test_vectors_and_stacks():
     check(f, rand(3, 4), rand(3), rand(4), rand(2, 3, 4), rand(3, 1, 4, 2))
 
 
+def test_stacks_in_three_dimensions_have_code_of_their_own():
+    def f(a, b, v):
+        return a @ b, np.einsum("bij,bj->bi", b, v)
+
+    for n in (3, 4):
+        for counts in ((40, 40, 40), (1, 40, 1), (40, 1, 40)):
+            check(f, rand(counts[0], n, n), rand(counts[1], n, n, key=1), rand(counts[2], n))
+
+
+def test_products_in_a_parallel_loop():
+    def f(w, xs):
+        total = 0.0
+        for k in enzpy.prange(len(xs)):
+            total += np.sum(np.tanh(xs[k] @ w))
+        return total
+
+    w, xs = rand(30, 20), rand(500, 4, 30)
+    assert_same(grad(f)(w, xs), np.einsum("kri,krj->ij", xs, 1 - np.tanh(xs @ w) ** 2))
+
+
 def test_second_derivatives():
     check(lambda a, b, v: np.sum(np.tanh(a @ b @ a.T) @ v), rand(5, 6), rand(6, 6), rand(5), order=2)
 

@@ -55,8 +55,14 @@ def test_second_derivatives_of_a_gaussian_likelihood():
 
 
 def test_stacks_and_float32():
-    check(general, regular(2, 1, 3).astype(np.float32), rand(3).astype(np.float32), rand(3, 3, 2))
-    check(lambda a: np.linalg.cholesky(a), positive(2, 3))
+    def f(a, b):
+        return np.linalg.solve(a, b), np.linalg.det(a), np.linalg.cholesky(a)
+
+    for n in (2, 3, 5):
+        for count in (1, 20):
+            check(f, positive(count, n), rand(20, n, 2))
+    a, v = regular(2, 1, 3).astype(np.float32), rand(3).astype(np.float32)
+    check_values(lambda a, v: (np.linalg.solve(a, v), np.linalg.slogdet(a), np.linalg.solve(a, np.eye(3))), a, v)
 
 
 def test_integers():

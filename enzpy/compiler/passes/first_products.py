@@ -18,10 +18,10 @@ def _rewrite(block: Block) -> Block:
     stmts = [stmt.map_blocks(_rewrite) for stmt in block.stmts]
     untouched: dict[Value, int] = {}
     for position, stmt in enumerate(stmts):
-        if stmt.op is MATMUL and (made := untouched.get(stmt.args[0])) is not None:
-            if _is_all_of(operands_of(stmt)[0], stmts[made].args[0]):
-                stmts[made] = stmts[made].replace(attrs={})
-                stmts[position] = stmt.replace(attrs={**stmt.attrs, "overwrites": True})
+        made = untouched.get(stmt.args[0]) if stmt.op is MATMUL else None
+        if made is not None and _is_all_of(operands_of(stmt)[0], stmts[made].args[0]):
+            stmts[made] = stmts[made].replace(attrs={})
+            stmts[position] = stmt.replace(attrs={**stmt.attrs, "overwrites": True})
         untouched = {pointer: k for pointer, k in untouched.items() if pointer not in stmt.free}
         if stmt.op is ops.ALLOC and stmt.attrs == {"zeroed": True}:
             untouched[stmt.result] = position

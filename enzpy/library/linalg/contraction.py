@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
@@ -18,7 +18,8 @@ from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.maps import Index, fold, sweep
 from enzpy.compiler.ir.matrices import Matrix, matmul
-from enzpy.compiler.ir.nodes import ONE, Value
+from enzpy.compiler.ir.nodes import ONE, Value, const
+from enzpy.compiler.ir.types import INT
 from enzpy.library.numpy.conversion import as_array
 
 Labels = tuple[Hashable, ...]
@@ -36,11 +37,10 @@ class Labelled(NamedTuple):
         return replace(self.view, axes=axes, contiguous=self.view.contiguous and order == self.labels)
 
     def load(self, b: Builder, extents: Extents, index: Mapping[Hashable, Value]) -> Scalar:
-        return self.view.load(b, [self.position(b, extents, label, index[label]) for label in self.labels])
-
-    def position(self, b: Builder, extents: Extents, label: Hashable, counter: Value) -> Value:
-        size = self.view.shape[self.labels.index(label)]
-        return counter if size is extents[label] else b.min(counter, b.sub(size, 1))
+        pairs = zip(self.labels, self.view.shape, strict=True)
+        return self.view.load(
+            b, [index[k] if size is extents[k] else b.min(index[k], b.sub(size, 1)) for k, size in pairs]
+        )
 
 
 def resized(view: View, sizes: Mapping[int, Value]) -> View:
@@ -53,6 +53,25 @@ def best_known(*sizes: Value) -> Value:
     return min(sizes, key=lambda size: size.serial)
 
 
+def specialise(
+    b: Builder, extents: Sequence[Value], emit: Callable[[Mapping[Value, Value]], None], sizes: Sequence[int] = (3, 2)
+) -> None:
+    """Stacks are mostly of matrices in two or three dimensions, so those get code of their own, which is unrolled.
+
+    `emit` is given the literals that it may put in place of the extents.
+    """
+    unknown = [extent for extent in extents if extent.serial]
+    if not unknown or not sizes:
+        return emit({})
+    known = dict.fromkeys(unknown, const(INT, sizes[0]))
+    matches = reduce(b.and_, (b.eq(*pair) for pair in known.items()))
+    b.branch(matches, lambda: emit(known), lambda: specialise(b, extents, emit, sizes[1:]))
+
+
+def with_sizes(matrix: Matrix, sizes: Mapping[Value, Value]) -> Matrix:
+    return Matrix(*(sizes.get(value, value) for value in matrix))
+
+
 def contract(t: Tracer, operands: Sequence[Labelled], output: Labels, extents: Extents) -> View:
     """Multiply the operands, and sum over the labels that are not in the output. The result is a new array."""
     dtype = np.result_type(*(x.view.dtype for x in operands))
@@ -62,8 +81,7 @@ def contract(t: Tracer, operands: Sequence[Labelled], output: Labels, extents: E
         batch, inner = (tuple(label for label in shared if (label in output) is kept) for kept in (True, False))
         rows, columns = (tuple(label for label in z.labels if label not in shared) for z in operands)
         is_product = bool(inner) and set(output) == {*batch, *rows, *columns}
-        # A stack of dot products, or of products with a vector, does better as a loop that can be fused.
-        if is_product and (rows and columns if batch else rows or columns):
+        if is_product and (rows or columns):  # dot products do better as loops, which can be fused
             x, y = (z._replace(view=as_array(t, z.view, dtype)) for z in operands)
             return _by_matmul(t.b, x, y, (batch, rows, inner, columns), extents).arranged(output)
     return _by_loops(t, operands, output, extents, dtype)
@@ -96,7 +114,16 @@ def _by_matmul(b: Builder, x: Labelled, y: Labelled, groups: Sequence[Labels], e
         _Stack(b, z, batch, first, second, extents)
         for z, first, second in ((result, rows, columns), (x, rows, inner), (y, inner, columns))
     ]
-    sweep(b, [extents[label] for label in batch], lambda k: matmul(b, target.at(k), left.at(k), right.at(k)))
+
+    def multiply(sizes: Mapping[Value, Value]) -> None:
+        def one(index: Index) -> None:
+            c, x, y = (with_sizes(stack.at(index), sizes) for stack in (target, left, right))
+            matmul(b, c, x, y)
+
+        sweep(b, [extents[label] for label in batch], one)
+
+    # A product gains too little to be worth compiling for a second size.
+    specialise(b, [*left.first.shape, right.first.columns] if batch else [], multiply, sizes=(3,))
     return result
 
 
@@ -116,19 +143,16 @@ class _Stack:
         sizes = (b.product([extents[label] for label in group]) for group in (rows, columns))
         self.first = Matrix(self.x.view.pointer, *sizes, *map(self._step, (rows, columns)))
 
-    def _stride(self, label: Hashable) -> Value:
-        return self.x.view.strides[self.x.labels.index(label)]
-
     def _step(self, group: Labels) -> Value:
+        """It is 0 along an axis that is stretched."""
         if not group:
             return ONE
-        size = self.x.view.shape[self.x.labels.index(group[-1])]
-        return self.b.select(self.b.eq(size, self.extents[group[-1]]), self._stride(group[-1]), 0)
+        b, axis = self.b, self.x.labels.index(group[-1])
+        return b.select(b.eq(self.x.view.shape[axis], self.extents[group[-1]]), self.x.view.strides[axis], 0)
 
     def at(self, index: Index) -> Matrix:
-        b, pairs = self.b, zip(self.batch, index, strict=True)
-        positions = [self.x.position(b, self.extents, label, counter) for label, counter in pairs]
-        return self.first.through(b.offset(self.first.pointer, b.dot(positions, list(map(self._stride, self.batch)))))
+        steps = [self._step((label,)) for label in self.batch]
+        return self.first.through(self.b.offset(self.first.pointer, self.b.dot(index, steps)))
 
 
 def _merges(x: Labelled, group: Labels, extents: Extents) -> bool:

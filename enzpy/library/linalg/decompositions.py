@@ -60,7 +60,7 @@ def _decompose(
             require_success(t.b, status, failure)
         return outputs
 
-    return for_each_matrix(t, [a], shapes, one)
+    return for_each_matrix(t, [a], shapes, one, unrolls=False)
 
 
 def _symmetric(t: Tracer, a: Object, triangle: Object, vectors: bool) -> list[Object]:
@@ -139,7 +139,7 @@ def _pseudo_inverse(t: Tracer, a: View, cutoff: Object) -> Object:
         require_success(b, compute(b, "pinv", [inverse], [tall, relative]), _NO_SVD)
         return [Matrix.select(b, wide, inverse.T, inverse)]
 
-    return for_each_matrix(t, [a], [a.shape[:-3:-1]], one)[0]
+    return for_each_matrix(t, [a], [a.shape[:-3:-1]], one, unrolls=False)[0]
 
 
 @intrinsic("numpy.linalg.pinv")

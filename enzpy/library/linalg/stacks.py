@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from enzpy.compiler.frontend.describe import describe
@@ -15,7 +15,7 @@ from enzpy.compiler.ir.matrices import Matrix
 from enzpy.compiler.ir.nodes import ONE, Failure, Value
 from enzpy.compiler.ir.types import F64
 from enzpy.errors import CompileError
-from enzpy.library.linalg.contraction import best_known, resized
+from enzpy.library.linalg.contraction import best_known, resized, specialise, with_sizes
 from enzpy.library.numpy.broadcasting import broadcast_shape
 from enzpy.library.numpy.conversion import as_array, scalar_if_0d
 
@@ -53,9 +53,16 @@ def new_outputs(b: Builder, shapes: Sequence[Shape]) -> list[Matrix]:
 
 
 def for_each_matrix(
-    t: Tracer, arrays: Sequence[View], shapes: Sequence[Shape], function: Callable[..., Sequence[Matrix]]
+    t: Tracer,
+    arrays: Sequence[View],
+    shapes: Sequence[Shape],
+    function: Callable[..., Sequence[Matrix]],
+    unrolls: bool = True,
 ) -> list[Object]:
-    """`function` takes a matrix from each array, and returns new ones that have the `shapes`."""
+    """`function` takes a matrix from each array, and returns new ones that have the `shapes`.
+
+    `unrolls` says whether it gains by knowing that the first, which is then square, is small.
+    """
     b, dtype = t.b, precision(*arrays)
     stack = broadcast_shape(b, [x.shape[:-2] for x in arrays])
     views = [as_array(t, x, FLOAT64).plain(b) for x in arrays]
@@ -64,19 +71,21 @@ def for_each_matrix(
         return [scalar_if_0d(t, as_array(t, _as_view(b, matrix, shape), dtype)) for matrix, shape in found]
     results = [View.empty(b, dtype, (*stack, *shape)) for shape in shapes]
 
-    def one(index: Index) -> None:
-        for result, shape, matrix in zip(
-            results, shapes, function(*(_matrix_at(b, x, index) for x in views)), strict=True
-        ):
-            _put(b, result, index, _as_view(b, matrix, shape))
+    def for_all(sizes: Mapping[Value, Value]) -> None:
+        def one(index: Index) -> None:
+            found = function(*(with_sizes(_matrix_at(b, x, index), sizes) for x in views))
+            for result, shape, matrix in zip(results, shapes, found, strict=True):
+                _put(b, result, index, _as_view(b, matrix, [sizes.get(size, size) for size in shape]))
 
-    sweep(b, stack, one)
+        sweep(b, stack, one)
+
+    specialise(b, views[0].shape[-1:] if unrolls else (), for_all)
     return list(results)
 
 
 def _matrix_at(b: Builder, view: View, index: Index) -> Matrix:
-    own = zip(index[len(index) + 2 - view.ndim :], view.shape, strict=False)
-    start = b.dot([b.min(k, b.sub(size, 1)) for k, size in own], view.strides[:-2])
+    steps = [b.select(b.eq(size, 1), 0, stride) for size, stride in zip(view.shape, view.strides[:-2], strict=False)]
+    start = b.dot(index[len(index) - len(steps) :], steps)
     return Matrix(b.offset(view.pointer, start), *view.shape[-2:], *view.strides[-2:])
 
 
