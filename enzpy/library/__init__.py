@@ -4,6 +4,7 @@ from enzpy.library import (
     builtins,
     containers,
     cuda,
+    iterators,
     linalg,
     markers,
     math,
@@ -11,6 +12,7 @@ from enzpy.library import (
     objects,
     operations,
     special,
+    strings,
     transforms,
 )
 
@@ -18,12 +20,14 @@ __all__ = [
     "builtins",
     "containers",
     "cuda",
+    "iterators",
     "linalg",
     "markers",
     "math",
     "numpy",
     "objects",
-    "special",
     "operations",
+    "special",
+    "strings",
     "transforms",
 ]

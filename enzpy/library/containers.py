@@ -7,12 +7,12 @@ from dataclasses import replace
 from enzpy.compiler.frontend.control import require
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.indexing import dict_key, get_item, set_item
-from enzpy.compiler.frontend.iteration import append, collect, for_each, unpack
-from enzpy.compiler.frontend.numbers import as_index, static_int
+from enzpy.compiler.frontend.iteration import append, as_series, collect, for_each, unpack
+from enzpy.compiler.frontend.numbers import as_index, static_value
 from enzpy.compiler.frontend.registry import intrinsic, overload
 from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import Container, Object, Record, is_dict
+from enzpy.compiler.frontend.values import Container, Entries, Object, Record, is_dict
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Value
 from enzpy.errors import CompileError
@@ -47,10 +47,11 @@ def list_insert(t: Tracer, target: Object, index: Object, item: Object, /) -> No
 @intrinsic("list.pop")
 def list_pop(t: Tracer, target: Object, index: Object = -1, /) -> Object:
     b, items, item = t.b, _items(t, target), get_item(t, target, index)
-    if isinstance(items, tuple):
-        position = static_int(t, index, "the position") % len(items)
+    if isinstance(items, tuple) and (known := static_value(index)) is not None:
+        position = known % len(items)
         t.mutate(target.cell, (*items[:position], *items[position + 1 :]))
         return item
+    items = as_series(t, items)
     place, last = b.emit(ops.WRAP_INDEX, as_index(t, index), items.length), b.max(b.sub(items.length, 1), 0)
 
     def close_gap(k: Value, _: object) -> None:
@@ -84,6 +85,11 @@ def index(items: Object, value: Object, /) -> int:
     raise ValueError("the value is not in the sequence")
 
 
+@overload("list.remove")
+def remove(items: Object, value: Object, /) -> None:
+    items.pop(items.index(value))
+
+
 @overload("list.count", "tuple.count")
 def count(items: Object, value: Object, /) -> int:
     return sum(1 for item in items if item == value)
@@ -99,6 +105,22 @@ intrinsic("dict.values")(lambda t, x, /: tuple(_entries(t, x).values()))
 intrinsic("dict.items")(lambda t, x, /: tuple(_entries(t, x).items()))
 intrinsic("dict.copy")(lambda t, x, /: t.new_dict(_entries(t, x)))
 intrinsic("dict.get", lenient=True)(lambda t, x, key, default=None, /: _entries(t, x).get(dict_key(t, key), default))
+
+
+@intrinsic("dict.setdefault", lenient=True)
+def dict_setdefault(t: Tracer, target: Object, key: Object, default: Object = None, /) -> Object:
+    if dict_key(t, key) not in _entries(t, target):
+        set_item(t, target, key, default)
+    return get_item(t, target, key)
+
+
+@intrinsic("dict.pop", lenient=True)
+def dict_pop(t: Tracer, target: Object, key: Object, /, *default: Object) -> Object:
+    entries = _entries(t, target)
+    item = entries.get(dict_key(t, key), default[0]) if default else get_item(t, target, key)
+    entries.pop(dict_key(t, key), None)
+    t.mutate(target.cell, Entries(tuple(entries), tuple(entries.values())))
+    return item
 
 
 @intrinsic("dict.update", lenient=True)

@@ -94,6 +94,23 @@ def dist(p: Object, q: Object, /) -> float:
     return distance
 
 
+@overload("math.fsum")
+def fsum(iterable: Object, /) -> float:
+    """Compensated, so that it is right to about twice the precision of a float, though not always to the last bit."""
+    total = lost = 0.0
+    for item in iterable:
+        term = float(item)
+        new = total + term
+        lost += (total - new) + term if abs(total) >= abs(term) else (term - new) + total
+        total = new
+    return total + lost if math.isfinite(total) else total
+
+
+@overload("math.sumprod")
+def sumprod(p: Object, q: Object, /) -> Object:
+    return sum(a * b for a, b in zip(p, q, strict=True))
+
+
 @overload("math.modf")
 def modf(x: float, /) -> tuple[float, float]:
     fraction = math.fmod(x, 1.0)

@@ -35,6 +35,7 @@ def more_in_place(v, w, a, i):
     np.logical_and.at(flags, i, w[i] > -1)
     np.put(z, i, v)
     y.put(i, w)
+    np.putmask(x, w > 1, v[::-1])
     np.put_along_axis(y, np.argmax(a, axis=1, keepdims=True), 0, axis=1)
     return x, y, z, flags
 
@@ -56,7 +57,7 @@ def outputs(a, b, u):
 
 
 # Given nothing, NumPy answers these with NaN, or with another dtype or rank than usual.
-NEED_ELEMENTS = ("convert", "linspace", "median", "interp", "polyval", "cov", "bincount")
+NEED_ELEMENTS = ("convert", "linspace", "median", "interp", "polyval", "cov", "bincount", "series")
 CASES = {
     # Broadcasting.
     "broadcast": lambda a, u, column, one: (a + u * column, one * u - column * one, a * one + a),
@@ -70,6 +71,8 @@ CASES = {
     "infinities": lambda v: (np.isposinf(1.0 / np.floor(v)), np.isneginf(-1.0 / np.floor(v))),
     "select": lambda v, w: (np.select([v > 1, v > 0], [w, v * v], 3), np.piecewise(v, [v < 0], [lambda x: x * x, 1])),
     "apply_along_axis": lambda c: (np.apply_along_axis(np.sum, 1, c), np.apply_along_axis(lambda x: x * x[0], 0, c)),
+    "vectorize": lambda a, u: (np.vectorize(lambda x, y: x * y if x > y else y / 2, [float])(a, u),),
+    "ldexp": lambda u, i: (np.ldexp(u[: len(i)], i), np.choose(i % 2, [u[: len(i)], 1])),
     # Attributes and views.
     "queries": lambda a: (np.shape(a), np.ndim(a), np.size(a), np.size(a, 1), a.size, a.ndim, a.nbytes, a.itemsize),
     "real": lambda v: (v.real, v.imag, np.real(v), np.imag(v), v.conj(), v.conjugate(), np.isscalar(v)),
@@ -97,6 +100,7 @@ CASES = {
     "linspace": lambda v, s, n: (np.linspace(s, 3, n), *np.linspace(v, s, n, False, True, axis=1)),
     "logspace": lambda s, n: (np.logspace(s, 1, n), np.geomspace(s * s + 1, 9, n), np.hanning(n), np.hamming(n)),
     "meshgrid": lambda v, u: (*np.meshgrid(v, u), *np.meshgrid(v, u, v, indexing="ij", sparse=True)),
+    "grids": lambda s, n: (np.mgrid[0:n, -1:2], *np.ogrid[float(s) : 4 : 0.7, :n], np.mgrid[1:n], np.blackman(n)),
     "indices": lambda a: (np.indices(a.shape), np.fromfunction(lambda i, j: i - 2 * j, a.shape)),
     "eye": lambda n: (np.eye(n), np.eye(n, 3, -1, dtype=int), np.identity(n), np.tri(n, 3, 1)),
     "triangles": lambda v, c: (np.tril(c), np.triu(c, -1), np.tril(v), np.diag(v, -1), np.diagflat(c[0], 1)),
@@ -118,6 +122,7 @@ CASES = {
     "insert": lambda v, a, u, i: (np.insert(v, 0, 1), np.insert(v, i, u), np.insert(a, 1, v, axis=1)),
     "roll": lambda a, n: (np.roll(a, 2), np.roll(a, (1 - n, 3), (0, 1)), np.roll(a, -1, axis=1)),
     "tile": lambda a, v: (np.tile(a, 2), np.tile(v, (2, 3)), np.repeat(a, 2, axis=0), a.repeat(3)),
+    "resize": lambda a, n: (np.resize(a, (n, 3)), np.unstack(a[None])[0]),
     "repeat_each": lambda a, v: (np.repeat(a, np.arange(len(v)) % 3, axis=0),),
     "pad": lambda a, s: (np.pad(a, 1), np.pad(a, ((0, 2), (1, 0)), constant_values=((s, 1), (2, 3)))),
     "pad_modes": lambda a: [np.pad(a, (1, 6), mode) for mode in ("edge", "wrap", "reflect", "symmetric")],
@@ -146,6 +151,7 @@ CASES = {
     "more_outer": lambda v, u: [
         f.outer(v * v + 1, u * u + 1) for f in (np.divide, np.power, np.equal, np.less, np.greater)
     ],
+    "reduceat": lambda a, i: (np.add.reduceat(a, abs(i + 1)), np.cumulative_sum(a, axis=1, include_initial=True)),
     # Statistics.
     "var": lambda a: (np.var(a), a.var(0, keepdims=True), np.std(a, 1, ddof=1), a.std()),
     "average": lambda a, u: (np.average(a), np.average(a, 1, u * u + 1), np.average(a, weights=a * a + 1)),
@@ -154,7 +160,11 @@ CASES = {
     "cov": lambda v, w: (np.cov(v), np.cov(v, w, bias=True), np.corrcoef(v + np.arange(len(v)) / 7, w * w + v / 9)),
     "nansum": lambda a: [f(np.where(a > 1, np.nan, a), axis=0) for f in (np.nansum, np.nanprod, np.nanmean)],
     "nanvar": lambda a: [f(np.where(a > 1, np.nan, a)) for f in (np.nanvar, np.nanstd, np.nanmax, np.nanmin)],
+    "nanargmax": lambda a: [f(np.where(a > 1.7, np.nan, a), 0) for f in (np.nanargmax, np.nanargmin, np.nancumsum)],
     # Signals.
+    "unwrap": lambda a: (np.unwrap(a * 4), np.unwrap(a, axis=0, period=0.7)),
+    "polyadd": lambda v, u: (np.polyadd(v, u), np.polysub(v, u), np.polyint(v)),
+    "series": lambda v, u: (np.polynomial.chebyshev.chebval(u, v), np.polynomial.legendre.legval(u, v)),
     "diff": lambda a, s: (np.diff(a), np.diff(a, 2, 0), np.diff(a, prepend=s), np.ediff1d(a), np.diff(a > 0)),
     "gradient": lambda a, s: (*np.gradient(a, 0.5), np.gradient(a, np.arange(len(a)) ** 2 + s, axis=0)),
     "trapezoid": lambda a, u: (np.trapezoid(a, u), np.trapezoid(a, dx=0.5, axis=0), np.trapezoid(a, a * a)),
@@ -164,6 +174,7 @@ CASES = {
     "polyval": lambda v, a: (np.polyval(v, a), np.polyder(v), np.polynomial.polynomial.polyval(a, v)),
     # Sorting.
     "sort": lambda a: (np.sort(a, 0), np.argsort(a, kind="stable")),
+    "partition": lambda v: (np.partition(v, 1)[1], v[np.argpartition(v, -1)[-1]], v[v.argpartition(0)[0]]),
     "argsort": lambda a: (a.argsort(None, stable=True),),
     "searchsorted": lambda v, a: (np.searchsorted(np.cumsum(v * v), a), np.cumsum(v * v).searchsorted(1, "right")),
     "digitize": lambda v: (np.digitize(v, [-1, 0, 2]), np.digitize(v, [1, 0], right=True), np.isin(v, [0, 1])),

@@ -1,5 +1,8 @@
 """Lists whose length is known only at run time, and comprehensions."""
 
+import itertools
+import math
+
 import numpy as np
 import pytest
 from reference import ALL_MODES, Programs, assert_close, check, differences, sample
@@ -80,6 +83,40 @@ def sorting(x):
     return values[0] * sorted(x)[1] + pairs[1][0] * pairs[1][1] + values.index(x[2]) + values.count(x[0])
 
 
+@programs(X, 2)
+def positions_known_only_at_run_time(x, k):
+    terms, named = [x[0], x[1] * x[2], 2.0, x[3]], {"a": x[4]}
+    taken = terms.pop(k) * sum(terms[:k]) * named.setdefault("b", x[0]) * named.pop("a") * named.pop("a", 3)
+    terms.remove(x[3])
+    return taken * math.fsum(terms) * math.fsum([1e20, 1.0, -1e20])
+
+
+@programs(sample(2, 3))
+def loops_over_indices(a):
+    total = 0.0
+    for i, j in itertools.product(range(len(a)), range(3)):
+        total += a[i, j] * a[i - 1, j]
+    for index, value in np.ndenumerate(a):
+        total *= 1.0 + value * index[1]
+    return total + sum(a[index] * index[0] for index in np.ndindex(a.shape))
+
+
+@programs(X)
+def combinatorics(x):
+    pairs = sum(a * b * b for a, b in itertools.combinations(x, 2))
+    squares = sum(x[i] * x[j] * j for i, j in itertools.combinations_with_replacement(range(len(x)), 2))
+    return pairs, squares, sum(a / b for a, b in itertools.permutations(x, 2))
+
+
+@programs(X)
+def pipelines(x):
+    sums = itertools.accumulate(itertools.chain(x, [1.0]), lambda total, item: total * 0.5 + item)
+    gaps = itertools.starmap(lambda a, b: b - a * a, itertools.pairwise(sums))
+    halves = itertools.takewhile(lambda v: v > 0.1, (x[0] / 2**k for k in itertools.count(1)))
+    first = next(filter(lambda v: v > 1.0, x), 0.0) * sum(itertools.repeat(x[1], 3))
+    return np.array(list(itertools.islice(gaps, 1, 4, 2))) * sum(halves) * first
+
+
 @programs.each
 def test_programs(f, args):
     check(f, *args)
@@ -123,7 +160,7 @@ def test_bad_indices_and_items():
     def mixed(x):
         items = []
         for value in x:
-            items += [value, x]
+            items += [x * value, x[None]]
         return items[0]
 
     with pytest.raises(IndexError):
@@ -139,6 +176,8 @@ def test_bad_indices_and_items():
 def test_print_and_formatted_messages(capsys):
     def f(x):
         print(f"mean {x.mean():.2f} of {x.shape}", x[:2] * 0, [k for k in range(len(x) - 3)], sep="|")
+        print("%d%% %5.2f|%-6s|%+08.1e" % (x[0] * 9, x[1], len(x), x[2]), "{} {n:>4}{{}}".format(x[0] > 1, n=len(x)))  # noqa: UP031, UP032
+        print(", ".join(["a".upper(), repr(len(x)), format(x[0], ".1f")]), "-" * 3, "AB".lower().startswith("a"))
         assert x.min() > 9, f"too small: {x.argmin()}, {np.round(x[:1], 1)}"
 
     with pytest.raises(AssertionError) as plain:

@@ -162,7 +162,7 @@ def into_too_few(x):
         (read_only_diagonal, ValueError, "read-only"),
         (into_too_few, ValueError, r"from shape \(6,\) into shape \(2,\)"),
         (lambda x: np.cumsumm(x), CompileError, "cumsumm"),
-        (lambda x: np.nancumsum(x), CompileError, "`numpy.nancumsum` is not supported(?s:.*)nearest"),
+        (lambda x: np.nancumprod(x), CompileError, "`numpy.nancumprod` is not supported(?s:.*)nearest"),
         (lambda x: np.fft.fft(x), CompileError, "`numpy.fft.fft` is not supported"),
         (
             lambda x: x.sum(keepdim=True),

@@ -8,7 +8,7 @@ from dataclasses import replace
 from enzpy.compiler.frontend.attributes import find_method
 from enzpy.compiler.frontend.control import for_each_option, require, switch
 from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.iteration import fitting, generated, items_of, range_length
+from enzpy.compiler.frontend.iteration import as_series, fitting, generated, items_of, range_length
 from enzpy.compiler.frontend.numbers import as_index, kind_of, static_int, static_value, stored
 from enzpy.compiler.frontend.series import Series, contents_of
 from enzpy.compiler.frontend.tracer import Tracer
@@ -154,6 +154,8 @@ def get_item(t: Tracer, x: Object, key: Object) -> Object:
         items = items_of(t, x)
         return items.get(checked_index(t.b, as_index(t, key), t.b.max(items.count, 0), "a range"))
     items = x.cell.value if is_list(x) else x
+    if isinstance(key, slice) and isinstance(items, tuple) and not _is_known(key):
+        return _of_series(t, as_series(t, items), key, is_list(x))
     if isinstance(key, slice) and isinstance(items, tuple | str):
         return t.new_list(items[static_slice(t, key)]) if is_list(x) else items[static_slice(t, key)]
     return require(t, _at(t, items, key, lambda k: items[k]), "")
@@ -172,6 +174,10 @@ def _fixed_kind(x: Object) -> type | None:
     if isinstance(x, tuple | str | Range):
         return type(x)
     return x.cls if is_dict(x) or (is_list(x) and isinstance(x.cell.value, tuple)) else None
+
+
+def _is_known(key: slice) -> bool:
+    return all(x is None or static_value(x) is not None for x in (key.start, key.stop, key.step))
 
 
 def static_slice(t: Tracer, key: slice) -> slice:

@@ -184,6 +184,15 @@ def fitting(t: Tracer, series: Series, item: Object) -> Series:
     return Series.of(t, series, layout)
 
 
+def as_series(t: Tracer, items: tuple[Object, ...] | Series) -> Series:
+    if isinstance(items, Series):
+        return items
+    layout = common_item(t, list(map(Fixed, items)))
+    if isinstance(layout, Conflict):
+        raise CompileError("the items of this list differ in type, so a position must be known when compiling")
+    return Series.of(t, items, layout)
+
+
 def generated(t: Tracer, count: Value, item: Callable[[Value], Object]) -> Container:
     """A new list of `count` items."""
     return collect(t, Stream(t, Items(count, item)))

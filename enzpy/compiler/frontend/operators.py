@@ -136,6 +136,8 @@ def _is_any_list(x: Object) -> bool:
 def _on_sequences(t: Tracer, op: type[ast.AST], x: Object, y: Object) -> Object:
     if op is ast.Add and isinstance(x, str | Text) and isinstance(y, str | Text):
         return concatenate([x, y])
+    if op is ast.Mod and isinstance(x, str):
+        return t.call(Known("str.__mod__"), x, y)
     result = t.new_list(())
 
     def extend(items: Object) -> None:

@@ -5,13 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from enzpy.compiler.frontend.arithmetic import choose
+from enzpy.compiler.frontend.iteration import generated
 from enzpy.compiler.frontend.numbers import as_bool, promote, type_of
-from enzpy.compiler.frontend.registry import intrinsic, overload
+from enzpy.compiler.frontend.registry import intrinsic, overload, primitive
 from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import Object
+from enzpy.compiler.frontend.values import Known, Object, Partial
+from enzpy.compiler.ir.nodes import Value
 from enzpy.errors import CompileError
-from enzpy.library.numpy.broadcasting import broadcast, deliver
-from enzpy.library.numpy.conversion import as_operand, call
+from enzpy.library.numpy.broadcasting import broadcast, broadcast_shape, deliver, stretched
+from enzpy.library.numpy.conversion import as_array, as_dtype, as_operand, as_tuple, call
+from enzpy.library.numpy.shapes import densified, flat
 
 
 @intrinsic("numpy.where")
@@ -130,6 +133,35 @@ def piecewise(x: Object, condlist: Object, funclist: Object) -> Object:
     for condition, piece in zip(conditions, funclist, strict=True):
         result[condition] = piece(a[condition]) if callable(piece) else piece
     return result
+
+
+@intrinsic("numpy.vectorize")
+def vectorize(t: Tracer, pyfunc: Object, otypes: Object = None) -> Partial:
+    dtypes = () if otypes is None else as_tuple(t, otypes)
+    if len(dtypes) > 1:
+        raise CompileError("a vectorized function can have only one result")
+    return Partial(primitive(_each_element), (pyfunc, as_dtype(t, dtypes[0]) if dtypes else None))
+
+
+def _each_element(t: Tracer, function: Object, dtype: Object, /, *args: Object) -> Object:
+    """In order, since the function may have effects. As in NumPy, it is given Python's numbers."""
+    b, operands = t.b, [as_array(t, x) for x in args]
+    shape = broadcast_shape(b, [x.shape for x in operands])
+    lines = [flat(b, stretched(b, x, shape)) for x in operands]
+
+    def result_at(k: Value) -> Object:
+        return t.call(function, *(t.call(Known("ndarray.item"), line.load(b, [k])) for line in lines))
+
+    results = as_array(t, generated(t, b.product(shape), result_at), dtype)
+    if results.ndim != 1:
+        raise CompileError("a vectorized function must return a number", remedy="use `np.apply_along_axis`")
+    return densified(b, results, shape)
+
+
+@overload("numpy.ldexp")
+def ldexp(x1: Object, x2: Object, /) -> Object:
+    x, half = np.multiply(x1, 1.0), np.right_shift(x2, 1)
+    return (x * np.exp2(half * 1.0) * np.exp2((x2 - half) * 1.0)).astype(x.dtype)
 
 
 @overload("numpy.apply_along_axis")

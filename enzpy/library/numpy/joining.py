@@ -129,7 +129,9 @@ def _sliced(t: Tracer, piece: Object) -> Object:
         raise CompileError("directives in `np.r_` and `np.c_` are not supported", remedy="use `np.concatenate`")
     if not isinstance(piece, slice):
         return piece
-    return call(t, "arange", 0 if piece.start is None else piece.start, piece.stop, piece.step or 1)
+    return call(
+        t, "arange", 0 if piece.start is None else piece.start, piece.stop, 1 if piece.step is None else piece.step
+    )
 
 
 def _by_index(prepare: Prepare, axis: int, t: Tracer, _: Object, key: Object) -> View:
@@ -138,7 +140,19 @@ def _by_index(prepare: Prepare, axis: int, t: Tracer, _: Object, key: Object) ->
     return _joined(t, tuple(as_array(t, x, dtype) for x in pieces), prepare, axis)
 
 
-for _name in ("numpy.r_", "numpy.c_", "numpy.s_"):
+def _grid(sparse: bool, t: Tracer, _: Object, key: Object) -> Object:
+    keys = key if isinstance(key, tuple) else (key,)
+    if not all(isinstance(part, slice) for part in keys):
+        raise CompileError("a grid is indexed by slices")
+    lines = [_sliced(t, part) for part in keys]
+    dtype = call(t, "result_type", *lines)
+    grids = call(t, "meshgrid", *(as_array(t, line, dtype) for line in lines), sparse=sparse, indexing="ij")
+    return grids[0] if key is not keys else grids if sparse else stack(t, grids)
+
+
+intrinsic("numpy.mgrid.getitem")(partial(_grid, False))
+intrinsic("numpy.ogrid.getitem")(partial(_grid, True))
+for _name in ("numpy.r_", "numpy.c_", "numpy.s_", "numpy.mgrid", "numpy.ogrid"):
     attribute(_name)(lambda t, _, name=_name: Known(name))
 intrinsic("numpy.r_.getitem")(partial(_by_index, partial(at_least, 1), 0))
 intrinsic("numpy.c_.getitem")(partial(_by_index, _as_columns, -1))

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.numbers import as_index
-from enzpy.compiler.frontend.registry import intrinsic
+from enzpy.compiler.frontend.registry import intrinsic, overload
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import INT64, Object, is_number
 from enzpy.compiler.frontend.views import Axis, View
@@ -137,3 +139,11 @@ def pad(
         inner = inner.narrowed(b, k, before, size)
     fill_part(t, inner, (), view)
     return result
+
+
+@overload("numpy.resize")
+def resize(a: Object, new_shape: Object) -> Object:
+    places, source = np.arange(np.prod(new_shape)), np.ravel(a)
+    return np.reshape(
+        np.take(source, places, mode="wrap") if len(source) else np.zeros_like(places, source.dtype), new_shape
+    )

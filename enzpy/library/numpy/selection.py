@@ -277,6 +277,32 @@ def put(a: Object, ind: Object, v: Object) -> None:
         a[np.unravel_index(places % a.size, a.shape)] = np.take(values, np.arange(len(places)), mode="wrap")
 
 
+@overload("numpy.putmask")
+def putmask(a: Object, mask: Object, values: Object) -> None:
+    np.copyto(a, np.resize(values, a.shape), "unsafe", where=np.reshape(mask, a.shape))
+
+
+@overload("numpy.choose")
+def choose(a: Object, choices: Object) -> Object:
+    dtype = np.result_type(*[choice if np.isscalar(choice) else np.asarray(choice) for choice in choices])
+    options = np.stack(np.broadcast_arrays(a, *choices)[1:]).astype(dtype, copy=False)
+    if np.any(np.less(a, 0) | np.greater_equal(a, len(options))):
+        raise ValueError("invalid entry in choice array")
+    return np.take_along_axis(options, np.broadcast_to(a, options.shape[1:])[None], 0)[0]
+
+
+@overload("numpy.add.reduceat")
+def reduceat(array: Object, indices: Object, /, axis: int = 0) -> Object:
+    rows, starts = np.moveaxis(array, axis, 0), np.asarray(indices)
+    if np.any((starts < 0) | (starts >= len(rows))):
+        raise IndexError(f"an index is out of bounds for an axis of size {len(rows)}")
+    stops = np.maximum(np.append(starts, len(rows))[1:], starts + 1)
+    totals = np.empty((len(starts), *rows.shape[1:]), rows[:0].sum().dtype)
+    for k in range(len(starts)):
+        totals[k] = rows[starts[k] : stops[k]].sum(axis=0)
+    return np.moveaxis(totals, 0, axis)
+
+
 @overload("numpy.compress")
 def compress(condition: Object, a: Object, axis: Object = None) -> Object:
     return np.take(a, np.flatnonzero(condition), axis)

@@ -12,7 +12,7 @@ from enzpy.compiler.frontend.indexing import get_item
 from enzpy.compiler.frontend.numbers import as_index, integer, static_int, type_of
 from enzpy.compiler.frontend.registry import attribute, intrinsic
 from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import Object, is_number
+from enzpy.compiler.frontend.values import Known, Object, is_number
 from enzpy.compiler.frontend.views import Axis, View, shape_template
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
@@ -329,6 +329,11 @@ def _split(even: bool, t: Tracer, ary: Object, indices_or_sections: Object, axis
     starts = [b.add(b.mul(each, part), b.min(rest, part)) for part in range(count)]
     lengths = [b.add(each, b.cast(b.lt(part, rest), INT)) for part in range(count)]
     return t.new_list([view.narrowed(b, k, *piece) for piece in zip(starts, lengths, strict=True)])
+
+
+@intrinsic("numpy.unstack")
+def unstack(t: Tracer, x: Object, /, *, axis: Object = 0) -> Object:
+    return t.call(Known("builtins.tuple"), moveaxis(t, x, axis, 0))
 
 
 intrinsic("numpy.split")(partial(_split, True))

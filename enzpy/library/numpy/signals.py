@@ -1,4 +1,4 @@
-"""Differences, integrals, convolution, interpolation and polynomials."""
+"""Differences, integrals, convolution, interpolation and windows."""
 
 from __future__ import annotations
 
@@ -9,14 +9,13 @@ from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.numbers import convert, static_int
 from enzpy.compiler.frontend.registry import intrinsic, overload, primitive
 from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import BOOL8, Object, Scalar, is_number
+from enzpy.compiler.frontend.values import BOOL8, Object, is_number
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.maps import Index, fold, walk
+from enzpy.compiler.ir.maps import Index, fold
 from enzpy.compiler.ir.nodes import FALSE, ONE, ZERO, Failure, Value
 from enzpy.errors import CompileError
-from enzpy.library.numpy.broadcasting import broadcast
-from enzpy.library.numpy.conversion import as_array, as_axis, as_operand, as_option, call
+from enzpy.library.numpy.conversion import as_array, as_axis, as_option, call
 from enzpy.library.numpy.shapes import at_least, flip
 from enzpy.library.numpy.ufuncs import UFUNCS
 
@@ -51,6 +50,20 @@ def diff(t: Tracer, a: Object, n: Object = 1, axis: Object = -1, prepend: Object
 @overload("numpy.ediff1d")
 def ediff1d(ary: Object) -> Object:
     return np.diff(np.ravel(ary))
+
+
+@overload("numpy.cumulative_sum")
+def cumulative_sum(x: Object, /, *, axis: Object = None, include_initial: bool = False) -> Object:
+    totals, along = (np.cumsum(vector(x)), 0) if axis is None else (np.cumsum(x, axis), axis)
+    return np.insert(totals, 0, 0, along) if include_initial else totals
+
+
+@overload("numpy.unwrap")
+def unwrap(p: Object, *, axis: int = -1, period: float = 2 * np.pi) -> Object:
+    result = np.multiply(np.moveaxis(p, axis, -1), 1.0)
+    turns = np.diff(result) / period
+    result[..., 1:] -= period * np.cumsum(np.sign(turns) * np.ceil(np.abs(turns) - 0.5), axis=-1)
+    return np.moveaxis(result, -1, axis)
 
 
 @overload("numpy.gradient")
@@ -147,37 +160,14 @@ def interp(x: Object, xp: Object, fp: Object, left: Object = None, right: Object
     return np.where(at < knots[0], heights[0] if left is None else left, inside)
 
 
-@intrinsic("numpy.polyval")
-def polyval(t: Tracer, p: Object, x: Object) -> Object:
-    b, coefficients, points = t.b, as_vector(t, p), as_array(t, x)
-    (multiply, dtype), add = UFUNCS["multiply"].typed([coefficients, points]), UFUNCS["add"].kernel
-
-    def horner(t: Tracer, point: Object) -> Scalar:
-        def step(index: Index, total: Value) -> Value:
-            term = Scalar(convert(t, coefficients.load(b, index), dtype), dtype)
-            return add(t, multiply(t, Scalar(total, dtype), point), term).ir  # type: ignore[no-any-return]
-
-        return Scalar(walk(b, coefficients.shape, convert(t, 0, dtype), step), dtype)
-
-    return broadcast(t, horner, [as_operand(t, points)], dtype)
-
-
-@overload("numpy.polynomial.polynomial.polyval")
-def polyval_ascending(x: Object, c: Object) -> Object:
-    return np.polyval(np.multiply(vector(c)[::-1], 1.0), x)
-
-
-@overload("numpy.polyder")
-def polyder(p: Object, m: int = 1) -> Object:
-    result = vector(p) * np.int64(1)
-    for _ in range(m):
-        result = result[:-1] * np.arange(len(result) - 1, 0, -1)
-    return result
-
-
 @overload("numpy.hanning")
 def hanning(M: int) -> Object:
     return 0.5 + 0.5 * np.cos(_window_phase(M))
+
+
+@overload("numpy.blackman")
+def blackman(M: int) -> Object:
+    return 0.42 + 0.5 * np.cos(_window_phase(M)) + 0.08 * np.cos(2 * _window_phase(M))
 
 
 @overload("numpy.hamming")

@@ -10,7 +10,7 @@ from enzpy.compiler.frontend.arithmetic import binary
 from enzpy.compiler.frontend.numbers import as_bool, kind_of
 from enzpy.compiler.frontend.registry import intrinsic, overload
 from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import INT64, Object, Scalar
+from enzpy.compiler.frontend.values import INT64, Object, Scalar, storage
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.maps import Index, sweep
@@ -41,7 +41,7 @@ def _merge_sort(t: Tracer, keys: View, outer: Index, result: View) -> None:
         return Access(memory, (i,), (ONE,))
 
     def merge_all(_: Value, state: Sequence[Value]) -> list[Value]:
-        _, width, source, target = state
+        width, source, target = state[1], state[2:4], state[4:]  # each a column of keys, and one of their places
 
         def merge_pair(pair: Value, _: object) -> None:
             start = b.mul(b.mul(pair, width), 2)
@@ -49,10 +49,11 @@ def _merge_sort(t: Tracer, keys: View, outer: Index, result: View) -> None:
             stop = b.min(b.add(middle, width), size)
 
             def take(k: Value, heads: Sequence[Value]) -> list[Value]:
-                left, right = (b.load(at(source, b.min(head, b.sub(size, 1)))) for head in heads)
-                overtakes = _precedes(t, keys.load(b, (*outer, right)), keys.load(b, (*outer, left)))
+                left, right = (b.load(at(source[0], head)) for head in heads)
+                overtakes = _precedes(t, Scalar(right, keys.dtype), Scalar(left, keys.dtype))
                 from_right = b.and_(b.lt(heads[1], stop), b.or_(b.le(middle, heads[0]), overtakes))
-                b.store(at(target, b.add(start, k)), b.select(from_right, right, left))
+                b.store(at(target[0], b.add(start, k)), b.select(from_right, right, left))
+                b.store(at(target[1], b.add(start, k)), b.load(at(source[1], b.select(from_right, heads[1], heads[0]))))
                 moved = b.cast(from_right, INT)
                 return [b.sub(b.add(heads[0], 1), moved), b.add(heads[1], moved)]
 
@@ -60,11 +61,17 @@ def _merge_sort(t: Tracer, keys: View, outer: Index, result: View) -> None:
 
         doubled = b.mul(width, 2)
         b.loop(b.add(b.emit(ops.UNSIGNED_DIV, b.sub(size, 1), doubled), 1), (), merge_pair)
-        return [b.lt(doubled, size), doubled, target, source]
+        return [b.lt(doubled, size), doubled, *target, *source]
 
-    first, second = b.alloc(INT, size), b.alloc(INT, size)
-    b.nest([size], lambda i: b.store(at(first, i[0]), i[0]))
-    order = b.loop(_MOST_HALVINGS, [b.lt(1, size), ONE, first, second], merge_all, ops.WHILE)[2]
+    def begin(i: Index) -> None:
+        key = keys.load(b, (*outer, *i)).ir
+        b.store(at(columns[0], i[0]), b.emit(ops.STOP, key) if keys.is_float else key)
+        b.store(at(columns[1], i[0]), i[0])
+
+    room = b.add(size, 1)  # a merge looks one element past its end
+    columns = [b.alloc(type_, room, zeroed=True) for type_ in (storage(keys.dtype).loaded, INT) * 2]
+    b.nest([size], begin)
+    order = b.loop(_MOST_HALVINGS, [b.lt(1, size), ONE, *columns], merge_all, ops.WHILE)[3]
     b.nest([size], lambda i: b.store(result.access(b, (*outer, *i)), b.load(at(order, i[0]))))
 
 
@@ -95,6 +102,20 @@ def sort(t: Tracer, a: Object, axis: Object = -1, kind: Object = None, *, stable
 @intrinsic("ndarray.sort")
 def sort_in_place(t: Tracer, a: Object, axis: Object = -1, kind: Object = None, *, stable: Object = None) -> None:
     copy_to(t, a, sort(t, a, as_axis(t, axis, as_array(t, a).ndim), kind, stable=stable))
+
+
+@overload("numpy.argpartition", "ndarray.argpartition")
+def argpartition(a: Object, kth: Object, axis: Object = -1) -> Object:
+    """The sorted order is one of those that a partition allows."""
+    size = np.size(a, axis)
+    if np.size(a) and np.any(np.less(kth, -size) | np.greater_equal(kth, size)):
+        raise ValueError(f"kth is out of bounds for an axis of size {size}")
+    return np.argsort(a, axis)
+
+
+@overload("numpy.partition")
+def partition(a: Object, kth: Object, axis: Object = -1) -> Object:
+    return np.take_along_axis(a, np.argpartition(a, kth, axis), axis)
 
 
 @intrinsic("numpy.searchsorted", "ndarray.searchsorted")

@@ -146,3 +146,24 @@ def nanmax(a: Object, axis: Object = None, *, keepdims: bool = False) -> Object:
 def nanmin(a: Object, axis: Object = None, *, keepdims: bool = False) -> Object:
     x = np.asarray(a)
     return -np.nanmax(-x, axis, keepdims=keepdims) if x.dtype.kind == "f" else np.min(x, axis, keepdims=keepdims)
+
+
+@overload("numpy.nanargmax")
+def nanargmax(a: Object, axis: Object = None, *, keepdims: bool = False) -> Object:
+    return np.argmax(_without_nan(a, axis, -np.inf), axis, keepdims=keepdims)
+
+
+@overload("numpy.nanargmin")
+def nanargmin(a: Object, axis: Object = None, *, keepdims: bool = False) -> Object:
+    return np.argmin(_without_nan(a, axis, np.inf), axis, keepdims=keepdims)
+
+
+def _without_nan(a: Object, axis: Object, loser: float) -> Object:
+    if np.any(np.all(np.isnan(a), axis)):
+        raise ValueError("all-NaN slice encountered")
+    return np.where(np.isnan(a), loser, a)
+
+
+@overload("numpy.nancumsum")
+def nancumsum(a: Object, axis: Object = None) -> Object:
+    return np.cumsum(np.where(np.isnan(a), 0, a), axis)
