@@ -173,13 +173,11 @@ class Differentiation:
             for values, p in zip(importer.signature, importer.parameters, strict=True)
             if p.shadow_of is not None
         }
-        results = {leaf.pointer for leaf in leaves(t, self.result.value) if isinstance(leaf, View)}
+        given = [p for p in importer.extents if p not in shadows and importer.argument_holding(p) not in kept]
+        returned = self.result.value if self.mode.return_primal else None
+        results = [leaf.pointer for leaf in leaves(t, returned) if isinstance(leaf, View)]
         inside = dict(zip(self.inputs.operands, self.inputs.params, strict=True))
-        return [
-            inside.get(pointer, pointer)
-            for pointer in importer.extents
-            if pointer not in shadows and (importer.argument_holding(pointer) not in kept or pointer in results)
-        ]
+        return [inside.get(pointer, pointer) for pointer in dict.fromkeys([*given, *results])]
 
     def output(self, ir: Value, seeds: Sequence[Object] = ()) -> None:
         self.outputs.append(ir)
