@@ -100,7 +100,7 @@ class Operation:
     ) -> Prepared:
         """Find or compile its code. The operands are arrays or their types, with annotations if there is a mode."""
         function = _Flattened(self.function, "operation", tuple(self.form))  # type: ignore[arg-type]
-        call = parse(mode, (function, *self.args, *operands), mode and "AnyDuplicated")
+        call = parse(mode, (function, *self.args, *operands), "AnyDuplicated" if mode else None)
         call = call._replace(job=dataclasses.replace(call.job, native_entry=True)) if native_entry else call
         with self.as_first_called():
             program, found = variants.obtain(call.job, call.arguments)

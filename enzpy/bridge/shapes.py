@@ -24,7 +24,7 @@ def predict_shapes(prepared: Prepared, operands: Sequence[Shape]) -> list[Shape 
         return [()] * len(results)
     with prepared.operation.as_first_called():
         predictor = _PREDICTORS.get(prepared.program)
-        found = predictor and manifest.replay(predictor.interface.steps, *prepared.call.arguments)
+        found = manifest.replay(predictor.interface.steps, *prepared.call.arguments) if predictor else None
         if predictor is None or found is None:
             predictor = _PREDICTORS[prepared.program] = _Predictor(prepared)
             found = manifest.matching(predictor.interface.steps, *prepared.call.arguments)

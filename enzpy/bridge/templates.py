@@ -13,20 +13,19 @@ from enzpy.structures import field_names, is_closure, is_filled, with_cells
 
 def substitute(tree: Any, chosen: Callable[[Any], bool], replacement: Callable[[Any], Any]) -> Any:
     """The structure with each chosen leaf replaced. Parts that hold none are kept, not copied."""
-    made: dict[int, Any] = {}
+    return _visit(tree, chosen, replacement, {})
 
-    def visit(x: Any) -> Any:
-        if chosen(x):
-            return replacement(x)
-        if id(x) not in made:
-            made[id(x)] = x  # in case it contains itself
-            old = _parts(x)
-            new = {key: visit(part) for key, part in old.items()}
-            if any(new[key] is not old[key] for key in old):
-                made[id(x)] = _rebuilt(x, new)
-        return made[id(x)]
 
-    return visit(tree)
+def _visit(x: Any, chosen: Callable[[Any], bool], replacement: Callable[[Any], Any], made: dict[int, Any]) -> Any:
+    if chosen(x):
+        return replacement(x)
+    if id(x) not in made:
+        made[id(x)] = x  # in case it contains itself
+        old = _parts(x)
+        new = {key: _visit(part, chosen, replacement, made) for key, part in old.items()}
+        if any(new[key] is not old[key] for key in old):
+            made[id(x)] = _rebuilt(x, new)
+    return made[id(x)]
 
 
 def _parts(x: Any) -> dict[Any, Any]:

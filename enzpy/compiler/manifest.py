@@ -148,6 +148,8 @@ def describe(x: Any) -> Kind:
         return ("missing",)
     if isinstance(x, np.ndarray | ArrayType) or _is_on_device(x):
         return _array_kind(x)
+    if hasattr(cls, "__dlpack__") and (framework := _framework_of(cls)):
+        return ("refused", f"an array of `{framework}`", f"pass it to `enzpy.{framework}.function(f)`, or convert it")
     if kind := constant_kind(x):
         return kind
     if name := known_name(x):
@@ -194,7 +196,14 @@ _SIMPLE_KINDS = {
 
 
 def _is_on_device(x: Any) -> bool:
-    return hasattr(type(x), "__cuda_array_interface__") or "__cuda_array_interface__" in getattr(x, "__dict__", ())
+    name = "__cuda_array_interface__"
+    # The arrays of JAX and PyTorch have it in their class wherever they are.
+    return (hasattr(type(x), name) and hasattr(x, name)) or name in getattr(x, "__dict__", ())
+
+
+def _framework_of(cls: type) -> str | None:
+    packages = {base.__module__.partition(".")[0].removesuffix("lib") for base in cls.__mro__}
+    return next((name for name in ("jax", "torch") if name in packages), None)
 
 
 def _array_kind(x: Any) -> Kind:

@@ -41,8 +41,8 @@ def jit_call(
     prepared = calls.prepare(operation, operands)
     results = calls.result_types(prepared, operands, _checked_shapes(result_shapes))
     binding = calls.Binding(prepared, len(operands), attributes, in_place=True)
-    call = calls.CustomCall(binding.target, results, bool(has_side_effect))
-    return _structured(prepared, call(*primitive.on_cpu.bind(*operands), *binding.captured, attributes=attributes))
+    given = [*primitive.on_cpu.bind(*operands), *binding.captured]
+    return _structured(prepared, calls.custom_call(binding.target, given, results, bool(has_side_effect), attributes))
 
 
 def function(f: Callable[..., Any], *, result_shapes: Sequence[Sequence[int]] | None = None) -> Callable[..., Any]:
@@ -58,9 +58,8 @@ def function(f: Callable[..., Any], *, result_shapes: Sequence[Sequence[int]] | 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         operation, operands = _extract(f, args, kwargs)
         prepared = calls.prepare(operation, operands)
-        return _structured(
-            prepared, primitive.apply(prepared, operands, calls.result_types(prepared, operands, declared))
-        )
+        results = calls.result_types(prepared, operands, declared)
+        return _structured(prepared, primitive.apply(prepared.remembering(), operands, results))
 
     return wrapper
 

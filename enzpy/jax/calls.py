@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import struct
 from collections.abc import Mapping, Sequence
@@ -23,22 +22,30 @@ from enzpy.signatures import ArrayType, is_supported
 _WRITTEN: dict[int, Any] = {}  # captured arrays whose addresses XLA has. It does not say when it is done with them.
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
-class CustomCall:
-    """Equal ones compile to the same thing, so JAX's caches may be keyed by it."""
+def custom_call(
+    target: str,
+    operands: Sequence[Any],
+    results: Sequence[Any],
+    has_side_effect: bool = False,
+    attributes: Mapping[str, Any] | None = None,
+) -> list[Any]:
+    """`results` has something with the shape and the dtype of each."""
+    operands, manual = vary_alike(operands), {}
+    if operands and (axes := jax.typeof(operands[0]).manual_axis_type).varying:
+        manual = {"manual_axis_type": axes, "sharding": jax.NamedSharding(jax.sharding.get_abstract_mesh(), jax.P())}
+    types = [jax.ShapeDtypeStruct(y.shape, y.dtype, **manual) for y in results]
+    call = jax.ffi.ffi_call(target, types, has_side_effect=has_side_effect, vmap_method="sequential")
+    return list(call(*operands, **attributes or {}))
 
-    target: str
-    results: tuple[Any, ...]  # a `ShapeDtypeStruct` for each
-    has_side_effect: bool = False
 
-    def __call__(self, *operands: Any, attributes: Mapping[str, Any] | None = None) -> list[Any]:
-        call = jax.ffi.ffi_call(
-            self.target, self.results, has_side_effect=self.has_side_effect, vmap_method="sequential"
-        )
-        return list(call(*operands, **attributes or {}))
-
-    def __repr__(self) -> str:
-        return self.target
+def vary_alike(operands: Sequence[Any]) -> list[Any]:
+    """Within a `shard_map`, all the operands of a primitive must vary along the same axes of the mesh."""
+    varying = [jax.typeof(x).manual_axis_type.varying for x in operands]
+    axes = frozenset().union(*varying)
+    return [
+        jax.lax.pcast(x, tuple(axes - own), to="varying") if axes - own else x
+        for x, own in zip(operands, varying, strict=True)
+    ]
 
 
 def prepare(operation: Operation, operands: Sequence[Any]) -> Prepared:
@@ -64,7 +71,7 @@ def result_types(prepared: Prepared, operands: Sequence[Any], declared: Sequence
     shapes = predict_shapes(prepared, [x.shape for x in operands]) if declared is None else declared
     if None in shapes:
         raise CompileError(
-            f"JAX must know the shapes that `{prepared.operation}` returns, but they depend on the contents of an array",
+            f"JAX must know the shapes that `{prepared.operation}` returns, but they depend on an array's contents",
             remedy="pass sizes as Python integers, or give the shape of each result in `result_shapes=[...]`",
         )
     if [len(shape or ()) for shape in shapes] != (ranks := [ndim for _, _, ndim in results]):

@@ -14,46 +14,40 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from enzpy.bridge.forms import PUSHFORWARD
-from enzpy.bridge.operations import Operation, Prepared
-from enzpy.jax.calls import Binding, CustomCall, not_on_cpu, prepare
+from enzpy.bridge.operations import Operation
+from enzpy.jax.calls import Binding, custom_call, not_on_cpu, prepare, vary_alike
 
 _primitive = Primitive("enzpy")
 _primitive.multiple_results = True
 
 
-def apply(prepared: Prepared, operands: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+def apply(operation: Operation, operands: Sequence[Any], results: Sequence[Any]) -> list[Any]:
     """`results` has something with the shape and the dtype of each."""
-    operation, binding = prepared.remembering(), Binding(prepared, len(operands))
-    call = CustomCall(binding.target, tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in results))
-    return list(_primitive.bind(*operands, *binding.captured, call=call, operation=operation, own=len(operands)))
+    types = tuple(jax.ShapeDtypeStruct(y.shape, y.dtype) for y in results)
+    return list(_primitive.bind(*vary_alike(operands), operation=operation, results=types))
 
 
-def _derive(operation: Operation, operands: Sequence[Any], results: Sequence[Any]) -> list[Any]:
-    operands = [jnp.asarray(x) for x in operands]
-    return apply(prepare(operation, operands), operands, results)
+def _run(*operands: Any, operation: Operation, results: Sequence[Any]) -> list[Any]:
+    """Only this compiles. Reverse mode makes a pushforward just to transpose it, and `f` may have no forward rule."""
+    arrays = [jnp.asarray(x) for x in operands]
+    binding = Binding(prepare(operation, arrays), len(arrays))
+    return custom_call(binding.target, [*arrays, *binding.captured], results)
 
 
-def _run(*operands: Any, call: CustomCall, **_: Any) -> list[Any]:
-    return call(*operands)
+def _types(*operands: Any, operation: Operation, results: Sequence[Any]) -> Any:
+    return jax.make_jaxpr(lambda *arrays: custom_call("enzpy", arrays, results))(*operands).out_avals
 
 
-def _types(*operands: Any, call: CustomCall, **_: Any) -> Any:
-    """Those of the custom call itself, which knows how they vary within a `shard_map`."""
-    return jax.make_jaxpr(call)(*operands).out_avals
-
-
-def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, operation: Operation, own: int, call: CustomCall) -> Any:
-    results = _primitive.bind(*primals, call=call, operation=operation, own=own)
-    inputs = [k for k in range(own) if _is_float(primals[k]) and type(tangents[k]) is not ad.Zero]
-    outputs = [k for k, y in enumerate(results) if _is_float(y)] if inputs else []
+def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, operation: Operation, results: Sequence[Any]) -> Any:
+    ys = apply(operation, primals, results)
+    inputs = [k for k, x in enumerate(primals) if _is_float(x) and type(tangents[k]) is not ad.Zero]
+    outputs = [k for k, y in enumerate(ys) if _is_float(y)] if inputs else []
     found = {}
     if outputs:
-        operands = [*primals[:own], *(tangents[k] for k in inputs)]
-        derived = _derive(operation.pushforward(own, inputs, outputs), operands, [results[k] for k in outputs])
+        pushforward = operation.pushforward(len(primals), inputs, outputs)
+        derived = apply(pushforward, [*primals, *(tangents[k] for k in inputs)], [results[k] for k in outputs])
         found = dict(zip(outputs, derived, strict=True))
-    return results, [
-        found[k] if k in found else ad.Zero(jax.typeof(y).to_tangent_aval()) for k, y in enumerate(results)
-    ]
+    return ys, [found[k] if k in found else ad.Zero(jax.typeof(y).to_tangent_aval()) for k, y in enumerate(ys)]
 
 
 def _transpose(cotangents: Sequence[Any], *operands: Any, operation: Operation, **_: Any) -> list[Any]:
@@ -70,7 +64,7 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, operation: Operation, 
     else:
         transposed = inner.pushforward(sweep.operands, [sweep.inputs[k] for k in given], wanted)
     arguments = [*operands[: sweep.operands], *(cotangents[k] for k in given)]
-    found = dict(zip(unknown, _derive(transposed, arguments, [operands[k].aval for k in unknown]), strict=True))
+    found = dict(zip(unknown, apply(transposed, arguments, [operands[k].aval for k in unknown]), strict=True))
     return [found.get(k) for k in range(len(operands))]
 
 

@@ -16,7 +16,7 @@ class Source(NamedTuple):
     """Where the handler finds one or more slots of the native entry."""
 
     kind: str  # an operand's "data", a "copy" of it or its "shape"; an "attribute"; or the last operand's "words"
-    index: int  # of the operand, the attribute or the first word
+    position: int  # of the operand, the attribute or the first word
     slots: int = 1
     itemsize: int = 8
 

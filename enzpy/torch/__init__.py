@@ -28,12 +28,7 @@ def function(f: Callable[..., Any]) -> Callable[..., Any]:
     def outside_graph(*args: Any, **kwargs: Any) -> Any:
         return filled(*eager.apply(*Operation.extract(f, args, kwargs, is_tensor)))
 
-    @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-    def inside_graph(*args: Any, **kwargs: Any) -> Any:
-        operation, tensors = Operation.extract(f, *graphs.concrete((args, kwargs)), is_tensor)
-        if all(type(x) in (torch.Tensor, torch.nn.Parameter) for x in tensors):  # the graph is being run as it is
-            return filled(*eager.apply(operation, tensors))
-        return graphs.apply(operation, tensors)
+    inside_graph = torch.compiler.allow_in_graph(lambda *args, **kwargs: _in_graph(f, args, kwargs))
 
     captures = Operation.extract(f, (), {}, is_tensor)[0].form.captures
 
@@ -44,6 +39,14 @@ def function(f: Callable[..., Any]) -> Callable[..., Any]:
         return outside_graph(*args, **kwargs)
 
     return wrapper
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _in_graph(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    operation, tensors = Operation.extract(f, graphs.concrete(args), graphs.concrete(kwargs), is_tensor)
+    if all(type(x) in (torch.Tensor, torch.nn.Parameter) for x in tensors):  # the graph is being run as it is
+        return filled(*eager.apply(operation, tensors))
+    return graphs.apply(operation, tensors)
 
 
 def _fits_in_graph(args: tuple[Any, ...]) -> bool:
