@@ -310,7 +310,7 @@ def _python_type(x: Object) -> type:
     if isinstance(x, View):
         return x.sequence or np.ndarray
     if isinstance(x, Record | Container):
-        return x.cls.object if isinstance(x, Record) else x.cls  # type: ignore[no-any-return]
+        return x.cls.object if isinstance(x, Record) else x.cls
     return {Range: range, Text: str, Series: tuple}.get(type(x), type(x))
 
 

@@ -116,8 +116,7 @@ def subview(t: Tracer, view: View, keys: Sequence[Object]) -> View:
 
 
 def _keys(t: Tracer, key: Object) -> list[Object]:
-    keys = key if isinstance(key, tuple) else (key,)
-    keys = [item if item is None else require(t, item) for item in keys]
+    keys = [item if item is None else require(t, item) for item in (key if isinstance(key, tuple) else (key,))]
     return [item.load(t.b, ()) if isinstance(item, View) and item.ndim == 0 else item for item in keys]
 
 
@@ -195,7 +194,7 @@ def _at(t: Tracer, items: Sequence[Object], key: Object, use: Callable[[int], Ob
     if known is not None:
         return use(known % len(items))
     position = checked_index(t.b, index, const(INT, len(items)), "a sequence")
-    chosen = switch(t, position, [lambda k=k: use(k) for k in range(len(items))])  # type: ignore[misc]
+    chosen = switch(t, position, [lambda k=k: use(k) for k in range(len(items))])
     if isinstance(chosen, Unusable):
         raise CompileError(
             "the items of this list or tuple differ in type, so its index must be known when compiling",

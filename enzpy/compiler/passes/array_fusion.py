@@ -55,7 +55,7 @@ class _Site(NamedTuple):
     """A place where one element of a map would be computed."""
 
     load: Stmt  # that it would take the place of, itself or as part of another map
-    index: Index
+    subscripts: Index
     loops: tuple[Stmt, ...]  # within fused maps, around it
 
 
@@ -161,9 +161,9 @@ class _Planner:
             else:
                 inner = tuple(stmt for stmt in self.around[load] if stmt.results and stmt.op is ops.FOR)
                 inner = tuple(stmt for stmt in inner if self.rank[stmt] > self.rank[owner.nest])
-                found = [_Site(s.load, self.evaluate(owner, s.index, subscripts), s.loops + inner) for s in owner.sites]
+                found = [_Site(s.load, self.evaluate(owner, s.subscripts, subscripts), s.loops + inner) for s in owner.sites]
             for site in found:  # equal ones share their work, and the latest has the most to fear
-                key = (self.place[site.load][0], *(linear(i).key for i in site.index))
+                key = (self.place[site.load][0], *(linear(i).key for i in site.subscripts))
                 if key not in sites or self.rank[sites[key].load] < self.rank[site.load]:
                     sites[key] = site
         return list(sites.values())
@@ -216,7 +216,7 @@ class _Planner:
             return False
         for site in map_.sites:
             counters = {loop.body.params[0] for loop in self.loops_around(map_, site)}
-            moving = [counters.intersection(_drivers(i)) for i in site.index]
+            moving = [counters.intersection(_drivers(i)) for i in site.subscripts]
             if counters != {counter for group in moving if len(group) == 1 for counter in group}:
                 return False
         return True
@@ -239,7 +239,7 @@ class _Planner:
                 for load in loads:
                     if self.may_alias(writer.args[0], load.args[0]):
                         pointer, subscripts, strides = load.access
-                        access = Access(pointer, self.evaluate(map_, site.index, subscripts), strides)
+                        access = Access(pointer, self.evaluate(map_, site.subscripts, subscripts), strides)
                         if not (
                             self.never_meet(access, writer.access, stmt) or self.reads_first(map_, site, access, writer)
                         ):

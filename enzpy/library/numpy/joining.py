@@ -33,7 +33,7 @@ def _pieces(t: Tracer, arrays: Object) -> tuple[Object, ...] | Series:
     t.b.check(t.b.lt(0, pieces.length if isinstance(pieces, Series) else const(INT, len(pieces))), _NOTHING)
     if pieces == ():
         t.fail(_NOTHING)
-    return pieces  # type: ignore[no-any-return]
+    return pieces
 
 
 def _joined(t: Tracer, arrays: Object, prepare: Prepare, axis: Object, dtype: Object = None) -> View:
@@ -60,9 +60,10 @@ def _joined(t: Tracer, arrays: Object, prepare: Prepare, axis: Object, dtype: Ob
         return b.add(start, view.shape[k])
 
     def through_pieces(step: Callable[[Value, View], Value]) -> Value:
+        start: Value = ZERO
         if not isinstance(pieces, Series):
-            return reduce(step, views, ZERO)
-        return b.loop(pieces.length, [ZERO], lambda j, state: [step(state[0], prepare(t, pieces.item_at(t, j)))])[0]
+            return reduce(step, views, start)
+        return b.loop(pieces.length, [start], lambda j, state: [step(state[0], prepare(t, pieces.item_at(t, j)))])[0]
 
     result = View.empty(b, _joint_dtype(t, natural, dtype), [*first[:k], through_pieces(measure), *first[k + 1 :]])
     through_pieces(place)

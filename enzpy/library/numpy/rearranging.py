@@ -143,7 +143,7 @@ def pad(
 
 @overload("numpy.resize")
 def resize(a: Object, new_shape: Object) -> Object:
-    places, source = np.arange(np.prod(new_shape)), np.ravel(a)
+    places, source = np.arange(int(np.prod(new_shape))), np.ravel(a)
     return np.reshape(
-        np.take(source, places, mode="wrap") if len(source) else np.zeros_like(places, source.dtype), new_shape
+        source[places % len(source)] if len(source) else np.zeros_like(places, source.dtype), new_shape
     )

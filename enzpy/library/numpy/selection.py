@@ -122,7 +122,8 @@ def select(t: Tracer, view: View, given: Sequence[Object], writing: bool = False
     if sum(key is ... for key in keys) > 1:
         raise CompileError("an index can have only one `...`")
     basic: list[Object] = []
-    indices, axis = {}, 0
+    indices: dict[int, Object] = {}
+    axis = 0
     for key in keys:
         if _is_mask(key):
             _require_mask_fits(b, key, view.shape[axis:], axis)
@@ -284,8 +285,8 @@ def putmask(a: Object, mask: Object, values: Object) -> None:
 
 @overload("numpy.choose")
 def choose(a: Object, choices: Object) -> Object:
-    dtype = np.result_type(*[choice if np.isscalar(choice) else np.asarray(choice) for choice in choices])
-    options = np.stack(np.broadcast_arrays(a, *choices)[1:]).astype(dtype, copy=False)
+    operands: Object = [choice if np.isscalar(choice) else np.asarray(choice) for choice in choices]
+    options = np.stack(np.broadcast_arrays(a, *choices)[1:]).astype(np.result_type(*operands), copy=False)
     if np.any(np.less(a, 0) | np.greater_equal(a, len(options))):
         raise ValueError("invalid entry in choice array")
     return np.take_along_axis(options, np.broadcast_to(a, options.shape[1:])[None], 0)[0]
@@ -331,7 +332,8 @@ def ix_(t: Tracer, *args: Object) -> Object:
 
 @overload("numpy.unravel_index")
 def unravel_index(indices: Object, shape: Object) -> Object:
-    left, parts = np.add(indices, 0), []
+    parts: list[Object] = []
+    left = np.add(indices, 0)
     for size in reversed(shape):
         parts.insert(0, left % size)
         left = left // size

@@ -44,7 +44,6 @@ for _name, _getter in {
 attribute("ndarray.dtype")(lambda t, a: type_of(a)[0])
 attribute("ndarray.itemsize")(lambda t, a: type_of(a)[0].itemsize)
 attribute("ndarray.nbytes")(lambda t, a: integer(t.b.mul(t.b.product(_shape(t, a)), type_of(a)[0].itemsize)))
-attribute("ndarray.T")(lambda t, a: a if is_number(a) else transpose(t, a))
 intrinsic("ndarray.conj", "ndarray.conjugate")(lambda t, a, /: a)
 intrinsic("numpy.isscalar", lenient=True)(lambda t, element: is_number(element) or isinstance(element, str))
 
@@ -59,6 +58,9 @@ def transpose(t: Tracer, a: Object, axes: Object = None) -> View:
     if len(order) != view.ndim:
         raise CompileError(f"{len(order)} axes were given for {describe(view)}")
     return view.transposed(order)
+
+
+attribute("ndarray.T")(lambda t, a: a if is_number(a) else transpose(t, a))
 
 
 @intrinsic("ndarray.transpose")
@@ -188,7 +190,7 @@ def _resolved(b: Builder, old: Sequence[Value], wanted: Sequence[Value]) -> list
         left.remove(extent) if extent in left else divisors.append(extent)
     inferred = b.emit(ops.FLOOR_DIV, b.product(left), b.product(divisors))
     shape = [b.select(missing, inferred, extent) for missing, extent in zip(unknown, wanted, strict=True)]
-    missing = reduce(b.add, (b.cast(flag, INT) for flag in unknown), ZERO)
+    missing = b.dot([b.cast(flag, INT) for flag in unknown], [ONE] * len(unknown))
     divides = b.and_(b.ne(known, 0), b.eq(b.emit(ops.MOD, b.product(left), b.product(divisors)), 0))
     fits = b.select(b.eq(missing, 0), b.eq(known, total), b.and_(b.eq(missing, 1), divides))
     message = f"cannot reshape array of size {{}} into shape {shape_template(len(wanted))}"

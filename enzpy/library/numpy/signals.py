@@ -69,7 +69,7 @@ def unwrap(p: Object, *, axis: int = -1, period: float = 2 * np.pi) -> Object:
 @overload("numpy.gradient")
 def gradient(f: Object, *varargs: Object, axis: Object = None) -> Object:
     y = np.multiply(f, 1.0)
-    axes = tuple(range(y.ndim)) if axis is None else (axis,) if np.isscalar(axis) else tuple(axis)
+    axes: Object = tuple(range(y.ndim)) if axis is None else (axis,) if np.isscalar(axis) else tuple(axis)
     spacings = varargs if len(varargs) > 1 else (varargs or (1.0,)) * len(axes)
     slopes = [_slopes(np.moveaxis(y, k, -1), h, k) for k, h in zip(axes, spacings, strict=True)]
     return slopes[0] if len(slopes) == 1 else tuple(slopes)

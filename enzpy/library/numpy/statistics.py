@@ -9,14 +9,14 @@ from enzpy.compiler.frontend.values import Object
 
 
 @overload("numpy.var", "ndarray.var")
-def var(a: Object, axis: Object = None, dtype: Object = None, *, ddof: float = 0, keepdims: bool = False) -> Object:
+def var(a: Object, axis: Object = None, dtype: Object = None, *, ddof: float = 0, keepdims: Object = False) -> Object:
     x = np.asarray(a)
     gaps = x - np.mean(x, axis, dtype, keepdims=True)
     return np.sum(gaps * gaps, axis, dtype, keepdims=keepdims) / max(np.size(x, axis) - float(ddof), 0.0)
 
 
 @overload("numpy.std", "ndarray.std")
-def std(a: Object, axis: Object = None, dtype: Object = None, *, ddof: float = 0, keepdims: bool = False) -> Object:
+def std(a: Object, axis: Object = None, dtype: Object = None, *, ddof: float = 0, keepdims: Object = False) -> Object:
     return _root(np.var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
 
 
@@ -26,7 +26,7 @@ def _root(variance: Object) -> Object:
 
 
 @overload("numpy.average")
-def average(a: Object, axis: Object = None, weights: Object = None, *, keepdims: bool = False) -> Object:
+def average(a: Object, axis: Object = None, weights: Object = None, *, keepdims: Object = False) -> Object:
     x = np.asarray(a)
     if weights is None:
         return np.mean(x, axis, keepdims=keepdims)
@@ -45,12 +45,12 @@ def average(a: Object, axis: Object = None, weights: Object = None, *, keepdims:
 
 
 @overload("numpy.ptp")
-def ptp(a: Object, axis: Object = None, *, keepdims: bool = False) -> Object:
+def ptp(a: Object, axis: Object = None, *, keepdims: Object = False) -> Object:
     return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
 
 
 @overload("numpy.quantile")
-def quantile(a: Object, q: Object, axis: Object = None, *, keepdims: bool = False) -> Object:
+def quantile(a: Object, q: Object, axis: Object = None, *, keepdims: Object = False) -> Object:
     x, shares = np.multiply(a, 1.0), np.asarray(q)
     if not np.all((shares >= 0) & (shares <= 1)):
         raise ValueError("quantiles must be in the range [0, 1]")
@@ -70,12 +70,12 @@ def quantile(a: Object, q: Object, axis: Object = None, *, keepdims: bool = Fals
 
 
 @overload("numpy.percentile")
-def percentile(a: Object, q: Object, axis: Object = None, *, keepdims: bool = False) -> Object:
-    return np.quantile(a, q / 100 if np.isscalar(q) else np.divide(q, 100), axis, keepdims=keepdims)
+def percentile(a: Object, q: Object, axis: Object = None, *, keepdims: Object = False) -> Object:
+    return np.quantile(a, q / 100 if isinstance(q, (int, float)) else np.divide(q, 100), axis, keepdims=keepdims)
 
 
 @overload("numpy.median")
-def median(a: Object, axis: Object = None, *, keepdims: bool = False) -> Object:
+def median(a: Object, axis: Object = None, *, keepdims: Object = False) -> Object:
     return np.quantile(a, 0.5, axis, keepdims=keepdims)
 
 
@@ -106,22 +106,22 @@ def corrcoef(x: Object, y: Object = None, rowvar: bool = True) -> Object:
 
 
 @overload("numpy.nansum")
-def nansum(a: Object, axis: Object = None, dtype: Object = None, *, keepdims: bool = False) -> Object:
+def nansum(a: Object, axis: Object = None, dtype: Object = None, *, keepdims: Object = False) -> Object:
     return np.sum(a, axis, dtype, keepdims=keepdims, where=~np.isnan(a))
 
 
 @overload("numpy.nanprod")
-def nanprod(a: Object, axis: Object = None, dtype: Object = None, *, keepdims: bool = False) -> Object:
+def nanprod(a: Object, axis: Object = None, dtype: Object = None, *, keepdims: Object = False) -> Object:
     return np.prod(a, axis, dtype, keepdims=keepdims, where=~np.isnan(a))
 
 
 @overload("numpy.nanmean")
-def nanmean(a: Object, axis: Object = None, dtype: Object = None, *, keepdims: bool = False) -> Object:
+def nanmean(a: Object, axis: Object = None, dtype: Object = None, *, keepdims: Object = False) -> Object:
     return np.mean(a, axis, dtype, keepdims=keepdims, where=~np.isnan(a))
 
 
 @overload("numpy.nanvar")
-def nanvar(a: Object, axis: Object = None, *, ddof: float = 0, keepdims: bool = False) -> Object:
+def nanvar(a: Object, axis: Object = None, *, ddof: float = 0, keepdims: Object = False) -> Object:
     x = np.asarray(a)
     gaps = np.where(np.isnan(x), 0, x - np.nanmean(x, axis, keepdims=True))
     freedom = np.sum(~np.isnan(x), axis, gaps.dtype, keepdims=keepdims) - float(ddof)
@@ -129,12 +129,12 @@ def nanvar(a: Object, axis: Object = None, *, ddof: float = 0, keepdims: bool = 
 
 
 @overload("numpy.nanstd")
-def nanstd(a: Object, axis: Object = None, *, ddof: float = 0, keepdims: bool = False) -> Object:
+def nanstd(a: Object, axis: Object = None, *, ddof: float = 0, keepdims: Object = False) -> Object:
     return _root(np.nanvar(a, axis, ddof=ddof, keepdims=keepdims))
 
 
 @overload("numpy.nanmax")
-def nanmax(a: Object, axis: Object = None, *, keepdims: bool = False) -> Object:
+def nanmax(a: Object, axis: Object = None, *, keepdims: Object = False) -> Object:
     x = np.asarray(a)
     if x.dtype.kind != "f":
         return np.max(x, axis, keepdims=keepdims)
@@ -143,18 +143,18 @@ def nanmax(a: Object, axis: Object = None, *, keepdims: bool = False) -> Object:
 
 
 @overload("numpy.nanmin")
-def nanmin(a: Object, axis: Object = None, *, keepdims: bool = False) -> Object:
+def nanmin(a: Object, axis: Object = None, *, keepdims: Object = False) -> Object:
     x = np.asarray(a)
     return -np.nanmax(-x, axis, keepdims=keepdims) if x.dtype.kind == "f" else np.min(x, axis, keepdims=keepdims)
 
 
 @overload("numpy.nanargmax")
-def nanargmax(a: Object, axis: Object = None, *, keepdims: bool = False) -> Object:
+def nanargmax(a: Object, axis: Object = None, *, keepdims: Object = False) -> Object:
     return np.argmax(_without_nan(a, axis, -np.inf), axis, keepdims=keepdims)
 
 
 @overload("numpy.nanargmin")
-def nanargmin(a: Object, axis: Object = None, *, keepdims: bool = False) -> Object:
+def nanargmin(a: Object, axis: Object = None, *, keepdims: Object = False) -> Object:
     return np.argmin(_without_nan(a, axis, np.inf), axis, keepdims=keepdims)
 
 
