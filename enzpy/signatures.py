@@ -19,7 +19,7 @@ _SPELLINGS = {
     list: "typeof([1.0, 2.0])",
     dict: "typeof({'w': 1.0})",
 }
-MAX_RANK = 32
+MAX_RANK = 16  # each axis is a loop, and LLVM takes minutes over much deeper nests
 
 
 def is_supported(dtype: np.dtype[Any]) -> bool:

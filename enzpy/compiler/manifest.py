@@ -20,7 +20,7 @@ import numpy as np
 
 from enzpy.modes import Mode
 from enzpy.rules.custom import RULES, External
-from enzpy.signatures import ArrayType, array_type, is_supported
+from enzpy.signatures import MAX_RANK, ArrayType, array_type, is_supported
 from enzpy.structures import declared_fields, is_filled
 
 Kind = tuple[Any, ...]
@@ -212,6 +212,8 @@ def _array_kind(x: Any) -> Kind:
     type_ = x if isinstance(x, ArrayType) else array_type(x)
     if not is_supported(type_.dtype):
         return ("refused", f"an array of {type_.dtype}")
+    if type_.ndim > MAX_RANK:
+        return ("refused", f"an array with {type_.ndim} axes, where the limit is {MAX_RANK}")
     return ("array", type_.dtype.name, type_.ndim, type_.layout, type_.device)
 
 

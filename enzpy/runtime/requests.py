@@ -6,6 +6,8 @@ import ast
 import builtins
 import struct
 from collections.abc import Callable, Sequence
+from functools import lru_cache
+from types import CodeType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -84,15 +86,20 @@ def _exception_class(name: str | int, found: Sequence[Any]) -> type[BaseExceptio
     return getattr(builtins, name, None) or getattr(np.linalg, name, None) or getattr(np.exceptions, name)  # type: ignore[no-any-return]
 
 
-def _passed_through(error: BaseException, place: Place) -> BaseException:
+@lru_cache(maxsize=256)
+def _raising_at(place: Place) -> CodeType:
     filename, function, line = place
     tree = ast.parse("raise error.pop()")
     for node in ast.walk(tree):
         vars(node).update(lineno=line, end_lineno=line, col_offset=-1, end_col_offset=-1)
-    box = [error]
+    return compile(tree, filename, "exec").replace(co_name=function, co_qualname=function)
+
+
+def _passed_through(error: BaseException, place: Place) -> BaseException:
+    code, box = _raising_at(place), [error]
     del error
     try:
-        exec(compile(tree, filename, "exec").replace(co_name=function, co_qualname=function), {"error": box})
+        exec(code, {"error": box})
     except BaseException as raised:
         assert raised.__traceback__ is not None
         return raised.with_traceback(raised.__traceback__.tb_next)

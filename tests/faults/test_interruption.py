@@ -55,7 +55,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.alarm(200)
 for transform, functions in [
     (jit, [recurrence, plain_sum, few_long_loops, many_short_loops, open_ended, tree, in_parallel]),
-    (grad, [plain_sum, few_long_loops, open_ended, tree, in_parallel]),
+    (grad, [plain_sum, few_long_loops, open_ended, tree, in_parallel, in_segments]),
 ]:
     for f in functions:
         print(transform.__name__, f.__name__, flush=True)
@@ -71,7 +71,7 @@ for transform, functions in [
 
 
 def test_ctrl_c_stops_every_kind_of_long_run(tmp_path):
-    assert len(run_script(tmp_path, ENDLESS).splitlines()) == 12
+    assert len(run_script(tmp_path, ENDLESS).splitlines()) == 13
 
 
 @pytest.mark.parametrize("kibibytes", [64, 256])

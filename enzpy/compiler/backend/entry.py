@@ -161,6 +161,7 @@ class _Entry(CpuLowering):
         """The handler raises the exception that a failure stands for."""
         code = self.code
         onward = code.unless(code.let(f"icmp eq i32 {status}, 0"))
+        code.call("void", "enzpy_end", ("ptr", frame))  # first, as Python may need the memory
         report, finish = code.new_label("report"), code.new_label("finish")
         code.fork(code.let(f"icmp eq i32 {status}, {FAILED}"), report, finish)
         code.begin(report)
@@ -169,7 +170,6 @@ class _Entry(CpuLowering):
         code.call("i32", "enzpy_call_python", ("ptr", frame), ("i64", number), *details)
         code.jump(finish)
         code.begin(finish)
-        code.call("void", "enzpy_end", ("ptr", frame))
         code.do("ret ptr null")
         code.begin(onward)
 

@@ -15,6 +15,7 @@ from enzpy.compiler.frontend.views import View
 from enzpy.errors import CompileError, Span
 
 N = TypeVar("N", ast.expr, ast.stmt)
+MOST_NODES = 300_000
 
 
 class Frame:
@@ -38,6 +39,14 @@ class Frame:
         """Run `action` on a node, which whatever it emits or raises then points to."""
         b = self.t.b
         outer, span = b.span, self.span(node)
+        self.t.nodes += 1
+        if self.t.nodes > MOST_NODES:
+            raise CompileError(
+                f"the function is too large: with its calls inlined and its loops over tuples unrolled, it has "
+                f"more than {MOST_NODES} expressions",
+                span,
+                "keep the data in arrays, and loop over those with `range`",
+            )
         b.span = span
         try:
             return action(node)

@@ -46,6 +46,7 @@ class Tracer:
     ) -> None:
         self.b, self.lessons, self._call = Builder(), lessons, call
         self.clock = 0
+        self.nodes = 0  # how many statements and expressions have been traced
         self.activations: list[Any] = []
         # Of the derivatives around the present code, outermost first. None for one that does not look into it.
         self.modes: tuple[str | None, ...] = ()

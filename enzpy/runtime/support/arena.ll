@@ -111,10 +111,20 @@ done:
 }
 
 ; Ends an outermost call. Every 16 calls, an arena with over 4 MiB idle drops what none of them needed.
+; After a call that ran out of memory it drops everything.
 define internal void @count_call(ptr %arena) nounwind alwaysinline {
   %calls.at = getelementptr %Arena, ptr %arena, i32 0, i32 2
   %calls = load i64, ptr %calls.at
   %counted = add i64 %calls, 1
+  %trimmed.at = getelementptr %Arena, ptr %arena, i32 0, i32 4
+  %trimmed = load i64, ptr %trimmed.at
+  %ran_out = icmp eq i64 %trimmed, -1
+  br i1 %ran_out, label %empty, label %weigh
+empty:
+  store i64 %calls, ptr %trimmed.at
+  call void @trim(ptr %arena, i64 0)
+  br label %done
+weigh:
   %idle.at = getelementptr %Arena, ptr %arena, i32 0, i32 3
   %idle = load i64, ptr %idle.at
   %large = icmp ugt i64 %idle, 4194304
@@ -158,6 +168,9 @@ done:
 ask_again:
   call void @trim(ptr %arena, i64 0)
   %at_last = call ptr @obtain(ptr %pages, i64 %old_bytes, i64 %bytes)
+  %ran_out = icmp eq ptr %at_last, null
+  %when = select i1 %ran_out, i64 -1, i64 %calls
+  store i64 %when, ptr %trimmed.at
   ret ptr %at_last
 refuse:
   ret ptr null

@@ -17,7 +17,7 @@
   i64,        ; 1 depth: how many frames are open
   i64,        ; 2 calls: how many outermost frames have ended; the clock by which blocks age
   i64,        ; 3 idle: the bytes on the free lists
-  i64,        ; 4 trimmed: the last call in which a miss trimmed the free lists
+  i64,        ; 4 trimmed: the last call in which a miss trimmed the free lists; -1 if memory ran out in this one
   i64,        ; 5 next_poll: when to look for signals again, in milliseconds
   [160 x ptr] ; 6 free: a list of %Block for each class
 }
