@@ -39,7 +39,7 @@ class Kernel(Transformed):
 
     def __init__(self, function: types.FunctionType, boundscheck: bool) -> None:
         super().__init__(function, "kernel", int(boundscheck))
-        functools.update_wrapper(self, function)  # type: ignore[arg-type]
+        functools.update_wrapper(self, function)
 
     @property
     def py_func(self) -> types.FunctionType:
@@ -66,18 +66,18 @@ class Kernel(Transformed):
 class Launch(Compiled):
     """A kernel with its launch configuration. The grid is an argument of the compiled code; the rest is compiled in."""
 
-    __slots__ = ("_grid", "stream")
+    __slots__ = ("_grid", "_shape", "stream")
 
     def __init__(self, function: Any, shape: LaunchShape, grid: tuple[int, ...], stream: Any) -> None:
         super().__init__(function, "launch", tuple(shape))
-        self._grid, self.stream = grid, stream
+        self._grid, self._shape, self.stream = grid, shape, stream
 
     @property
     def __name__(self) -> str:
         return str(self._function.__name__)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        *threads, shared_bytes, checked = LaunchShape(*self._argnums)  # type: ignore[misc]
+        *threads, shared_bytes, checked = self._shape
         if self.stream is not None:
             raise TypeError("a launch on a stream of its own cannot be pickled")
         named = self._function.__globals__.get(self._function.__name__)
@@ -85,7 +85,7 @@ class Launch(Compiled):
         return _unpickled, (kernel, self._grid, tuple(threads), shared_bytes, checked)
 
     def __repr__(self) -> str:
-        return f"{self.__name__}[{self._grid}, {LaunchShape(*self._argnums)[:3]}]"  # type: ignore[misc]
+        return f"{self.__name__}[{self._grid}, {self._shape[:3]}, {self.stream or 0}, {self._shape.shared_bytes}]"
 
 
 def configure(

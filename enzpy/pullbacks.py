@@ -82,8 +82,9 @@ def _seed(shadow: Any, cotangent: Any, label: str) -> None:
     if shadow is None or cotangent is None:
         return
     if is_array(shadow):
-        if np.shape(cotangent) != shadow.shape:
-            raise ValueError(f"{label} has the shape {np.shape(cotangent)}, but the result has {shadow.shape}")
+        shape = cotangent.shape if hasattr(cotangent, "shape") else np.shape(cotangent)
+        if shape != shadow.shape:
+            raise ValueError(f"{label} has the shape {shape}, but the result has {shadow.shape}")
         shadow[...] = cotangent
         return
     parts, given = _parts(shadow), _parts(cotangent)

@@ -170,6 +170,8 @@ def describe(x: Any) -> Kind:
         return (_SIMPLE_KINDS[cls],)
     if cls.__name__ == "Series" and cls.__module__.startswith("pandas"):
         return ("series", *_array_kind(x.to_numpy())[1:2])
+    if cls.__name__ == "_LaunchConfiguration" and cls.__module__.startswith("numba"):
+        return ("configured", *x.blockdim, x.sharedmem)
     if hasattr(cls, "py_func") or (cls.__module__.startswith("numba") and hasattr(x, "py_func")):
         return ("wrapper", "py_func", "cuda" in cls.__module__)
     if cls.__flags__ & _HEAP_TYPE and cls.__module__.partition(".")[0] not in ("numpy", "scipy", "pandas", "builtins"):

@@ -9,6 +9,8 @@ from enzpy.compiler.manifest import Transformed
 
 
 def innermost(function: Any) -> Any:
+    if type(function).__name__ == "_LaunchConfiguration":
+        return function.dispatcher.py_func
     while isinstance(function, Transformed):
         function = function._function
     return function

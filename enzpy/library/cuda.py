@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -62,7 +63,7 @@ def _names(name: str) -> list[str]:
     return [f"{package}.cuda.{name}" for package in ("enzpy", "numba")]
 
 
-def _in_kernel(name: str, register: Callable[..., Callable[[F], F]] = intrinsic) -> Callable[[F], F]:
+def _in_kernel(name: str, register: Callable[..., Any] = intrinsic) -> Callable[[F], F]:
     def decorate(handler: F) -> F:
         def guarded(t: Tracer, *args: Object, **kwargs: Object) -> Object:
             if t.launch is None:
@@ -92,8 +93,7 @@ def call_kernel(t: Tracer, function: Object, checked: Object, /, *args: Object, 
 def configure(t: Tracer, kernel: Partial, configuration: Object, /) -> Object:
     if not isinstance(configuration, tuple) or not 2 <= len(configuration) <= 4:
         raise CompileError("a launch is written `kernel[blocks, threads]`, and then perhaps `stream, shared_bytes`")
-    blocks, threads, stream, shared_bytes = (*configuration, 0, 0)[:4]
-    blocks, threads = (x.cell.value if is_list(x) else x for x in (blocks, threads))
+    blocks, threads, stream, shared_bytes = (*(x.cell.value if is_list(x) else x for x in configuration), 0, 0)[:4]
     sizes = extents(threads, "threads", lambda size: static_int(t, size, "the shape of a block"))
     shape = launch_shape(sizes, static_int(t, shared_bytes, "the size of dynamic shared memory"), kernel.args[1])
     return Partial(Known("enzpy.apply_launch"), (kernel.args[0], tuple(shape), blocks, stream))
@@ -110,7 +110,7 @@ def launch(
             "a launch in a compiled function cannot have a stream of its own",
             remedy="pass 0, and call the function inside `with stream:`",
         )
-    b, shape = t.b, LaunchShape(*shape)
+    b, shape = t.b, launch_shape(shape[:3], *shape[3:])
     grid, count = _checked_grid(b, (*extents(blocks, "blocks", partial(as_index, t)), ONE, ONE)[:3])
     attrs = over_blocks(getattr(function, "name", "kernel"), math.prod(shape[:3]), checked=bool(shape.checked))
 

@@ -100,7 +100,8 @@ class Planner:
     def is_late_shadow(self, key: Key) -> bool:
         base = base_of(key[0])
         made_here = base in self.structure.definition and base in self.context.aliases.makers
-        return key[1] != PRIMAL and made_here and base not in self.shared_allocations
+        holds_shadows = base.type.is_pointer and base.type.pointee.is_pointer  # the forward sweep puts them there
+        return key[1] != PRIMAL and made_here and not holds_shadows and base not in self.shared_allocations
 
     def is_at_hand(self, key: Key) -> bool:
         """Whether the reverse sweep can simply use it."""

@@ -356,6 +356,14 @@ class Importer:
         function = self.load(host, "attr", kind[1], role, self._label(host))
         return Partial(Known("enzpy.apply_kernel"), (function, 1)) if kind[2] else function
 
+    def _configured(self, host: Host, kind: Kind, role: str) -> Object:
+        """What `kernel[blocks, threads]` is, for a kernel of Numba's."""
+        kernel, stream = (
+            self.load(host, "attr", name, how, name) for name, how in (("dispatcher", role), ("stream", STATIC))
+        )
+        grid = self.load(host, "attr", "griddim", ARGUMENT, "blocks")
+        return Partial(Known("enzpy.apply_launch"), (kernel.args[0], (*kind[1:], 1), grid, stream))
+
     def _transformed(self, host: Host, kind: Kind, role: str) -> Object:
         function = self.load(host, "attr", "_function", role, self._label(host))
         grid = (self.load(host, "attr", "_grid", ARGUMENT, "blocks"), None) if kind[1] == "launch" else ()

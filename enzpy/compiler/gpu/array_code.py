@@ -32,14 +32,13 @@ class _Spreader(Rewriter):
 
     def copy(self, stmt: Stmt) -> Sequence[Value]:
         outer = self.in_thread, self.differentiated
-        if not self.in_thread and stmt.op is ops.FOR and self[stmt.args[0]].high > FEW:
-            if self.differentiated and (nest := _extreme_nest(stmt)):
-                return [self.extreme(nest)]
+        long = not self.in_thread and any(loop.op is ops.FOR and loop.args[0].high > FEW for loop in stmt.walk())
+        if long and self.differentiated and (nest := _extreme_nest(stmt)):
+            return [self.extreme(nest)]
         self.in_thread |= bool(stmt.attrs.get("parallel"))
         self.differentiated |= stmt.op is ops.REVERSE
-        if not outer[0] and stmt.attrs.get(maps.INDEPENDENT):
-            if any(loop.op is ops.FOR and loop.args[0].high > FEW for loop in stmt.walk()):
-                stmt = stmt.replace(attrs=_PARALLEL)
+        if long and stmt.attrs.get(maps.INDEPENDENT):
+            stmt = stmt.replace(attrs=_PARALLEL)
         results = super().copy(stmt)
         self.in_thread, self.differentiated = outer
         return results

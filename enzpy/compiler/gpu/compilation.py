@@ -7,13 +7,15 @@ from enzpy.compiler.gpu import nvptx
 from enzpy.compiler.gpu.array_code import prepare_products
 from enzpy.compiler.gpu.host import lower_for_gpu
 from enzpy.compiler.gpu.offloading import offload
+from enzpy.compiler.gpu.transposition import transpose_tile_sums
 from enzpy.compiler.gpu.zeroing import spell_out_zeroing
 from enzpy.compiler.ir.nodes import Function
 from enzpy.compiler.job import Interface
 from enzpy.compiler.manifest import Step
 from enzpy.compiler.passes.dead_code import drop_dead_code
+from enzpy.compiler.passes.simplify import simplify
 
-LAST_PASSES = (prepare_products, offload, spell_out_zeroing, drop_dead_code)
+LAST_PASSES = (simplify, transpose_tile_sums, prepare_products, offload, spell_out_zeroing, drop_dead_code)
 
 
 def uses_device(interface: Interface) -> bool:
@@ -33,7 +35,7 @@ def refuse_host_arrays(interface: Interface) -> None:
 
 
 def _is_on_device(step: Step) -> bool:
-    return step.kind[0] == "array" and step.kind[4] == "cuda"
+    return step.kind[0] == "array" and "cuda" in step.kind
 
 
 def _is_captured(step: Step, interface: Interface) -> bool:

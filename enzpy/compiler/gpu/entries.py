@@ -64,10 +64,8 @@ class _Entry(MemoryLowering):
         code.do("ret void")
         symbol = self.module.symbol(launch.attrs["name"])
         code.define(f'ptx_kernel void {symbol}({", ".join(params)}) nounwind "nvvm.maxntid"="{self.threads}"')
-        pushes = (stmt for stmt in launch.walk() if stmt.op is ops.PUSH)
-        lasts = any(place.lasting and place.home is Home.ARENA for place in places) or any(
-            (place := self.storage.place_of(push.args[0])) is None or place.lasting for push in pushes
-        )
+        stacks = (self.storage.place_of(stmt.args[0]) for stmt in launch.walk() if stmt.op is ops.PUSH)
+        lasts = any(p is None or p.lasting for p in (*stacks, *(p for p in places if p.home is Home.ARENA)))
         return abi.Variant(
             symbol.lstrip("@"),
             self.storage.shared_bytes * self.cooperates,

@@ -6,7 +6,8 @@ are done, the one whose value has stood stores it again, and that store has the 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from enzpy.compiler.analysis.aliases import Aliases
@@ -88,13 +89,7 @@ class _Settler(Rewriter):
         """Whether nothing sees what the atomic leaves before it is settled. If not, differentiation refuses it."""
         roots, order = self.aliases.roots(site.args[0]), list(launch.walk())
         if self.is_own(site):
-            loops = [
-                loop for loop in order if loop.op in ops.LOOPS and "axis" not in loop.attrs and site in loop.walk()
-            ]
-            paths = [order[order.index(site) :], *(list(loop.walk()) for loop in loops)]
-            order = [
-                s for path in paths for s in path[: next((k for k, s in enumerate(path) if s.op is BARRIER), None)]
-            ]
+            order = _before_next_barrier(site, launch)
         nested = any(site in stmt.walk() for stmt in launch.walk() if stmt.op in (*_REGIONS, ops.CUSTOM))
         seen = any(stmt.op in (ops.LOAD, ops.STORE) and roots & self.aliases.roots(stmt.args[0]) for stmt in order)
         return not (self.uses[site.result] or nested or seen)
@@ -142,6 +137,19 @@ class _Settler(Rewriter):
         b.span = site.span
         b.nest([b.load(log.length)], entry)
         b.store(log.length, ZERO)
+
+
+def _before_next_barrier(site: Stmt, launch: Stmt) -> list[Stmt]:
+    def until_barrier(stmts: Iterable[Stmt]) -> list[Stmt]:
+        return list(itertools.takewhile(lambda stmt: stmt.op is not BARRIER, stmts))
+
+    order = list(launch.walk())
+    found = until_barrier(order[order.index(site) :])
+    for loop in (stmt for stmt in order if stmt.op in ops.LOOPS and "axis" not in stmt.attrs):
+        body = list(loop.walk())
+        if site in body and body[-1] in found:
+            found += until_barrier(body)
+    return found
 
 
 def _own(array: Value, block: Value, thread: Value, threads: int) -> Access:

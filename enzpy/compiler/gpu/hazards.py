@@ -20,6 +20,7 @@ class Hazards:
             if (stmt.op.reads or stmt.op.writes) and not storage.is_unshared(stmt.args[0])
         }
         updates = [stmt for stmt in self._visible if stmt.op in (ops.ACCUMULATE, ops.ATOMIC)]
+        self._visible.update(stmt for stmt in launch.walk() if stmt.op is ops.CHECK)
         # A kernel has no races, so what one thread loads or stores no other adds to meanwhile. Nor has its adjoint.
         self.contended = {a for a in updates if a.op is ops.ATOMIC or any(self._collide(a, b) for b in updates)}
         self.barriers: set[Stmt] = set()  # one goes before each
@@ -50,6 +51,8 @@ class Hazards:
         return pending
 
     def _race(self, first: Stmt, second: Stmt) -> bool:
+        if first.op is ops.CHECK or second.op is ops.CHECK:  # a thread that has failed skips phases, but nothing else
+            return first.op is ops.CHECK and first in self.sharing.phase_of and self._is_unguarded(second)
         if not (first.op.writes or second.op.writes):
             return False
         if self._overlaid(first, second):
@@ -57,6 +60,10 @@ class Hazards:
         if first in self.contended and second in self.contended and first.op is second.op is ops.ACCUMULATE:
             return False
         return not (self.sharing.never_meet(first, second) or self.sharing.one_thread(first, second))
+
+    def _is_unguarded(self, stmt: Stmt) -> bool:
+        between = stmt.op is not ops.CHECK and stmt not in self.sharing.phase_of
+        return between and not self.storage.aliases.roots(stmt.args[0]) <= self.storage.places.keys()
 
     def _overlaid(self, first: Stmt, second: Stmt) -> bool:
         """Whether they use different arrays that take turns in the same shared memory."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import use_counts
 from enzpy.compiler.gpu.extremes import settle_extremes
 from enzpy.compiler.gpu.launches import is_collective, is_launch, is_phase
@@ -23,7 +24,8 @@ def kernels_as_loops(function: Function) -> Function:
     if not any(map(is_launch, function.body.walk())):
         return function
     function = drop_dead_code(function)
-    return drop_dead_code(_Phases().run(settle_extremes(_Preparation(function).run(function))))
+    function = settle_extremes(_Preparation(function).run(function))
+    return drop_dead_code(_Phases(function).run(function))
 
 
 class _Preparation(Rewriter):
@@ -40,10 +42,10 @@ class _Preparation(Rewriter):
             return ()
         if stmt.op is ops.CHECK and not self.checked and not stmt.attrs["failure"].explicit:
             return ()
-        if stmt.op is ops.ATOMIC and stmt.attrs["kind"] == "add":
-            if stmt.result.type.is_float and not self.uses[stmt.result]:
-                self.b.accumulate(self.access(stmt), self[stmt.args[-1]])
-                return stmt.results
+        is_sum = stmt.op is ops.ATOMIC and stmt.attrs["kind"] == "add" and stmt.result.type.is_float
+        if is_sum and not self.uses[stmt.result]:
+            self.b.accumulate(self.access(stmt), self[stmt.args[-1]])
+            return stmt.results
         if stmt.op in ops.LOOPS and not stmt.attrs and is_collective(stmt) and stmt.body.ops.isdisjoint(ops.LOOPS):
             # Written out, the steps of a tree or a scan keep their tape in registers.
             state = self.values(stmt.args)
@@ -55,9 +57,13 @@ class _Preparation(Rewriter):
 
 
 class _Phases(Rewriter):
+    def __init__(self, function: Function) -> None:
+        super().__init__()
+        self.aliases = Aliases(function)
+
     def copy(self, stmt: Stmt) -> Sequence[Value]:
         if is_phase(stmt) and is_collective(stmt):
-            cut(self, stmt)
+            cut(self, stmt, self.aliases)
             return ()
         results = super().copy(stmt)
         if is_launch(stmt):

@@ -60,7 +60,7 @@ def _module(text: str) -> Iterator[Any]:
 
 
 def _link_libdevice(module: Any, context: Any) -> None:
-    library = binding.parse_bitcode(_libdevice(), context=context)
+    library = binding.parse_bitcode(libdevice(), context=context)
     library.triple, library.data_layout = module.triple, module.data_layout
     for function in library.functions:
         if not function.is_declaration:
@@ -79,7 +79,7 @@ def _run_pipeline(module: Any) -> None:
 
 
 @cache
-def _libdevice() -> bytes:
+def libdevice() -> bytes:
     wheels = importlib.util.find_spec("nvidia")
     roots = [os.path.join(glob.escape(folder), "*") for folder in (wheels and wheels.submodule_search_locations) or ()]
     toolkits = (*map(os.environ.get, ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")), "/usr/local/cuda", "/usr/lib/cuda")

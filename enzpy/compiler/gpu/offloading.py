@@ -157,7 +157,7 @@ class _Offloader(Rewriter):
 
     def grid(self, stmt: Stmt, nest: Sequence[Stmt]) -> list[Value]:
         b, results = self.b, stmt.results
-        combiners = [self.reductions.combiner(stmt, k) or ops.ADD for k in range(len(results))]
+        combiners = self.reductions.combiners(stmt)
         slots = [self.deferred.get(x) or self.new_slot(op, x.type) for op, x in zip(combiners, results, strict=True)]
         firsts = [identity(op, result.type) for op, result in zip(combiners, results, strict=True)]
         loops = Flattened(self, nest)
@@ -166,7 +166,8 @@ class _Offloader(Rewriter):
 
         def thread(block: Value, index: Value, state: Sequence[Value]) -> Sequence[Value]:
             flat = b.add(b.mul(block, threads), index)
-            return b.branch(b.lt(flat, total), lambda: loops.iteration(flat, state), lambda: state)
+            own = b.branch(b.lt(flat, total), lambda: loops.iteration(flat, firsts), lambda: firsts)
+            return list(map(b.emit, combiners, state, own))
 
         def run_block(block: Value, _: object) -> None:
             if nest:

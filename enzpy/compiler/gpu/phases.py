@@ -10,9 +10,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
+from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import use_counts
 from enzpy.compiler.analysis.sums import Sums
 from enzpy.compiler.gpu.launches import BARRIER, SHUFFLE, WARP, add_phase, is_collective
+from enzpy.compiler.gpu.uniformity import control_of, varying_values
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import ONE, TRUE, ZERO, Access, Block, Stmt, Value, const, literal, zero
 from enzpy.compiler.ir.rewriter import Rewriter
@@ -23,43 +25,11 @@ _FOREVER = const(INT, 2**62)
 Action = Callable[["_Thread"], Sequence[Value] | None]
 
 
-def cut(outer: Rewriter, loop: Stmt) -> None:
+def cut(outer: Rewriter, loop: Stmt, aliases: Aliases) -> None:
     """Emit the phases of a loop over threads."""
-    cutter = _Cutter(outer, loop)
+    cutter = _Cutter(outer, loop, aliases)
     cutter.block(loop.body)
     cutter.flush()
-
-
-def _varying(body: Block) -> set[Value]:
-    """The values that may differ between the threads of a block."""
-    varying, size = {body.params[0]}, 0
-
-    def visit(block: Block) -> None:
-        for stmt in block.stmts:
-            if stmt.op.pure and varying.isdisjoint(stmt.args):
-                continue
-            if not (stmt.blocks and is_collective(stmt)):
-                varying.update(stmt.results)
-                continue
-            for nested in stmt.blocks:
-                visit(nested)
-            if stmt.op is ops.IF:
-                groups = zip(stmt.results, *(arm.results for arm in stmt.blocks), strict=True)
-                varying.update(group[0] for group in groups if not varying.isdisjoint((stmt.args[0], *group)))
-            elif stmt.op in ops.LOOPS:
-                carried = zip(stmt.results, stmt.body.params[1:], stmt.args[1:], stmt.body.results, strict=True)
-                for group in carried:
-                    if not varying.isdisjoint((*_control(stmt), *group)):
-                        varying.update(group[:2])
-
-    while size != (size := len(varying)):
-        visit(body)
-    return varying
-
-
-def _control(loop: Stmt) -> tuple[Value, ...]:
-    """What decides how often a loop runs."""
-    return (loop.args[0], *loop.body.params[1 : 1 + (loop.op is ops.WHILE)])
 
 
 class _Thread(Rewriter):
@@ -99,10 +69,10 @@ class _Thread(Rewriter):
 
 
 class _Cutter:
-    def __init__(self, outer: Rewriter, loop: Stmt) -> None:
+    def __init__(self, outer: Rewriter, loop: Stmt, aliases: Aliases) -> None:
         self.outer, self.b = outer, outer.b
         self.threads: int = literal(loop.args[0])
-        self.index, self.varying = loop.body.params[0], _varying(loop.body)
+        self.index, self.varying = loop.body.params[0], varying_values(loop, aliases)
         self.uses, self.sums = use_counts(loop.body), Sums(loop.body)
         self.repeatable = {self.index}  # functions of the thread's index and of what all threads agree on
         self.arrays: dict[Value, Value] = {}  # where each of the others is kept
@@ -124,6 +94,9 @@ class _Cutter:
             elif is_collective(stmt):
                 self.control_flow(stmt)
             elif stmt.op.pure and stmt.result not in self.varying:
+                self.outer.statement(stmt)
+            elif stmt.op is ops.LOAD and stmt.result not in self.varying:
+                self.flush()  # its check comes first
                 self.outer.statement(stmt)
             elif stmt.op.pure and all(arg in self.repeatable or arg not in self.varying for arg in stmt.args):
                 self.repeatable.add(stmt.result)
@@ -252,7 +225,7 @@ class _Cutter:
         }
         self.arrays.update((params[k], array) for k, array in zip(own, arrays, strict=True))
         outer.env.update((param, zero(param.type)) for param in sums.values())
-        ragged = not self.varying.isdisjoint(_control(stmt))
+        ragged = not self.varying.isdisjoint(control_of(stmt))
         running = self.per_thread(BOOL, "running", zeroed=True) if ragged else None
 
         def hand_on(thread: _Thread, counter: Value, values: Sequence[Value], adding: Iterable[Value]) -> None:

@@ -23,6 +23,12 @@ class Reductions:
             for arg in stmt.args:
                 self.users[arg].append(stmt)
 
+    def combiners(self, loop: Stmt) -> list[Op]:
+        """For a loop that is known to be parallel."""
+        found = [op for k in range(len(loop.results)) if (op := self.combiner(loop, k))]
+        assert len(found) == len(loop.results), "a parallel loop carries something other than a reduction"
+        return found
+
     def combiner(self, loop: Stmt, position: int) -> Op | None:
         value, yielded = loop.body.params[1 + position], loop.body.results[position]
         if value.type.is_pointer or value is yielded:

@@ -54,7 +54,8 @@ class Storage:
     """
 
     def __init__(self, launch: Stmt, aliases: Aliases, shared_limit: int) -> None:
-        self.launch, self.aliases, self.threads = launch, aliases, launch.attrs["threads"]
+        self.launch, self.aliases = launch, aliases
+        self.threads: int = launch.attrs["threads"]
         self.places: dict[Value, Place] = {}
         self.exchanges: set[Stmt] = set()  # the phases that shuffle, and the accesses by which they do
         self.shared_bytes = SCRATCH_BYTES
@@ -152,5 +153,5 @@ class Storage:
                 return False
             if stmt.op is not ops.LOAD and (stmt.op is not ops.ACCUMULATE or pattern == "any"):
                 return False
-        self.exchanges.update(*foreign.items())
+        self.exchanges.update(filter(None, foreign), foreign.values())
         return True

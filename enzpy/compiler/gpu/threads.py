@@ -124,7 +124,7 @@ class ThreadLowering(Lowering):
             super().lower_for(stmt)
             return
         code, (index, *carried) = self.code, stmt.body.params
-        combiners = [self.reductions.combiner(stmt, k) or ops.ADD for k in range(len(carried))]
+        combiners = self.reductions.combiners(stmt)
         slots = [code.slot(llvm_type(param.type), "part") for param in carried]
         self.names[index] = code.let(f"zext nneg i32 {self.thread} to i64", "thread")
         for param, op, slot in zip(carried, combiners, slots, strict=True):

@@ -28,6 +28,10 @@ class Facts:
     def assume_nonnegative(self, form: Linear, during: Lifetime) -> None:
         if form.terms and form.low < 0:
             self._inequalities.setdefault(form.newest, []).append((form, during))
+            # From `0 <= j < n` it follows that `n` is positive, which a proof about `n` alone would not find.
+            if len(form.terms) > 1 and form.coefficient(form.newest) < 0 <= form.newest.low:
+                rest = form.without(form.newest) + form.coefficient(form.newest) * form.newest.low
+                self.assume_nonnegative(rest, during)
 
     def assume(self, condition: Value, truth: bool, during: Lifetime) -> None:
         self._conditions.setdefault(condition, []).append((truth, during))
