@@ -15,6 +15,7 @@ from enzpy.compiler.ir.nodes import Function
 from enzpy.compiler.ir.verifier import MalformedError, verify
 from enzpy.compiler.passes.allocation import allocate_results, hoist_allocations, resolve_snapshots
 from enzpy.compiler.passes.array_fusion import drop_marks, fuse_arrays
+from enzpy.compiler.passes.base_cases import inline_base_cases
 from enzpy.compiler.passes.dead_code import drop_dead_code
 from enzpy.compiler.passes.fresh_memory import trim_fresh_memory
 from enzpy.compiler.passes.hoisting import hoist_checks, hoist_loads
@@ -23,6 +24,7 @@ from enzpy.compiler.passes.privatise import privatise
 from enzpy.compiler.passes.rotation import rotate_buffers
 from enzpy.compiler.passes.scalarise import scalarise
 from enzpy.compiler.passes.simplify import simplify
+from enzpy.compiler.passes.sinking import sink_into_branches
 from enzpy.compiler.passes.speculation import speculate_products
 from enzpy.compiler.passes.stencils import gather_stencils
 from enzpy.compiler.passes.threads import share_among_threads
@@ -36,7 +38,7 @@ Pass = Callable[[Function], Function]
 
 _BEFORE_DIFFERENTIATION: Sequence[Pass] = (
     *(fuse_arrays, spread_array_code, drop_marks),
-    *(drop_dead_code, simplify, resolve_snapshots, unroll_matrices),
+    *(drop_dead_code, simplify, resolve_snapshots, unroll_matrices, inline_base_cases),
     *(hoist_checks, scalarise, forward_memory, drop_dead_code),
     *(hoist_loads, privatise, scalarise, forward_memory, rotate_buffers, isolate_winners, drop_dead_code),
     plan_time_steps,
@@ -55,12 +57,20 @@ def _vectorise(function: Function) -> Function:
 
 
 _LAST: Sequence[Pass] = (
+    *(sink_into_branches, drop_dead_code),
     *(allocate_results, share_among_threads, unclamp, gather_stencils, speculate_products, _vectorise),
     *(hoist_allocations, simplify, drop_dead_code),
 )
 # The plain pipeline tapes everything and optimises nothing. Tests hold the other one to it.
 _PLAIN: Sequence[Pass] = (resolve_snapshots,)
-_ONLY_FOR_THE_CPU: Sequence[Pass] = (share_among_threads, gather_stencils, unclamp, speculate_products, _vectorise)
+_ONLY_FOR_THE_CPU: Sequence[Pass] = (
+    sink_into_branches,
+    share_among_threads,
+    gather_stencils,
+    unclamp,
+    speculate_products,
+    _vectorise,
+)
 
 
 def transform(function: Function, optimise: bool, observe: Observer | None = None) -> Function:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from enzpy.compiler.analysis.lanes import row_of
-from enzpy.compiler.backend.text import llvm_type, memory_type, suffix
+from enzpy.compiler.backend.gathers import Gather
+from enzpy.compiler.backend.scatters import Scatter
+from enzpy.compiler.backend.text import memory_type, suffix
 from enzpy.compiler.backend.vectors import Vectors
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import ONE, Access, Block, Stmt, Value
@@ -18,11 +20,11 @@ _LONGEST_ROW = 16
 
 
 @dataclass
-class _Scatter:
-    """Additions to one row for each lane. Lanes may name the same row, so they are made one lane at a time."""
+class _Additions:
+    """To one row for each lane."""
 
-    access: Access  # of the row's first element
-    tag: str
+    site: Stmt  # the first of them
+    start: Access  # of the row
     terms: dict[int, str] = field(default_factory=dict)  # by the place in the row
 
 
@@ -32,17 +34,18 @@ class LaneMemory:
         aliases = self.lanes.aliases
         touched = (stmt.args[0] for stmt in self.lanes.loop.walk() if stmt.op in (ops.LOAD, ops.STORE))
         self.not_only_added_to = aliases.roots_of(touched)
-        self.scatters: dict[object, _Scatter] = {}  # those that wait for the end of the block
+        self.additions: dict[object, _Additions] = {}  # those that wait for the end of the block
+        self.scatters: dict[Stmt, Scatter] = {}
         self.rows: dict[Stmt, Sequence[Stmt]] = {}  # for the first load of a row: all that are made with it
 
     @contextmanager
     def within(self, block: Block) -> Iterator[None]:
-        outer, self.scatters = self.scatters, {}
+        outer, self.additions = self.additions, {}
         self.find_rows(block)
         yield
-        for scatter in self.scatters.values():
-            self.add_rows(scatter)
-        self.scatters = outer
+        for row in self.additions.values():
+            self.add_rows(row)
+        self.additions = outer
 
     def lower(self, stmt: Stmt) -> None:
         v, lanes = self.v, self.lanes
@@ -76,22 +79,25 @@ class LaneMemory:
             return
         assert stmt.op is ops.ACCUMULATE, "iterations that store to one element are not independent"
         total = Value(value.type)
-        v.names[total] = v.total(value.type, v.where(v.mask, value.type, v.vector(value), _nothing(value.type)))
+        v.names[total] = v.total(value.type, v.or_nothing(value.type, v.vector(value)))
         self.scalar.statements([stmt.replace(args=(*stmt.args[:-1], total))])
 
     def accumulate(self, stmt: Stmt) -> None:
         v, access, type_, term = self.v, stmt.access, stmt.args[-1].type, self.v.vector(stmt.args[-1])
-        roots = self.lanes.aliases.roots(access.pointer)
         if self.lanes.is_interleaved(access.pointer) or self.lanes.stride(access) in (1, -1):
             self.store(access, self.code.let(f"fadd contract {v.type(type_)} {self.load(access)}, {term}"))
             return
         row, place = row_of(access) or (access, 0)
         key, start = (row, place // _LONGEST_ROW), _row_start(access) if row_of(access) else access
-        scatter = self.scatters.setdefault(key, _Scatter(start, self.tag(access.pointer)))
-        earlier = scatter.terms.get(place)
-        scatter.terms[place] = self.code.let(f"fadd contract {v.type(type_)} {earlier}, {term}") if earlier else term
-        if not roots.isdisjoint(self.not_only_added_to):
-            self.add_rows(self.scatters.pop(key))
+        terms = self.additions.setdefault(key, _Additions(stmt, start)).terms
+        terms[place] = (
+            self.code.let(f"fadd contract {v.type(type_)} {terms[place]}, {term}") if place in terms else term
+        )
+        if not self.is_only_added_to(access.pointer):
+            self.add_rows(self.additions.pop(key))
+
+    def is_only_added_to(self, pointer: Value) -> bool:
+        return self.not_only_added_to.isdisjoint(self.lanes.aliases.roots(pointer))
 
     # Addresses.
 
@@ -127,20 +133,6 @@ class LaneMemory:
         base, offsets = self.offsets(access)
         element = memory_type(access.pointer.type.pointee)
         return self.code.let(f"getelementptr {element}, ptr {base}, {self.v.type(INT)} {offsets}")
-
-    def row_addresses(self, base: str, offsets: str, element: Type, places: Collection[int]) -> list[str]:
-        """Where each lane's row begins. One that is off is given a row of scratch memory."""
-        v, code, pointers = self.v, self.code, f"<{self.v.width} x ptr>"
-        addresses = code.let(f"getelementptr {memory_type(element)}, ptr {base}, {v.type(INT)} {offsets}")
-        if v.mask is not None:
-            length = max(places) + 1 - min(places)
-            scratch = code.at(code.slot(memory_type(element, length * v.width), "idle"), -min(places) * element.size)
-            idle = code.let(f"getelementptr {memory_type(element)}, ptr {scratch}, {v.type(INT)} {v.ramp(length)}")
-            addresses = code.let(f"select {v.type(BOOL)} {v.mask}, {pointers} {addresses}, {pointers} {idle}")
-        # Through memory, since a load is cheaper than moving a lane out of a vector register.
-        spilled = code.slot(pointers, "addresses", 64)
-        code.do(f"store volatile {pointers} {addresses}, ptr {spilled}, align 64")
-        return [code.let(f"load volatile ptr, ptr {code.at(spilled, 8 * lane)}") for lane in range(v.width)]
 
     # Whole vectors.
 
@@ -218,72 +210,26 @@ class LaneMemory:
                 self.rows.update(dict.fromkeys(group, ()) | {group[0]: group})
 
     def load_row(self, loads: Sequence[Stmt]) -> None:
-        v, code, access = self.v, self.code, loads[0].access
-        element, places = access.pointer.type.pointee, [_place(load) for load in loads]
-        starts = self.row_addresses(*self.offsets(_row_start(access)), element, places)
-        for first, length in _pieces(range(min(places), max(places) + 1)):
-            if wanted := [(load, k - first) for load, k in zip(loads, places, strict=True) if 0 <= k - first < length]:
-                type_, tag = memory_type(element, length), self.tag(access.pointer)
-                at = (code.at(start, first * element.size) for start in starts)
-                parts = [code.let(f"load {type_}, ptr {address}, align {element.size}{tag}") for address in at]
-                joined, whole = self.concatenated(element, parts, length), memory_type(element, length * v.width)
-                for load, k in wanted:
-                    column = v.shuffle(whole, joined, "poison", range(k, length * v.width, length))
-                    v.vectors[load.result] = self.widened(element, column)
+        v, start = self.v, _row_start(loads[0].access)
+        element, row_step = start.pointer.type.pointee, None
+        moving = [pair for pair in zip(start.subscripts, start.strides, strict=True) if self.lanes.varies(pair)]
+        if len(moving) == 1 and moving[0][0] in self.lanes.steps and moving[0][1] not in self.lanes.varying:
+            row_step = self.code.let(f"mul i64 {self.scalar[moving[0][1]]}, {self.lanes.steps[moving[0][0]]}")
+        gather = Gather(v, element, [_place(load) for load in loads], self.tag(start.pointer))
+        for load, column in zip(loads, gather.load(*self.offsets(start), row_step), strict=True):
+            v.vectors[load.result] = self.widened(element, column)
 
-    def add_rows(self, scatter: _Scatter) -> None:
-        v, code, element = self.v, self.code, scatter.access.pointer.type.pointee
-        terms = {k: v.where(v.mask, element, term, _nothing(element)) for k, term in scatter.terms.items()}
-        base, offsets = self.offsets(scatter.access)
-        # In sorted indices all lanes often name one row, and each would have to wait for the last one's store.
-        first_offset = v.lane(INT, offsets, 0)
-        differs = v.any(v.both(v.mask, code.let(f"icmp ne {v.type(INT)} {offsets}, {v.broadcast(INT, first_offset)}")))
-        apart, together, done = map(code.new_label, ("apart", "together", "added"))
-        code.fork(differs, apart, together)
-        code.begin(together)
-        row = code.let(f"getelementptr {llvm_type(element)}, ptr {base}, i64 {first_offset}")
-        totals = {
-            k: code.let(
-                f"insertelement {llvm_type(element, 1)} poison, {llvm_type(element)} {v.total(element, term)}, i64 0"
+    def add_rows(self, row: _Additions) -> None:
+        if row.site not in self.scatters:
+            pointer = row.start.pointer
+            self.scatters[row.site] = Scatter(
+                self.v, pointer.type.pointee, sorted(row.terms), self.tag(pointer), self.is_only_added_to(pointer)
             )
-            for k, term in terms.items()
-        }
-        for first, length in _pieces(sorted(terms)):
-            part = self.concatenated(element, [totals[first + k] for k in range(length)], 1)
-            self.add_at(code.at(row, first * element.size), element, length, part, scatter.tag)
-        code.jump(done)
-        code.begin(apart)
-        self.add_each_row(self.row_addresses(base, offsets, element, terms), element, scatter.terms, scatter.tag)
-        code.jump(done)
-        code.begin(done)
+        self.scatters[row.site].add(*self.offsets(row.start), row.terms)
 
-    def add_at(self, address: str, element: Type, length: int, part: str, tag: str) -> None:
-        code, type_ = self.code, llvm_type(element, length)
-        old = code.let(f"load {type_}, ptr {address}, align {element.size}{tag}")
-        code.do(f"store {type_} {code.let(f'fadd {type_} {old}, {part}')}, ptr {address}, align {element.size}{tag}")
-
-    def add_each_row(self, starts: Sequence[str], element: Type, terms: dict[int, str], tag: str) -> None:
-        v, code, pieces = self.v, self.code, []
-        for first, length in _pieces(sorted(terms)):
-            columns = self.concatenated(element, [terms[first + k] for k in range(length)], v.width)
-            whole = llvm_type(element, length * v.width)
-            picks = (k * v.width + lane for lane in range(v.width) for k in range(length))
-            spilled = code.slot(whole, "rows", 64)
-            code.do(f"store volatile {whole} {v.shuffle(whole, columns, 'poison', picks)}, ptr {spilled}, align 64")
-            pieces.append((first, length, spilled))
-        for lane, start in enumerate(starts):
-            for first, length, spilled in pieces:
-                at = code.at(spilled, lane * length * element.size)
-                part = code.let(f"load volatile {llvm_type(element, length)}, ptr {at}")
-                self.add_at(code.at(start, first * element.size), element, length, part, tag)
-
-    def concatenated(self, element: Type, vectors: Sequence[str], length: int) -> str:
-        """There must be a power of two of them."""
-        while len(vectors) > 1:
-            pairs = zip(vectors[::2], vectors[1::2], strict=True)
-            vectors = [self.v.shuffle(memory_type(element, length), a, b, range(2 * length)) for a, b in pairs]
-            length *= 2
-        return vectors[0]
+    def finish(self) -> None:
+        for scatter in self.scatters.values():
+            scatter.drain()
 
 
 def _row_start(access: Access) -> Access:
@@ -294,17 +240,3 @@ def _place(stmt: Stmt) -> int:
     row = row_of(stmt.access)
     assert row is not None
     return row[1]
-
-
-def _pieces(places: Sequence[int]) -> Iterator[tuple[int, int]]:
-    """Runs of 4, 2 or 1 neighbours that cover the places, as their first places and their lengths."""
-    remaining = list(places)
-    while remaining:
-        length = next(n for n in (4, 2, 1) if remaining[:n] == list(range(remaining[0], remaining[0] + n)))
-        yield remaining[0], length
-        del remaining[:length]
-
-
-def _nothing(element: Type) -> str:
-    """What can be added to any float without changing it."""
-    return f"splat ({llvm_type(element)} -0.0)"

@@ -40,6 +40,7 @@ class LaneLoop(Vectors):
             start = code.let(f"and i64 {code.call('i64', 'llvm.smax.i64', ('i64', count), ('i64', '0'))}, -{width}")
             state = self.blocks("0", start, state, masked=False)
         self.finish(self.blocks(start, count, state, masked=True), count)
+        self.memory.finish()
 
     def blocks(self, start: str, stop: str, initial: Sequence[str], masked: bool) -> list[str]:
         code, loop = self.code, self.lanes.loop
@@ -158,12 +159,6 @@ class LaneLoop(Vectors):
     def define(self, values: Sequence[Value], names: Sequence[str]) -> None:
         for value, name in zip(values, names, strict=True):
             (self.vectors if value in self.lanes.varying else self.names)[value] = name
-
-    def join(self, types: Sequence[str], arrivals: Sequence[tuple[Sequence[str], str]]) -> list[str]:
-        return [
-            self.code.let(f"phi {type_} {', '.join(f'[ {values[k]}, %{label} ]' for values, label in arrivals)}")
-            for k, type_ in enumerate(types)
-        ]
 
     def branch(self, stmt: Stmt) -> None:
         code, types = self.code, [self.carrier(result) for result in stmt.results]

@@ -68,8 +68,8 @@ def lower_pure(code: Code, stmt: Stmt, args: Sequence[str], flags: str, math: Ma
     if op in intrinsics:
         return code.call(type_, f"llvm.{intrinsics[op]}.{suffix(operand, lanes)}", *((type_, arg) for arg in args))
     if op is ops.STRONG_MUL:
-        # The factor is cleared, not the product, which can then fuse into a sum.
-        is_zero = code.let(f"fcmp oeq {type_} {args[0]}, zeroinitializer")
+        # The factor is cleared, not the product, which can then fuse into a sum. NaN times zero is still NaN.
+        is_zero = code.let(f"fcmp ueq {type_} {args[0]}, zeroinitializer")
         factor = code.let(f"select {test} {is_zero}, {type_} zeroinitializer, {type_} {args[1]}")
         return code.let(f"fmul contract {type_} {args[0]}, {factor}", hint)
     if operand.is_float:

@@ -87,10 +87,11 @@ class Code:
         self.lines.append(f"  {name} = {instruction}")
         return name
 
-    def slot(self, type_: str, hint: str | None = None, align: int = 8) -> str:
+    def slot(self, type_: str, hint: str | None = None, align: int = 8, initial: str | None = None) -> str:
         """Stack memory, made once on entry."""
         name = self.name(hint)
         self._entry.append(f"  {name} = alloca {type_}, align {align}")
+        self._entry += [f"  store {type_} {initial}, ptr {name}"] * (initial is not None)
         return name
 
     def at(self, base: str, offset: int | str) -> str:

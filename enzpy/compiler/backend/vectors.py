@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from enzpy.compiler.analysis.lanes import Lanes
-from enzpy.compiler.backend.text import literal_text, llvm_type, suffix
+from enzpy.compiler.backend.text import literal_text, llvm_type, memory_type, suffix
 from enzpy.compiler.ir.nodes import Const, Value
 from enzpy.compiler.ir.types import BOOL, INT, Type
 
@@ -71,7 +71,36 @@ class Vectors:
             vector = self.code.let(f"fadd contract {llvm_type(element, count)} {', '.join(halves)}")
         return self.code.let(f"extractelement {llvm_type(element, 1)} {vector}, i64 0")
 
+    def join(self, types: Sequence[str], arrivals: Sequence[tuple[Sequence[str], str]]) -> list[str]:
+        return [
+            self.code.let(f"phi {type_} {', '.join(f'[ {values[k]}, %{label} ]' for values, label in arrivals)}")
+            for k, type_ in enumerate(types)
+        ]
+
+    def concatenated(self, element: Type, vectors: Sequence[str], length: int) -> str:
+        """There must be a power of two of them."""
+        while len(vectors) > 1:
+            pairs = zip(vectors[::2], vectors[1::2], strict=True)
+            vectors = [self.shuffle(memory_type(element, length), a, b, range(2 * length)) for a, b in pairs]
+            length *= 2
+        return vectors[0]
+
+    def row_addresses(self, base: str, offsets: str, element: Type, places: Collection[int]) -> str:
+        """Where each lane's row begins. One that is off is given a row of scratch memory."""
+        code, pointers, stored = self.code, f"<{self.width} x ptr>", memory_type(element)
+        addresses = code.let(f"getelementptr {stored}, ptr {base}, {self.type(INT)} {offsets}")
+        if self.mask is None:
+            return addresses
+        length = max(places) + 1 - min(places)
+        scratch = code.at(code.slot(f"[{length * self.width} x {stored}]", "idle"), -min(places) * element.size)
+        idle = code.let(f"getelementptr {stored}, ptr {scratch}, {self.type(INT)} {self.ramp(length)}")
+        return code.let(f"select {self.type(BOOL)} {self.mask}, {pointers} {addresses}, {pointers} {idle}")
+
     # Masks.
+
+    def or_nothing(self, element: Type, terms: str) -> str:
+        """In the lanes that are off: what can be added to any float without changing it."""
+        return self.where(self.mask, element, terms, f"splat ({llvm_type(element)} -0.0)")
 
     def where(self, mask: str | None, element: Type, on: str, off: str) -> str:
         type_ = self.type(element)
@@ -85,6 +114,11 @@ class Vectors:
 
     def any(self, mask: str) -> str:
         return self.reduce("or", BOOL, mask)
+
+    def all_equal(self, integers: str, scalar: str) -> str:
+        """In the lanes that are on."""
+        differs = self.code.let(f"icmp ne {self.type(INT)} {integers}, {self.broadcast(INT, scalar)}")
+        return self.code.let(f"xor i1 {self.any(self.both(self.mask, differs))}, true")
 
     def first_lane(self, mask: str) -> str:
         bits = f"i{self.width}"
@@ -101,3 +135,12 @@ class Vectors:
             self.mask, self.divergent = mask, True
         yield
         self.mask, self.divergent = outer
+
+
+def runs_in(places: Iterable[int]) -> Iterator[tuple[int, int]]:
+    """Runs of 4, 2 or 1 neighbours that cover the sorted places, as their first places and their lengths."""
+    remaining = list(places)
+    while remaining:
+        length = next(n for n in (4, 2, 1) if remaining[:n] == list(range(remaining[0], remaining[0] + n)))
+        yield remaining[0], length
+        del remaining[:length]

@@ -76,7 +76,10 @@ class _Chooser:
     def registers(self, lanes: Lanes) -> int:
         inner = [stmt for stmt in lanes.loop.body.walk() if stmt.op in ops.LOOPS]
         innermost = [loop for loop in inner if loop.body.ops.isdisjoint(ops.LOOPS)]
-        if not inner or any(map(lanes.diverges, inner)):
+        if not inner:  # a second register hides the wait for a gather
+            accesses = (stmt.access for stmt in lanes.loop.walk() if stmt.op.data_operands is not None)
+            return 1 if all(map(lanes.is_regular, accesses)) else 2
+        if any(map(lanes.diverges, inner)):
             return 1
         longest = max(sum(stmt.op.cost for stmt in loop.body.walk()) for loop in innermost)
         return 4 if longest <= 60 and sum(1 for _ in lanes.loop.walk()) <= 400 else 1

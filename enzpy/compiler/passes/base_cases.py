@@ -1,0 +1,50 @@
+"""Tests for a recursion's base case before each call, and does it in place. Most calls of a tree are leaves."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value, const
+from enzpy.compiler.ir.rewriter import Rewriter
+from enzpy.compiler.ir.types import BOOL
+
+_LARGEST, _MOST_CALLS = 24, 4  # statements in the base case, and places to copy it to
+
+
+def inline_base_cases(function: Function) -> Function:
+    return _Inliner().run(function) if ops.RECURSIVE in function.body.ops else function
+
+
+class _Inliner(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.cases: dict[object, tuple[Block, Stmt, bool]] = {}  # the body, its test, and which way is the base case
+
+    def copy(self, stmt: Stmt) -> Sequence[Value]:
+        if stmt.op is ops.RECURSIVE and not stmt.attrs.get("has_inlined_base") and (case := _base_case(stmt.body)):
+            self.cases[stmt.attrs["label"]] = (stmt.body, *case)
+            return super().copy(stmt.replace(attrs={**stmt.attrs, "has_inlined_base": True}))
+        if stmt.op is not ops.RECURSE or stmt.attrs["label"] not in self.cases:
+            return super().copy(stmt)
+        (body, test, truth), b, call = self.cases[stmt.attrs["label"]], self.b, super().copy
+        inner, position = Rewriter(b), body.stmts.index(test)
+        inner.env = {value: self[value] for value in body.free}
+        (condition,) = inner.inline(Block(body.params, body.stmts[:position], test.args), self.values(stmt.args))
+        rest = Block((), [test.replace(args=(const(BOOL, truth),)), *body.stmts[position + 1 :]], body.results)
+
+        def recurse() -> Sequence[Value]:
+            b.span = stmt.span
+            return call(stmt)
+
+        return b.branch(condition if truth else b.not_(condition), lambda: inner.inline(rest), recurse)
+
+
+def _base_case(body: Block) -> tuple[Stmt, bool] | None:
+    impure = [stmt for stmt in body.stmts if not stmt.op.pure]
+    if len(impure) != 1 or impure[0].op is not ops.IF or sum(s.op is ops.RECURSE for s in body.walk()) > _MOST_CALLS:
+        return None
+    for truth, arm in zip((True, False), impure[0].blocks, strict=True):
+        if not any(stmt.blocks and stmt.op is not ops.IF for stmt in arm.walk()) and ops.RECURSE not in arm.ops:
+            return (impure[0], truth) if len(body.stmts) + sum(1 for _ in arm.walk()) <= _LARGEST else None
+    return None
