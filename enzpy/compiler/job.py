@@ -10,7 +10,9 @@ from enzpy.compiler.manifest import Kind, Step
 from enzpy.modes import Mode
 
 ENTRIES = ("enzpy_entry", "enzpy_resume")  # the symbols that compiled code exports; the second in split mode only
-NATIVE_ENTRY = "enzpy_native"  # `i32 (frame, slots)`: it takes the parameters in slots of eight bytes, and gives a status
+NATIVE_ENTRY = (
+    "enzpy_native"  # `i32 (frame, slots)`: it takes the parameters in slots of eight bytes, and gives a status
+)
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,9 @@ def parse(
     activities, values, shadows = [], [], []
     for position, x in enumerate(given):
         if isinstance(x, AnnotatedType):
-            raise TypeError(f"`{x}` is a type, for `precompile`; a call takes a value, as in `{x.activity.__name__}(x)`")
+            raise TypeError(
+                f"`{x}` is a type, for `precompile`; a call takes a value, as in `{x.activity.__name__}(x)`"
+            )
         annotated = isinstance(x, Annotation)
         activities.append(type(x).__name__ if annotated else bare[position] if bare else "Const")
         values.append(x.value if annotated else x)
@@ -41,7 +43,9 @@ def parse(
             raise TypeError(f"`{activities[-1]}` is for `autodiff`; this function takes plain values")
     if not callable(values[0]):
         raise TypeError(f"the function to compile is a `{type(values[0]).__name__}`, which cannot be called")
-    kinds = [(name == Val.__name__ and constant_kind(x)) or describe(x) for name, x in zip(activities, values, strict=True)]
+    kinds = [
+        (name == Val.__name__ and constant_kind(x)) or describe(x) for name, x in zip(activities, values, strict=True)
+    ]
     code, needs_result = code_of(values[0]), returns == "Active"
     if mode is not None:
         mode, returns = _normalised(mode, returns, shadows)
@@ -69,7 +73,9 @@ def result_activity(cls: Any) -> str | None:
         return None
     cls = cls.activity if isinstance(cls, AnnotatedType) else cls
     if not (isinstance(cls, type) and issubclass(cls, Annotation) and cls.__name__ in _RESULT_ACTIVITIES):
-        raise TypeError(f"the return activity is one of the classes Active, Const, Duplicated, BatchDuplicated; not {cls!r}")
+        raise TypeError(
+            f"the return activity is one of the classes Active, Const, Duplicated, BatchDuplicated; not {cls!r}"
+        )
     return cls.__name__
 
 

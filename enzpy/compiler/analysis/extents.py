@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from enzpy.compiler.analysis.aliases import base_of
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import ONE, Extent, Function, Value
+from enzpy.compiler.ir.nodes import Extent, Function, Value
 
 
 class Whole(NamedTuple):
@@ -22,7 +22,7 @@ class Extents:
         self._operands: dict[Value, Value] = {}
         for stmt in function.body.walk():
             if stmt.op is ops.ALLOC:
-                self._known[stmt.result] = Extent(stmt.args, (ONE,), True)
+                self._known[stmt.result] = Extent(stmt.args)
             elif stmt.op in (ops.REVERSE, ops.FORWARD):
                 self._operands.update(zip(stmt.body.params, stmt.args, strict=False))
 

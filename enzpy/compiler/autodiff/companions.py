@@ -91,7 +91,7 @@ class Companions(Rewriter):
         for lane in self.context.lanes:
             if (base, lane) not in self.companions:
                 self.companions[base, lane] = (
-                    b.zeros_like(base.type.pointee, extent.shape, extent.strides)
+                    b.zeros_like(base.type.pointee, *b.layout(extent, self.__getitem__))
                     if extent
                     else b.alloc(base.type.pointee, self[aliases.makers[base].args[0]], zeroed=True)
                 )

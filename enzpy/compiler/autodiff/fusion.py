@@ -10,9 +10,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from enzpy.compiler.analysis.dependence import independent_iterations
+from enzpy.compiler.analysis.extents import Extents
 from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.autodiff.context import Context
-from enzpy.compiler.analysis.extents import Extents
 from enzpy.compiler.autodiff.restarts import Restart
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Block, Stmt, Value

@@ -70,13 +70,17 @@ class Snapshots:
     def __init__(self, restart: Restart, b: Builder, get: Getter) -> None:
         self.restart, self.loop, self.b, self.get = restart, restart.loop, b, get
 
-    def forward(self, step: Callable[[Sequence[Value]], Sequence[Value]], bind: Callable[[Value, Value], None]) -> Sequence[Value]:
+    def forward(
+        self, step: Callable[[Sequence[Value]], Sequence[Value]], bind: Callable[[Value, Value], None]
+    ) -> Sequence[Value]:
         """The loop itself, leaving the first snapshots. `step` emits its body on the given parameters."""
         b, restart, loop, count = self.b, self.restart, self.loop, self.get(self.loop.args[0])
         budget = loop.args[0].made_by(ops.BUDGET)
         room = b.max(count if restart.every_step or not budget else b.min(self.get(budget.args[1]), count), 1)
         bind(restart.room, room)
-        for value, size in zip(restart.values, [*map(self.size, restart.state), *[ONE] * (len(loop.results) + 1)], strict=False):
+        for value, size in zip(
+            restart.values, [*map(self.size, restart.state), *[ONE] * (len(loop.results) + 1)], strict=False
+        ):
             b.check(b.emit(ops.MUL_FITS, room, size), _TOO_LARGE)
             bind(value, b.alloc(value.type.pointee, b.mul(room, size)))
         initial = [self.get(value) for value in loop.args[1:]]
@@ -124,10 +128,13 @@ class Snapshots:
     def transfer(self, whole: Whole, store: Value, slot: Value, saving: bool) -> None:
         b, base = self.b, self.get(whole.base)
         first = base if whole.base is whole.root else b.offset(base, b.emit(ops.DISTANCE, self.get(whole.root), base))
-        shape, strides = (tuple(map(self.get, values)) for values in whole.extent[:2])
+        shape, strides = b.layout(whole.extent, self.get)
 
         def element(index: tuple[Value, ...]) -> None:
-            own, kept = Access(first, index, strides), Access(store, (slot, *index), (self.size(whole), *b.dense_strides(shape)))
+            own, kept = (
+                Access(first, index, strides),
+                Access(store, (slot, *index), (self.size(whole), *b.dense_strides(shape))),
+            )
             b.store(kept if saving else own, b.load(own if saving else kept))
 
         b.nest(shape, element)
@@ -166,7 +173,11 @@ def _first_stretch(b: Builder, steps: Value, slots: Value) -> Value:
 
 def reverse_steps(adjoints: Adjoints, restart: Restart) -> None:
     b, loop, body, context = adjoints.b, restart.loop, restart.loop.body, adjoints.context
-    described = (x for whole in (*restart.state, *restart.put_back) for x in (*whole[:2], *whole.extent.shape, *whole.extent.strides))
+    described = (
+        x
+        for whole in (*restart.state, *restart.put_back)
+        for x in (*whole[:2], *whole.extent.shape, *(whole.extent.strides or ()))
+    )
     known = {value: adjoints.primal(value) for value in (loop.args[0], *body.free, *described, *restart.values)}
     snapshots, count = Snapshots(restart, b, lambda value: known.get(value, value)), known[loop.args[0]]
     outer, pick = adjoints.outer_floats(loop), adjoints.positions(body.params[1:])

@@ -265,7 +265,7 @@ class Importer:
         ]
         self._add_parameter(Parameter(host.step, dtype.name, ndim, contiguous), [first, *shape, *strides])
         view = View.dense(self.t.b, first, dtype, shape) if contiguous else View.strided(first, dtype, shape, strides)
-        self.extents[first], self.views[first] = Extent(view.shape, view.strides, contiguous), view
+        self.extents[first], self.views[first] = Extent(view.shape, None if contiguous else view.strides), view
         return view
 
     def _numbers(self, host: Host, kind: Kind, role: str) -> Object:

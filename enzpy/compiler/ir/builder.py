@@ -10,7 +10,7 @@ from typing import Any
 from enzpy.compiler.ir import fold, ops
 from enzpy.compiler.ir.facts import Facts
 from enzpy.compiler.ir.linear import Linear, linear
-from enzpy.compiler.ir.nodes import ONE, TRUE, ZERO, Access, Block, Const, Failure, Stmt, Value, const
+from enzpy.compiler.ir.nodes import ONE, TRUE, ZERO, Access, Block, Const, Extent, Failure, Stmt, Value, const
 from enzpy.compiler.ir.ops import Op
 from enzpy.compiler.ir.types import BOOL, INT, INT_MAX, INT_MIN, NARROW_RANGES, Type, pointer
 from enzpy.errors import Span
@@ -220,6 +220,11 @@ class Builder:
 
     def dense_strides(self, shape: Sequence[Value]) -> tuple[Value, ...]:
         return tuple(self.product(shape[axis + 1 :]) for axis in range(len(shape)))
+
+    def layout(self, extent: Extent, get: Callable[[Value], Value]) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
+        """The shape and the strides, with each value as `get` has it."""
+        shape = tuple(map(get, extent.shape))
+        return shape, self.dense_strides(shape) if extent.strides is None else tuple(map(get, extent.strides))
 
     def reach(self, shape: Sequence[Value], strides: Sequence[Value]) -> tuple[Value, Value]:
         """The lowest offset that an array touches, and how many elements lie from there to the highest."""

@@ -220,8 +220,7 @@ class Extent(NamedTuple):
     """The shape and strides, in elements, of an array that a function is given."""
 
     shape: tuple[Value, ...]
-    strides: tuple[Value, ...]
-    contiguous: bool
+    strides: tuple[Value, ...] | None = None  # None if it is dense
 
 
 @dataclass(frozen=True)

@@ -161,7 +161,9 @@ class _Planner:
             else:
                 inner = tuple(stmt for stmt in self.around[load] if stmt.results and stmt.op is ops.FOR)
                 inner = tuple(stmt for stmt in inner if self.rank[stmt] > self.rank[owner.nest])
-                found = [_Site(s.load, self.evaluate(owner, s.subscripts, subscripts), s.loops + inner) for s in owner.sites]
+                found = [
+                    _Site(s.load, self.evaluate(owner, s.subscripts, subscripts), s.loops + inner) for s in owner.sites
+                ]
             for site in found:  # equal ones share their work, and the latest has the most to fear
                 key = (self.place[site.load][0], *(linear(i).key for i in site.subscripts))
                 if key not in sites or self.rank[sites[key].load] < self.rank[site.load]:

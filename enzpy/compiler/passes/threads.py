@@ -92,7 +92,7 @@ class _Cutter(Rewriter):
 
     def in_tasks(self, loop: Stmt, adds: Sequence[Stmt], wholes: Sequence[Whole]) -> Sequence[Value]:
         b, count = self.b, self.b.max(self[loop.args[0]], 0)
-        reaches = [b.reach(self.values(whole.extent.shape), self.values(whole.extent.strides)) for whole in wholes]
+        reaches = [b.reach(*b.layout(whole.extent, self.__getitem__)) for whole in wholes]
         tasks = self.task_count(loop, count, [elements for _, elements in reaches])
         # The first task works in place. Copies are padded, so that no two share a line of the cache.
         sizes = [b.add(b.max(elements, 0), 16) for _, elements in reaches]
@@ -137,9 +137,9 @@ class _Cutter(Rewriter):
         return b.add(b.mul(each, number), b.min(number, over))
 
     def add_back(self, whole: Whole, copy: Value) -> None:
-        b, strides = self.b, tuple(self.values(whole.extent.strides))
+        b, (shape, strides) = self.b, self.b.layout(whole.extent, self.__getitem__)
 
         def element(index: tuple[Value, ...]) -> None:
             b.accumulate(Access(self[whole.base], index, strides), b.load(Access(copy, index, strides)))
 
-        b.nest(self.values(whole.extent.shape), element)
+        b.nest(shape, element)

@@ -140,8 +140,8 @@ class _Planner(Rewriter):
         if not pointers:
             return super().copy(stmt)
         b, before, copies = self.b, self.values(pointers), {}
-        for base, root, (shape, strides, _) in self.extents.of(pointers) or ():
-            lowest, elements = b.reach(self.values(shape), self.values(strides))
+        for base, root, extent in self.extents.of(pointers) or ():
+            lowest, elements = b.reach(*b.layout(extent, self.__getitem__))
             lowest = lowest if base is root else b.add(lowest, b.emit(ops.DISTANCE, self[root], self[base]))
             copies[base] = copy_memory(b, self[base], lowest, elements)
         self.bind(pointers, [self.rebased(pointer, copies) for pointer in pointers])
