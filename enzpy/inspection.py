@@ -49,9 +49,12 @@ def code_native(f: Any, types: Sequence[Any], mode: Mode | None = None) -> str:
     return llvm.emit_assembly(_compilation(f, types, mode).llvm)
 
 
-def explain(f: Any, types: Sequence[Any], mode: Mode = Reverse) -> Explanation:
-    """The source of `f` and its helpers, with what is active, taped and recomputed on each line."""
+def explain(f: Any, types: Sequence[Any], mode: Mode | None = Reverse, *, target: str = "cpu") -> Explanation:
+    """The source of `f` and its helpers, with what is active, taped, recomputed and vectorised on each line.
+
+    `target="cuda"` takes all the arrays to be on the GPU, and shows the sums that need atomics. It needs no GPU.
+    """
     from enzpy.compiler.explanation import Explanation
 
-    job, arguments, _ = declare(f, types, mode).call()
+    job, arguments, _ = declare(f, types, mode, target=target).call()
     return Explanation(job, arguments, variants.fixes_globals(job))

@@ -14,6 +14,7 @@ from enzpy.compiler import manifest
 from enzpy.compiler.job import Arguments, Interface, Job
 from enzpy.runtime import store
 from enzpy.runtime.program import Program
+from enzpy.runtime.reasons import reason
 
 _PROGRAMS: dict[Job, list[Program]] = {}  # newest first
 _COUNTS = {"compiles": 0, "disk_hits": 0}
@@ -66,7 +67,7 @@ def _from_disk(job: Job, arguments: Arguments) -> tuple[Program, list[Any]] | No
         interface = Interface.from_json(meta)
         if (found := manifest.replay(interface.steps, *arguments)) is not None:
             _COUNTS["disk_hits"] += 1
-            _log("debug", "loaded %s from the disk cache", interface.name)
+            _log("debug", "loaded %s from the disk cache", _title(job, interface.name))
             return _load(job, interface, binary), found
     return None
 
@@ -95,29 +96,14 @@ def _compile(job: Job, arguments: Arguments) -> tuple[Program, list[Any]]:
     store.write(job.key, meta, binary)
     _COUNTS["compiles"] += 1
     name, seconds = program.interface.name, time.perf_counter() - start
-    _log("info", "compiled %s for %s in %.2f s: %s", name, job.mode or "a plain call", seconds, _reason(job, arguments))
+    why = reason(job, arguments, name, _PROGRAMS)
+    _log("info", "compiled %s in %.2f s: %s", _title(job, name), seconds, why)
     return program, compilation.objects
 
 
-def _reason(job: Job, arguments: Arguments) -> str:
-    """Why no earlier program would do."""
-    for program in _PROGRAMS.get(job, ()):
-        return _change(program.interface, arguments) or "two objects that were distinct are now the same"
-    for earlier in reversed(_PROGRAMS):
-        if earlier.function == job.function:
-            fields = (field.name for field in dataclasses.fields(job))
-            changed = [name.replace("_", " ") for name in fields if getattr(job, name) != getattr(earlier, name)]
-            detail = changed == ["types"] and _change(_PROGRAMS[earlier][0].interface, arguments)
-            return detail or f"the {' and the '.join(changed)} changed"
-    return "its first use"
-
-
-def _change(interface: Interface, arguments: Arguments) -> str | None:
-    found = manifest.matching(interface.steps, *arguments)
-    if len(found) == len(interface.steps):
-        return None
-    step = interface.steps[len(found)]
-    return f"`{interface.labels[len(found)]}` is no longer {' '.join(map(str, step.kind))}"
+def _title(job: Job, name: str) -> str:
+    transform = job.types[0][1] if job.types[0][0] == "transformed" else None
+    return (f"{transform}({name})" if transform else name) + (f" for {job.mode}" if job.mode else "")
 
 
 def _log(level: str, message: str, *args: object) -> None:

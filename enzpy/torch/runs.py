@@ -10,7 +10,7 @@ from enzpy.bridge.operations import Operation
 from enzpy.modes import ReverseSplitWithPrimal
 from enzpy.runtime.tapes import run_reverse
 from enzpy.structures import make_zero
-from enzpy.torch.tensors import as_array, as_tensor
+from enzpy.torch.tensors import as_array, as_tensor, on_device_of
 
 
 class Run:
@@ -21,6 +21,10 @@ class Run:
         self._paused: list[tuple[Any, ...]] = []  # a list, so that only one thread can take it
 
     def __call__(self, tensors: Sequence[Any]) -> list[Any]:
+        with on_device_of(tensors):
+            return self._forward(tensors)
+
+    def _forward(self, tensors: Sequence[Any]) -> list[Any]:
         operands, mode = [as_array(x) for x in tensors], None
         for k in self.taped:
             operands[k] = Duplicated(operands[k], make_zero(operands[k]))
@@ -48,10 +52,11 @@ class Run:
             tape = None
         if tape is None or not set(inputs) <= set(self.taped) or not all(map(_is_unchanged, tensors, seen)):
             return Run(self.operation.pullback(len(tensors), inputs, outputs))([*tensors, *cotangents])
-        for k, cotangent in zip(outputs, cotangents, strict=True):
-            seeds[k][...] = as_array(cotangent)
-        run_reverse(tape, shadows, ())
-        return [as_tensor(shadows[k - len(tensors)][0]) for k in inputs]
+        with on_device_of(tensors):
+            for k, cotangent in zip(outputs, cotangents, strict=True):
+                seeds[k][...] = as_array(cotangent)
+            run_reverse(tape, shadows, ())
+            return [as_tensor(shadows[k - len(tensors)][0]) for k in inputs]
 
 
 def _is_unchanged(saved: Any, seen: tuple[Any, int]) -> bool:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 
+from enzpy.runtime.gpu.device import cupy
 from enzpy.signatures import ArrayType
 
 _NAMES = ("float64", "float32", "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
@@ -30,9 +33,14 @@ def array_type(tensor: Any) -> ArrayType:
 def as_array(tensor: Any) -> Any:
     if array_type(tensor).device == "cpu":
         return tensor.numpy(force=True)
-    import cupy
+    return cupy().from_dlpack(tensor.detach())  # DLPack also makes each library's stream wait for the other's
 
-    return cupy.from_dlpack(tensor.detach())  # DLPack also makes each library's stream wait for the other's
+
+def on_device_of(tensors: Sequence[Any]) -> AbstractContextManager[Any]:
+    """CuPy allocates on its own current device, which is not PyTorch's."""
+    if (index := next((x.device.index for x in tensors if x.is_cuda), None)) is None:
+        return nullcontext()
+    return cupy().cuda.Device(index)  # type: ignore[no-any-return]
 
 
 def as_tensor(array: Any) -> Any:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from enzpy.compiler.analysis.aliases import base_of
 from enzpy.compiler.autodiff.context import PRIMAL, Context, Key
 from enzpy.compiler.autodiff.reverse import Plan
 from enzpy.compiler.ir import ops
@@ -42,22 +41,26 @@ def of_region(context: Context, plan: Plan | None) -> Iterator[Finding]:
 
 
 def _taped(plan: Plan) -> Iterator[Finding]:
-    structure = plan.structure
+    structure, reused = plan.structure, ", in memory that is reused" * plan.context.settings.piece
     for value, lane in plan.taped:
         around = structure.enclosing(structure.home[value])
         repeating = [stmt for stmt in reversed(around) if stmt.op in ops.LOOPS or stmt.op is ops.RECURSIVE]
         if not repeating:
             continue  # it stays in a register
-        stmt, maker = _origin(plan, value), structure.definition.get(base_of(value))
-        size = f"{value.type.size} byte{'s' * (value.type.size > 1)}"
-        if lane == PRIMAL and maker is not None and maker.op is ops.ALLOC:
-            size = f"{value.type.pointee.size} bytes for each element"
+        stmt, size = _origin(plan, value), _bytes(value.type.size)
+        if value.type.is_pointer:
+            homes = (structure.home.get(root, structure.top) for root in plan.context.aliases.roots(value))
+            is_new = any(structure.frequency[home] > 1 for home in homes)  # then its memory is kept too
+            size = (
+                f"a whole array ({_bytes(value.type.pointee.size)} an element)" if is_new else f"its address ({size})"
+            )
         subject = ("" if lane == PRIMAL else "the shadow of ") + _called(value, stmt)
-        yield from found(stmt, "taped", f"{subject}, {size} {_how_often(repeating)}")
+        yield from found(stmt, "taped", f"{subject}, {size} {_how_often(repeating)}{reused}")
 
 
 def _recomputed(plan: Plan) -> Iterator[Finding]:
     pending, seen = list(plan.needed), set[Key](plan.taped)
+    taped = {stmt.span for value, _ in plan.taped if (stmt := plan.structure.definition.get(value))}
     while pending:
         key = pending.pop()
         if key in seen or plan.planner.is_at_hand(key):
@@ -66,17 +69,23 @@ def _recomputed(plan: Plan) -> Iterator[Finding]:
         pending += plan.planner.ingredients(key) or ()
         value, lane = key
         stmt = plan.structure.definition.get(value)
-        if stmt is not None and lane == PRIMAL and value.type.is_float:  # indices are too cheap to mention
+        # Indices are too cheap to mention.
+        if stmt is not None and lane == PRIMAL and value.type.is_float and stmt.span not in taped:
             yield from found(stmt, "recomputed", _called(value, stmt))
 
 
 def _fused(plan: Plan) -> Iterator[Finding]:
     for stmt in plan.context.body.walk():
-        if stmt.op in ops.LOOPS and stmt in plan.fusion:
+        if stmt.op in ops.LOOPS and (stmt in plan.fusion.delayed or stmt in plan.fusion.replayed):
             again = "run again and " * (stmt in plan.fusion.replayed)
             yield from found(stmt, "loop", f"each iteration is {again}reversed at once, with no tape between them")
-        if stmt.op in ops.LOOPS and "snapshots" in stmt.attrs:
-            yield from found(stmt, "loop", "checkpointed, so its steps are recomputed from snapshots")
+    for loop, restart in plan.fusion.restarts.items():
+        arrays = [f"`{whole.root.name}`" if whole.root.name else "an array" for whole in restart.state]
+        numbers = sum(result.type.size for result in loop.results)
+        state = " and ".join([*dict.fromkeys(arrays), *[f"{numbers} bytes of numbers"] * bool(numbers or not arrays)])
+        when = "every few steps" if restart.every_step else "for each snapshot"
+        yield from found(loop, "taped", f"a copy of {state} {when}")
+        yield from found(loop, "recomputed", "the steps between the copies")
 
 
 def _origin(plan: Plan, value: Value) -> Stmt:
@@ -98,6 +107,10 @@ def _called(value: Value, stmt: Stmt) -> str:
     if value.name and (value not in stmt.results or stmt.blocks or value.name in span.text if span else True):
         return f"`{value.name}`"
     return "an index" if stmt.blocks and not value.type.is_float else f"`{text}`"
+
+
+def _bytes(count: int) -> str:
+    return f"{count} byte{'s' * (count > 1)}"
 
 
 def _how_often(repeating: list[Stmt]) -> str:

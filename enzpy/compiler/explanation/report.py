@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from enzpy.compiler.driver import Compilation
-from enzpy.compiler.explanation import findings
+from enzpy.compiler.explanation import findings, loops
 from enzpy.compiler.explanation.findings import KINDS, Finding
 from enzpy.compiler.job import Arguments, Job
 from enzpy.compiler.source import recover
@@ -34,6 +34,7 @@ class Explanation:
     def __init__(self, job: Job, arguments: Arguments, fix_globals: bool) -> None:
         found: list[Finding] = []
         compilation = Compilation(job, arguments, fix_globals, lambda *seen: found.extend(findings.of_region(*seen)))
+        found += loops.of_code(compilation)
         self._listings = _listings(found, compilation.objects)
         self._heading = f"{compilation.interface.name}, {job.mode or 'with no mode'}: {_summary(found)}"
 

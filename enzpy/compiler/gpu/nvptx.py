@@ -80,13 +80,17 @@ def _run_pipeline(module: Any) -> None:
 
 @cache
 def libdevice() -> bytes:
+    with open(libdevice_path(), "rb") as file:
+        return file.read()
+
+
+def libdevice_path() -> str:
     wheels = importlib.util.find_spec("nvidia")
     roots = [os.path.join(glob.escape(folder), "*") for folder in (wheels and wheels.submodule_search_locations) or ()]
     toolkits = (*map(os.environ.get, ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")), "/usr/local/cuda", "/usr/lib/cuda")
     for root in (*roots, *(glob.escape(folder) for folder in toolkits if folder)):
         for path in sorted(glob.glob(os.path.join(root, "nvvm", "libdevice", "libdevice.*.bc")), reverse=True):
-            with open(path, "rb") as file:
-                return file.read()
+            return path
     raise ImportError(
         "math functions on the GPU need NVIDIA's libdevice: install `enzpy[cuda12]` or `enzpy[cuda13]` "
         "(`enzpy[ptx]` where there is no GPU), or set CUDA_HOME"
