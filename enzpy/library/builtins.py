@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import keyword
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -214,7 +215,8 @@ def _register_operator(op: type[ast.AST], *names: str) -> None:
 
 
 for _op, (_, _special, _) in operators.BINARY.items():
-    _register_operator(_op, f"operator.{_special}", f"operator.{_special}_", *["builtins.pow"] * (_op is ast.Pow))
+    _register_operator(_op, f"operator.{_special}" + "_" * keyword.iskeyword(_special))
+_register_operator(ast.Pow, "builtins.pow")
 intrinsic("operator.neg")(lambda t, x, /: operators.unary(t, ast.USub, x))
 
 

@@ -21,6 +21,7 @@ _SECTIONS = {
     "numpy": "`numpy`",
     "ndarray": "Attributes and methods of arrays",
 }
+_TYPES = ("list", "tuple", "dict", "str", "ndarray")
 _SHARED = 4  # functions are listed together if at least this many have the same parameters
 
 
@@ -37,7 +38,7 @@ def _module_of(implementation: Any) -> str:
 
 def entries() -> list[Entry]:
     """What users can write. enzpy's own functions are described elsewhere."""
-    found = [Entry(name, usage(f), _module_of(f)) for name, f in FUNCTIONS.items()]
+    found = [Entry(name, usage(f, bound=name.partition(".")[0] in _TYPES), _module_of(f)) for name, f in FUNCTIONS.items()]
     found += [Entry(name, None, _module_of(getter)) for name, getter in ATTRIBUTES.items()]
     hidden = ("enzpy", "numba", "Mode")
     return sorted(
@@ -63,7 +64,7 @@ def _table(section: str, members: list[Entry]) -> list[str]:
     for parameters, names in by_parameters.items():
         shown = "an attribute" if parameters is None else f"`({parameters})`"
         rows += [(", ".join(names), shown)] if len(names) >= _SHARED else [(name, shown) for name in names]
-    return ["| name | parameters |", "| --- | --- |", *(f"| {names} | {shown} |" for names, shown in rows)]
+    return ["| name | parameters |", "| --- | --- |", *(f"| {names} | {shown} |" for names, shown in sorted(rows))]
 
 
 def page(existing: str) -> str:

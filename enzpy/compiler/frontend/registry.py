@@ -47,9 +47,9 @@ def _parameters(implementation: Intrinsic | Callable[..., Any]) -> list[inspect.
     return list(_signature(implementation).parameters.values())
 
 
-def usage(implementation: Intrinsic | Callable[..., Any]) -> str:
-    """The parameters that it supports."""
-    plain = [parameter.replace(annotation=parameter.empty) for parameter in _parameters(implementation)]
+def usage(implementation: Intrinsic | Callable[..., Any], bound: bool = False) -> str:
+    """The parameters that it supports. A method that is `bound` has its first."""
+    plain = [parameter.replace(annotation=parameter.empty) for parameter in _parameters(implementation)[bound:]]
     return str(inspect.Signature(plain))[1:-1].replace("<class '", "").replace("'>", "")
 
 
