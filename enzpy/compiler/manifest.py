@@ -85,6 +85,8 @@ def follow(access: str, parent: Any, key: Any) -> Any:
         return parent.cell_contents if is_filled(parent) else MISSING
     if access == "class attr":
         return next((vars(cls)[key] for cls in parent.__mro__ if key in vars(cls)), MISSING)
+    if access == "unit axes":
+        return "".join("1" if size == 1 else "n" for size in getattr(parent, "shape", ()))
     if access == "known":
         return resolve(key)
     return RULES.get(id(parent), MISSING) if access == "rules" else parent[key]
@@ -172,6 +174,8 @@ def describe(x: Any) -> Kind:
         return ("series", *_array_kind(x.to_numpy())[1:2])
     if cls.__name__ == "_LaunchConfiguration" and cls.__module__.startswith("numba"):
         return ("configured", *x.blockdim, x.sharedmem)
+    if cls is np.vectorize and x.signature is None and not x.excluded:
+        return ("vectorized", x.otypes)
     if hasattr(cls, "py_func") or (cls.__module__.startswith("numba") and hasattr(x, "py_func")):
         return ("wrapper", "py_func", "cuda" in cls.__module__)
     if cls.__flags__ & _HEAP_TYPE and cls.__module__.partition(".")[0] not in ("numpy", "scipy", "pandas", "builtins"):

@@ -172,6 +172,10 @@ CASES = {
     "correlate": lambda v, u: [np.correlate(v, u, mode) for mode in ("full", "same", "valid")],
     "interp": lambda a, v, w, s: (np.interp(a, np.cumsum(v * v + 0.3) - 2, w, left=s), np.interp(s, [-1, 1], [s, 2])),
     "polyval": lambda v, a: (np.polyval(v, a), np.polyder(v), np.polynomial.polynomial.polyval(a, v)),
+    "quadrature": lambda s: (
+        *(np.polynomial.legendre.leggauss(3)[0] * s, *np.polynomial.hermite.hermgauss(2)),
+        *(*np.polynomial.hermite_e.hermegauss(2), *np.polynomial.laguerre.laggauss(1)),
+    ),
     # Sorting.
     "sort": lambda a: (np.sort(a, 0), np.argsort(a, kind="stable")),
     "partition": lambda v: (np.partition(v, 1)[1], v[np.argpartition(v, -1)[-1]], v[v.argpartition(0)[0]]),

@@ -142,6 +142,29 @@ def test_a_long_sum_of_float32_keeps_its_digits():
     assert_close(jit(lambda x: x.sum())(x), x.sum(dtype=float), rtol=1e-6)
 
 
+def test_squeeze_is_compiled_again_when_other_axes_have_length_one():
+    def predictions(inputs, weights, bias):
+        return np.tanh(inputs @ weights + bias).squeeze()
+
+    for rows, columns in ((3, 1), (1, 2), (3, 2), (1, 1), (4, 1)):
+        check(
+            predictions,
+            sample(rows, 2),
+            sample(2, columns),
+            sample(columns),
+            modes=("jit", "reverse")[: 1 + (rows > 3)],
+        )
+
+
+@np.vectorize
+def ramp(x, knee):
+    return x * x if x < knee else knee * x
+
+
+def test_a_function_that_was_vectorized_outside():
+    check(lambda x, y: ramp(x, y[:, None]), X, Y)
+
+
 def read_only_diagonal(x):
     np.diag(np.outer(x, x))[0] = 1.0
 

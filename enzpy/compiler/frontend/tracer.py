@@ -36,6 +36,7 @@ class Lessons:
     recursive: set[object] = field(default_factory=set)  # the calls that cannot be inlined
     # Which captured integers are compiled in: "none", those that are "globals", or "all".
     fixed_integers: str = "globals"
+    unit_axes: bool = False  # whether it is compiled in which axes of the arguments have length 1
 
 
 class Tracer:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import importlib
+from functools import partial
+
 import numpy as np
 
-from enzpy.compiler.frontend.numbers import convert
+from enzpy.compiler.frontend.numbers import convert, static_int
 from enzpy.compiler.frontend.registry import intrinsic, overload
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import Object, Scalar
 from enzpy.compiler.ir.maps import Index, walk
-from enzpy.compiler.ir.nodes import Value
+from enzpy.compiler.ir.nodes import Failure, Value
 from enzpy.library.numpy.broadcasting import broadcast
 from enzpy.library.numpy.conversion import as_array
 from enzpy.library.numpy.signals import as_vector, vector
@@ -80,3 +83,21 @@ def legval(x: Object, c: Object) -> Object:
     for k in range(len(terms) - 1, -1, -1):
         near, far = terms[k] + (2 * k + 1) / (k + 1) * at * near - (k + 1) / (k + 2) * far, near
     return near
+
+
+def _quadrature(module: str, name: str, t: Tracer, deg: Object) -> tuple[Object, ...]:
+    """Gauss's points and weights. They depend on the degree alone, so they are compiled in as constants."""
+    degree = static_int(t, deg, "the degree")
+    if degree <= 0:
+        t.fail(Failure("ValueError", "deg must be a positive integer"))
+    rule = getattr(importlib.import_module(module), name)(degree)
+    return tuple(as_array(t, tuple(column.tolist())) for column in rule)
+
+
+for _family, _name in (
+    ("legendre", "leggauss"),
+    ("hermite", "hermgauss"),
+    ("hermite_e", "hermegauss"),
+    ("laguerre", "laggauss"),
+):
+    intrinsic(f"numpy.polynomial.{_family}.{_name}")(partial(_quadrature, f"numpy.polynomial.{_family}", _name))

@@ -144,6 +144,4 @@ def pad(
 @overload("numpy.resize")
 def resize(a: Object, new_shape: Object) -> Object:
     places, source = np.arange(int(np.prod(new_shape))), np.ravel(a)
-    return np.reshape(
-        source[places % len(source)] if len(source) else np.zeros_like(places, source.dtype), new_shape
-    )
+    return np.reshape(source[places % len(source)] if len(source) else np.zeros_like(places, source.dtype), new_shape)

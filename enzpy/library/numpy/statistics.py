@@ -82,10 +82,12 @@ def median(a: Object, axis: Object = None, *, keepdims: Object = False) -> Objec
 @overload("numpy.cov")
 def cov(m: Object, y: Object = None, rowvar: bool = True, bias: bool = False, ddof: Object = None) -> Object:
     x = _variables(m, rowvar) if y is None else np.concatenate((_variables(m, rowvar), _variables(y, rowvar)))
+    if y is None and np.ndim(m) == 2 and len(x) == 1:
+        raise ValueError("for the covariance of one variable, pass a vector")
     gaps = x - x.mean(axis=1, keepdims=True)
     freedom = x.shape[1] - (int(not bias) if ddof is None else ddof)
     result = (gaps @ gaps.T) / max(float(freedom), 0.0)
-    return result.reshape(()) if y is None and np.ndim(m) == 1 else result.squeeze()
+    return result.reshape(()) if y is None and np.ndim(m) == 1 else result
 
 
 def _variables(m: Object, rowvar: bool) -> Object:
