@@ -12,9 +12,9 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from enzpy.activities import Annotation, Val
-from enzpy.bridge.forms import PULLBACK, PUSHFORWARD, Form, Operand, Sweep
 from enzpy.bridge.snapshots import Snapshot
 from enzpy.bridge.templates import substitute
+from enzpy.compiler.forms import PULLBACK, PUSHFORWARD, Form, Operand, Sweep
 from enzpy.compiler.manifest import Step, Transformed
 from enzpy.compiler.naming import function_name
 from enzpy.errors import CompileError

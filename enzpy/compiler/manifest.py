@@ -176,6 +176,10 @@ def describe(x: Any) -> Kind:
         return ("configured", *x.blockdim, x.sharedmem)
     if cls is np.vectorize and x.signature is None and not x.excluded:
         return ("vectorized", x.otypes)
+    if cls.__name__ in ("Float", "Integer", "Boolean") and cls.__module__.startswith("numba"):
+        return ("numba_type", x.name)
+    if cls.__name__ == "DUFunc" and cls.__module__.startswith("numba"):
+        return ("numba_ufunc",)
     if hasattr(cls, "py_func") or (cls.__module__.startswith("numba") and hasattr(x, "py_func")):
         return ("wrapper", "py_func", "cuda" in cls.__module__)
     if cls.__flags__ & _HEAP_TYPE and cls.__module__.partition(".")[0] not in ("numpy", "scipy", "pandas", "builtins"):

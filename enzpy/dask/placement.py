@@ -24,7 +24,7 @@ class Placement:
         client = self.client
         client.wait_for_workers(1, timeout=dask.config.get("distributed.comm.timeouts.connect"))
         threads = client.nthreads()
-        holders = client.who_has([future for future in self.futures if future is not None])
+        holders = client.who_has()
         homes: dict[str | None, list[int]] = defaultdict(list)
         loads, missing = dict.fromkeys(threads, 0), []
         for k, future in enumerate(self.futures):

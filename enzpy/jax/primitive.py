@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from enzpy.bridge.forms import PUSHFORWARD
 from enzpy.bridge.operations import Operation
+from enzpy.compiler.forms import PUSHFORWARD
 from enzpy.jax.calls import Binding, custom_call, not_on_cpu, prepare, vary_alike
 
 _primitive = Primitive("enzpy")

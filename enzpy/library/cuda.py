@@ -16,7 +16,7 @@ from enzpy.compiler.frontend.indexing import require_writable, subview
 from enzpy.compiler.frontend.numbers import as_index, as_ir, integer, static_int, static_value, stored, type_of
 from enzpy.compiler.frontend.registry import F, attribute, intrinsic
 from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import DType, Known, Object, Partial, Record, Scalar, is_list, is_number, storage
+from enzpy.compiler.frontend.values import Known, Object, Partial, Scalar, is_list, is_number, storage
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.gpu.launches import BARRIER, MOST_BLOCKS, SHUFFLE, THREADS, WARP, over_blocks
 from enzpy.compiler.ir import ops
@@ -208,15 +208,9 @@ _in_kernel("laneid", attribute)(lambda t, owner: integer(_lane(t)))
 # Memory.
 
 
-def _element_type(t: Tracer, dtype: Object) -> DType:
-    if isinstance(dtype, Record) and dtype.cls.object.__module__.startswith("numba") and (name := dtype.cell("name")):
-        dtype = name.value
-    return as_dtype(t, dtype)
-
-
 @_in_kernel("shared.array")
 def shared_array(t: Tracer, shape: Object, dtype: Object) -> View:
-    b, state, element = t.b, t.launch, _element_type(t, dtype)
+    b, state, element = t.b, t.launch, as_dtype(t, dtype)
     sizes = [static_int(t, integer(size), "the shape of a shared array") for size in as_shape(t, shape)]
     if min(sizes, default=0) < 0:
         raise CompileError(f"a shared array cannot have the shape {tuple(sizes)}")
@@ -233,7 +227,7 @@ def shared_array(t: Tracer, shape: Object, dtype: Object) -> View:
 
 @_in_kernel("local.array")
 def local_array(t: Tracer, shape: Object, dtype: Object) -> View:
-    return View.empty(t.b, _element_type(t, dtype), as_shape(t, shape))
+    return View.empty(t.b, as_dtype(t, dtype), as_shape(t, shape))
 
 
 def _atomic(kind: str, t: Tracer, array: Object, index: Object, value: Object) -> Object:

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from enzpy.bridge.forms import PUSHFORWARD, Form, Operand, Sweep
+from enzpy.compiler.forms import PUSHFORWARD, Form, Operand, Sweep
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.numbers import convert, type_of
 from enzpy.compiler.frontend.registry import intrinsic, primitive

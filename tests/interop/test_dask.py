@@ -46,7 +46,7 @@ def check(objective, f, shards, params):
     close(slopes, gradient(lambda p: sum(f(p, shard) for shard in shards), params))
 
 
-def test_each_worker_compiles_once_and_only_small_things_travel(client):
+def test_each_worker_compiles_once_and_the_shards_stay_where_they_are(client):
     def programs():
         return np.array(list(client.run(lambda: sum(enzpy.cache_info())).values()))
 
@@ -55,6 +55,7 @@ def test_each_worker_compiles_once_and_only_small_things_travel(client):
 
     misfit, shards, before = make_misfit(), [np.full((2000, 5), k / 2000) for k in range(4)], programs()
     with value_and_grad(misfit, shards, client) as objective:
+        objective(X)  # the function is sent now
         holders, transfers = client.who_has(objective._placement.futures), received()
         for params in (X, V, X * V):
             check(objective, misfit, shards, params)

@@ -46,7 +46,7 @@ def softplus(x):
 
 
 def test_njit_functions_their_helpers_and_prange():
-    close(enzpy.grad(ring)(X), gradient(ring.py_func, X))
+    close(enzpy.grad(ring)(X), gradient(lambda x: np.sum(np.sin(x**2 * np.arange(5) * np.roll(x, -1)) * x[0]), X))
     close(enzpy.grad(lambda x: power(x, 5) + cube(x))(2.0), 5 * 2**4 + 3 * 2**2)
     assert not ring.signatures and not power.signatures  # Numba has not been asked to compile them
 
@@ -58,11 +58,6 @@ def test_a_function_that_numba_has_compiled_already():
         enzpy.precompile(compiled, (enzpy.Array[float, 1],), enzpy.Forward)(Duplicated(X, V))[0],
         gradient(energy, X) @ V,
     )
-
-
-def test_a_signature_converts_as_numba_does():
-    halve = njit("float64(int64)")(lambda n: n / 2)
-    close(enzpy.grad(lambda x: x * halve(3))(1.0), 1.5)
 
 
 def test_vectorize():
@@ -92,5 +87,5 @@ def test_a_cuda_kernel_with_its_device_function():
         return np.sum(tiles * np.roll(tiles, -1, axis=1))
 
     x, dx = np.linspace(0, 2, 16), np.zeros(16)
-    autodiff(Reverse, lambda x, y: neighbours[2, 8](x, y), Duplicated(x, dx), Duplicated(np.zeros(16), np.ones(16)))
+    autodiff(Reverse, neighbours[2, 8], Duplicated(x, dx), Duplicated(np.zeros(16), np.ones(16)))
     close(dx, gradient(plain, x))

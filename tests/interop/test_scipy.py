@@ -55,7 +55,7 @@ def test_curve_fit_and_root():
 
     t, slopes = np.linspace(0, 3, 20), enzpy.jacobian(model, 1)
     fitted, _ = optimize.curve_fit(
-        lambda t, *p: model(t, p), t, model(t, (2, 0.7)), [1, 1], jac=lambda t, *p: slopes(t, np.array(p))
+        lambda t, *p: model(t, p), t, model(t, (2, 0.7)), [1.0, 1.0], jac=lambda t, *p: slopes(t, np.array(p))
     )
     close(fitted, [2, 0.7])
 

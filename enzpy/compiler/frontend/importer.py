@@ -363,7 +363,16 @@ class Importer:
 
     def _wrapper(self, host: Host, kind: Kind, role: str) -> Object:
         function = self.load(host, "attr", kind[1], role, self._label(host))
-        return Partial(Known("enzpy.apply_kernel"), (function, 1)) if kind[2] else function
+        if kind[2]:
+            return Partial(Known("enzpy.apply_kernel"), (function, 1))
+        return Partial(function, (), origin=Namespace(*host))
+
+    def _numba_type(self, host: Host, kind: Kind, role: str) -> Object:
+        return self.own(np.dtype(kind[1]).type)
+
+    def _numba_ufunc(self, host: Host, kind: Kind, role: str) -> Object:
+        function = self.load(host, "attr", "_dispatcher", role, self._label(host))
+        return Partial(self.t.call(Known("numpy.vectorize"), function), (), origin=Namespace(*host))
 
     def _configured(self, host: Host, kind: Kind, role: str) -> Object:
         """What `kernel[blocks, threads]` is, for a kernel of Numba's."""

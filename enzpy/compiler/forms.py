@@ -1,4 +1,4 @@
-"""How an operation is described to the compiler. All of it is plain data, and part of the job."""
+"""How `enzpy.bridge` describes an operation to the compiler. All of it is plain data, and part of the job."""
 
 from __future__ import annotations
 
