@@ -18,7 +18,7 @@ from enzpy.compiler.frontend import trees
 from enzpy.compiler.frontend.numbers import NumberType, convert, promote
 from enzpy.compiler.frontend.registry import intrinsic, primitive
 from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import FLOAT32, FLOAT64, DType, Object, Scalar
+from enzpy.compiler.frontend.values import FLOAT32, FLOAT64, DType, Known, Object, Scalar
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Value
 from enzpy.library.numpy.conversion import as_array, as_flag, as_operand, call, inexact
@@ -163,6 +163,17 @@ def psi(x: Term) -> Term:
 @special("loggamma", in_double=False)
 def loggamma(x: Term) -> Term:
     return where(x < 0, math.nan, gammaln(x))
+
+
+@intrinsic("scipy.special.multigammaln")
+def multigammaln(t: Tracer, a: Object, d: Object) -> Object:
+    return t.call(t.importer.own(_multigammaln), as_array(t, a, FLOAT64), d, Known("scipy.special.gammaln"))
+
+
+def _multigammaln(a: Any, d: int, gammaln: Any) -> Any:
+    if np.any(a <= 0.5 * (d - 1)):
+        raise ValueError("`multigammaln` needs a > (d - 1) / 2")
+    return 0.25 * d * (d - 1) * math.log(math.pi) + np.sum(gammaln(a[..., None] - 0.5 * np.arange(d)), axis=-1)
 
 
 def _stirling_remainder(x: Term) -> Term:

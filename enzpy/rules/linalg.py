@@ -223,4 +223,4 @@ def _pinv(b: Builder, call: Call) -> None:
 _RULES: dict[str, Callable[[Builder, Call], None]] = {
     rule.__name__.lstrip("_"): rule
     for rule in (_matmul, _solve, _substitute, _plu, _det, _slogdet, _cholesky, _eigh, _svd, _qr, _pinv)
-}
+} | {"eighr": _eigh}

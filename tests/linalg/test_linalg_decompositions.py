@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.linalg
 from linalg_checks import assert_same, check, check_values, positive, rand
 from numpy.linalg import LinAlgError
 
@@ -28,6 +29,17 @@ def test_eigenpairs():
     for n in (1, 4, 30):
         check(eigenpairs, positive(n))
     check_values(eigenpairs, np.zeros((0, 0)))
+
+
+def test_scipys_decompositions():
+    def f(a, v):
+        x, _, rank, values = scipy.linalg.lstsq(a[:, 1:], v)
+        return scipy.linalg.eigh(a, lower=False), scipy.linalg.pinv(a[1:]), x, values * rank
+
+    for n in (4, 12):
+        check(f, positive(n), rand(n))
+    with pytest.raises(CompileError, match="residues"):
+        jit(scipy.linalg.lstsq)(rand(3, 2), rand(3))
 
 
 def test_thin_factors():

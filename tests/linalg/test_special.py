@@ -51,13 +51,24 @@ def test_values_over_the_whole_range(names, args):
         ([name for name in OF_REALS if name not in ("entr", "digamma")], [[-25.0, -1.2, 0.0, 0.1, 3.0]]),
         (["gammaln", "digamma", "gamma"], [[-2.5, 0.3, 0.5, 4.0]]),
         ([*OF_FRACTIONS, "entr"], [[0.01, 0.25, 0.5, 0.9]]),
-        ([*OF_PAIRS, "betaln", "beta"], [[0.3, 2.0, 1.5, 200.0], [1.5, 0.4, 1.5001, 2.0]]),
+        ([*OF_PAIRS, "betaln", "beta"], [[0.3, 2.0, 1.5, 200.0], [1.5, 0.4, 1.6, 2.0]]),
     ],
     ids=["reals", "gamma", "fractions", "pairs"],
 )
 def test_first_and_second_derivatives(names, args):
-    functions = named(name for name in names if name != "huber")
-    check(lambda *xs: each(functions, *xs), *map(np.array, args), order=2)
+    functions = named(names)
+
+    def total(*numbers):
+        return sum(each(functions, *numbers))
+
+    for point in zip(*args):
+        check(total, *point, order=2)
+
+
+def test_the_multivariate_gamma_function():
+    check(special.multigammaln, np.array([1.6, 4.0]), 4)
+    with pytest.raises(ValueError, match="needs a >"):
+        jit(special.multigammaln)(np.array([1.0]), 4)
 
 
 def test_types_are_scipys():

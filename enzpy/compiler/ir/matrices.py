@@ -24,6 +24,7 @@ MATMUL = Op("matmul", reads=True, writes=True, cost=1000)
 #   slogdet     (sign, log, a, factor, swaps)
 #   cholesky    (lower, a)                      reads the lower triangle
 #   eigh        (values, vectors, a)            reads one triangle; `eigvalsh` has no vectors and no derivative
+#   eighr       (values, vectors, a)            the same, but the vectors have SciPy's signs
 #   svd         (u, s, vt, a)                   `svdvals` likewise
 #   qr          (q, r, a)
 #   pinv        (inverse, a, relative cutoff)   for a matrix that is not wide

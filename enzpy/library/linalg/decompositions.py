@@ -63,22 +63,20 @@ def _decompose(
     return for_each_matrix(t, [a], shapes, one, unrolls=False)
 
 
-def _symmetric(t: Tracer, a: Object, triangle: Object, vectors: bool) -> list[Object]:
+def eigenpairs(t: Tracer, function: str, a: Object, triangle: Object) -> list[Object]:
     square, lower = as_square(t, a), as_option(triangle, "UPLO", "L", "U", "l", "u").upper() == "L"
-    function, shapes = (
-        ("eigh", [square.shape[-1:], square.shape[-2:]]) if vectors else ("eigvalsh", [square.shape[-1:]])
-    )
+    shapes = [square.shape[-1:], square.shape[-2:]][: 1 if function == "eigvalsh" else 2]
     return _decompose(t, function, square, shapes, Options(lower), "Eigenvalues did not converge")
 
 
 @intrinsic("numpy.linalg.eigh")
 def eigh(t: Tracer, a: Object, UPLO: Object = "L") -> EighResult:
-    return EighResult(*_symmetric(t, a, UPLO, vectors=True))
+    return EighResult(*eigenpairs(t, "eigh", a, UPLO))
 
 
 @intrinsic("numpy.linalg.eigvalsh")
 def eigvalsh(t: Tracer, a: Object, UPLO: Object = "L") -> Object:
-    return _symmetric(t, a, UPLO, vectors=bool(t.modes))[0]  # only a derivative needs them
+    return eigenpairs(t, "eigh" if t.modes else "eigvalsh", a, UPLO)[0]  # only a derivative needs the vectors
 
 
 def _as_hermitian(t: Tracer, a: Object, hermitian: Object) -> View:

@@ -15,7 +15,7 @@ from enzpy.compiler.frontend.numbers import as_bool, integer, static_value
 from enzpy.compiler.frontend.operators import truth
 from enzpy.compiler.frontend.registry import intrinsic
 from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import FLOAT64, INT64, Object
+from enzpy.compiler.frontend.values import FLOAT64, INT64, Object, Unusable
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir.matrices import Matrix, System, compute
 from enzpy.compiler.ir.nodes import ONE, Failure
@@ -23,7 +23,7 @@ from enzpy.compiler.ir.types import F64, INT
 from enzpy.errors import CompileError
 from enzpy.library.linalg import decompositions, norms, systems
 from enzpy.library.linalg.products import moved_last
-from enzpy.library.linalg.stacks import as_square, for_each_matrix
+from enzpy.library.linalg.stacks import as_square, for_each_matrix, precision
 from enzpy.library.numpy.conversion import as_array, as_flag, as_option, as_tuple, call, inexact
 from enzpy.markers import stop_gradient
 
@@ -210,6 +210,44 @@ def eigvalsh(
     t: Tracer, a: Object, *, lower: Object = True, overwrite_a: Object = False, check_finite: Object = True
 ) -> Object:
     return decompositions.eigvalsh(t, _square(t, a, check_finite), "L" if as_flag(t, lower, "lower") else "U")
+
+
+@intrinsic("scipy.linalg.eigh")
+def eigh(
+    t: Tracer,
+    a: Object,
+    *,
+    lower: Object = True,
+    eigvals_only: Object = False,
+    overwrite_a: Object = False,
+    check_finite: Object = True,
+) -> Object:
+    if as_flag(t, eigvals_only, "eigvals_only"):
+        return eigvalsh(t, a, lower=lower, check_finite=check_finite)
+    triangle = "L" if as_flag(t, lower, "lower") else "U"
+    return tuple(decompositions.eigenpairs(t, "eighr", _square(t, a, check_finite), triangle))
+
+
+@intrinsic("scipy.linalg.pinv")
+def pinv(t: Tracer, a: Object, *, rtol: Object = None, check_finite: Object = True) -> Object:
+    return decompositions.pinv(t, _checked(t, a, check_finite), rtol=rtol)
+
+
+@intrinsic("scipy.linalg.lstsq")
+def lstsq(
+    t: Tracer,
+    a: Object,
+    b: Object,
+    cond: Object = None,
+    overwrite_a: Object = False,
+    overwrite_b: Object = False,
+    check_finite: Object = True,
+) -> Object:
+    matrix, rhs = _checked(t, a, check_finite), _checked(t, b, check_finite)
+    cutoff = float(np.finfo(precision(matrix, rhs)).eps) if cond is None else cond
+    x, _, rank, values = decompositions.lstsq(t, matrix, rhs, cutoff)
+    residues = Unusable("the shape of SciPy's residues depends on the rank", "use those of `np.linalg.lstsq`")
+    return x, residues, call(t, "int64", rank), values
 
 
 @intrinsic("scipy.linalg.svd")

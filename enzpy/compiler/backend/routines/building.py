@@ -24,7 +24,7 @@ _ROUTINES: dict[str, Callable[..., Value | None]] = {
     for routine in (
         *(products.matmul, systems.lu, systems.solve, systems.substitute, systems.det, systems.slogdet),
         *(systems.cholesky, decompositions.eigh, decompositions.eigvalsh, decompositions.svd, decompositions.svdvals),
-        *(decompositions.pinv, decompositions.qr),
+        *(decompositions.pinv, decompositions.qr, decompositions.eighr),
     )
 } | {"plu": systems.lu}
 

@@ -31,6 +31,21 @@ def eigvalsh(b: Fortran, values: Matrix, a: Matrix, lower: Value, *_: Value) -> 
     return _syevd(b, values, None, a, lower)
 
 
+def eighr(b: Fortran, values: Matrix, vectors: Matrix, a: Matrix, lower: Value, *_: Value) -> Value:
+    """By the driver that SciPy prefers."""
+
+    def run() -> Value:
+        n, work, found = a.rows, b.copy_by_columns(a), b.new_by_columns(*a.shape)
+        head = ("V", "A", Letter(b, lower, "L", "U"), n, work.pointer, n, 0.0, 1.0, 1, n, 0.0, b.alloc(b.integer, ONE))
+        outputs, count = (values.pointer, found.pointer, n, b.alloc(b.integer, b.mul(n, 2))), b.mul(n, 10)
+        integers = b.alloc(b.integer, count)
+        status = b.with_workspace(lambda space, size: b.lapack("syevr", *head, *outputs, space, size, integers, count))
+        dense(vectors).assign(b, found)
+        return status
+
+    return b.unless_empty(a.rows, run)
+
+
 def _gesdd(b: Fortran, job: Argument, u: Matrix, values: Matrix, vt: Matrix, a: Matrix) -> Value:
     """`u` and `vt` lie by columns. LAPACK may never finish if the matrix is not finite, so that is a failure."""
     work, integers = b.copy_by_columns(a), b.alloc(b.integer, b.mul(values.rows, 8))
