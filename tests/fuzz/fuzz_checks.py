@@ -3,7 +3,7 @@
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from unittest import mock
 
 import numpy as np
@@ -12,14 +12,15 @@ from fuzz_programs import ARRAYS
 
 import enzpy
 from enzpy import Active, BatchDuplicated, Const, Duplicated, ForwardWithPrimal, ReverseWithPrimal, autodiff, llvm
-from enzpy.runtime import store, variants
+from enzpy.compiler.passes import threads
+from enzpy.runtime import loader, store, support, variants
 from enzpy.runtime.calls import parse
 from enzpy.runtime.dispatch import Form, Site
 
-_TOLERANCE = 1e-9
+_MARGIN = 16  # elements on either side of each array, which must stay NaN
 
 
-class Disagreement(AssertionError):
+class Disagreement(Exception):
     pass
 
 
@@ -41,14 +42,34 @@ def check(program):
 
 @contextmanager
 def compiling_at(level):
-    """LLVM's optimiser takes most of the time, and is the part least likely to be wrong. Nothing is cached."""
+    """LLVM's optimiser takes most of the time, and is the part least likely to be wrong. Nothing is cached,
+    every `prange` goes to the threads, and new memory is full of NaN.
+    """
     with (
         mock.patch.object(llvm, "emit_object", partial(llvm.emit_object, level=level)),
         mock.patch.object(store, "write", lambda *_: None),
         mock.patch.object(store, "read", lambda *_: ()),
         mock.patch.object(variants, "_PROGRAMS", {}),
+        mock.patch.object(threads, "_LEAST_WORK", 0),
+        mock.patch.object(threads, "_COST_OF_A_COPY", 0),
+        mock.patch.dict(support.symbols(), enzpy_alloc=_poisoning_allocator().address("allocate")),
     ):
         yield
+
+
+@cache
+def _poisoning_allocator():
+    text = """
+        declare ptr @enzpy_alloc(ptr, i64, i32)
+        declare ptr @memset(ptr, i32, i64)
+        define ptr @allocate(ptr %frame, i64 %bytes, i32 %list) {
+          %memory = call ptr @enzpy_alloc(ptr %frame, i64 %bytes, i32 %list)
+          %failed = icmp eq ptr %memory, null
+          %poisoned = select i1 %failed, i64 0, i64 %bytes
+          call ptr @memset(ptr %memory, i32 255, i64 %poisoned)
+          ret ptr %memory
+        }"""
+    return loader.load(llvm.emit_object(text), ["allocate"])
 
 
 def _judge(comparison, point):
@@ -59,7 +80,9 @@ def _judge(comparison, point):
             return True
         raise Disagreement(f"no exception: CPython raises {point.error!r}")
     try:
-        return comparison(Trial(point)) is not False
+        judged = comparison(trial := Trial(point)) is not False
+        trial.require_margins()
+        return judged
     except Disagreement:
         if point.hangs_on_rounding():
             return False
@@ -71,17 +94,29 @@ class Trial:
 
     def __init__(self, point):
         self.point, self.meaning, self.f = point, point.meaning, point.meaning.f
+        self.shadows, self.arrays = {}, []
         self.values = {name: self.copy(name, value) for name, value in point.values.items()}
-        self.shadows = {}
 
     def copy(self, name, value):
         if name not in ARRAYS:
             return float(value) if name in self.meaning.active else value
-        if name not in self.meaning.program.strided:
-            return np.array(value)
-        spread = np.zeros([2 * extent for extent in value.shape[::-1]]).T[(slice(None, None, -2),) * value.ndim]
-        spread[...] = value
-        return spread
+        step = 2 if name in self.meaning.program.strided else 1
+        memory = np.full(step**value.ndim * value.size + 2 * _MARGIN, np.nan, self.meaning.dtype)
+        array = memory[_MARGIN:-_MARGIN].reshape([step * extent for extent in value.shape], order="CF"[step - 1])
+        array = array[(slice(None, None, -2),) * value.ndim] if step == 2 else array
+        array[...] = value
+        self.arrays.append((name, array, memory))
+        return array
+
+    def require(self, what, got, wanted, scale=0.0, tolerance=0.0):
+        if not agree(got, wanted, max(tolerance, self.meaning.tolerance), min(scale, 1e9)):
+            raise Disagreement(f"{what} is {got}, but should be {wanted}")
+
+    def require_margins(self):
+        for name, array, memory in self.arrays:
+            array[...] = np.nan
+            if not np.isnan(memory).all():
+                raise Disagreement(f"write: outside {name} or its shadow")
 
     def annotated(self, lanes):
         """Each lane has a shadow for every active argument, except for a float in reverse mode."""
@@ -103,19 +138,14 @@ class Trial:
     def require_primal(self, result):
         if not self.point.error:
             for name, wanted in self.point.outputs.items():
-                require(f"primal: {name}", result if name == "f" else self.values[name], wanted)
+                self.require(f"primal: {name}", result if name == "f" else self.values[name], wanted)
 
     def require_gradient(self, gradient, weights):
         """The dot-product test: the gradient along the direction is the weighted sum of the tangents."""
         if not self.point.error:
             terms = np.concatenate([np.ravel(gradient[name] * self.point.direction[name]) for name in gradient])
             wanted = sum(np.sum(weights[name] * self.point.tangents[name]) for name in weights)
-            require("gradient: along a direction", terms.sum(), wanted, np.abs(np.nan_to_num(terms)).sum())
-
-
-def require(what, got, wanted, scale=0.0, tolerance=_TOLERANCE):
-    if not agree(got, wanted, tolerance, min(scale, 1e9)):
-        raise Disagreement(f"{what} is {got}, but should be {wanted}")
+            self.require("gradient: along a direction", terms.sum(), wanted, np.abs(np.nan_to_num(terms)).sum())
 
 
 def primal(trial):
@@ -138,7 +168,7 @@ def plain(trial):
 
     wanted, got = reverse(trial, differentiate), reverse(Trial(trial.point))
     for name in wanted:
-        require(f"gradient: the optimised one of {name}", got[name], wanted[name])
+        trial.require(f"gradient: the optimised one of {name}", got[name], wanted[name])
 
 
 def batched(trial):
@@ -171,7 +201,7 @@ def forward(trial, factors=(1.0,)):
     tangents = trial.shadows | {"f": tangent if len(factors) > 1 else (tangent,)}
     for name, wanted in ({} if point.error else point.tangents).items():
         for got, factor in zip(tangents[name], factors):
-            require(f"tangent: {name}", got, factor * wanted)
+            trial.require(f"tangent: {name}", got, factor * wanted)
 
 
 def second_order(trial):
@@ -190,7 +220,7 @@ def second_order(trial):
         pairs = [Duplicated(trial.values[name], trial.copy(name, point.other_direction[name])) for name in active]
         (got,) = autodiff(enzpy.Forward, slope, *pairs, *arguments[len(active) :])
     if not point.error:
-        require("second derivative: along two directions", got, wanted, tolerance=1e-6)
+        trial.require("second derivative: along two directions", got, wanted, tolerance=1e-6)
 
 
 def _slope_source(meaning, active, passive):
@@ -198,7 +228,7 @@ def _slope_source(meaning, active, passive):
     annotation = lambda x: x if x not in active else f"Duplicated({x}, d_{x})" if x in ARRAYS else f"Active({x})"
     arguments = meaning.in_order({name: annotation(name) for name in active + passive})
     lines = [f"def slope({', '.join([*active, *passive, *(f'along_{x}' for x in active)])}):"]
-    lines += [f"    d_{x} = np.zeros({x}.shape)" for x in active if x in ARRAYS]
+    lines += [f"    d_{x} = np.zeros({x}.shape, {x}.dtype)" for x in active if x in ARRAYS]
     lines += [f"    (returned,) = autodiff(Reverse, f, {', '.join(arguments)})"]
     derivative = lambda x: f"d_{x}" if x in ARRAYS else f"returned[{meaning.parameters.index(x)}]"
     terms = [f"{'np.sum' * (x in ARRAYS)}({derivative(x)} * along_{x})" for x in active]

@@ -9,7 +9,7 @@ import itertools
 import linecache
 import math
 import re
-from functools import cached_property, partial
+from functools import cached_property
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,7 +17,7 @@ from fuzz_programs import ARRAYS, FLOATS
 
 from enzpy import checkpointed, prange
 
-EXPECTED_ERRORS = (IndexError, ZeroDivisionError, ValueError)
+EXPECTED_ERRORS = (IndexError, ZeroDivisionError, ValueError, AssertionError)
 _TINY, _STEP = 1e-40, 1e-6
 _serials = itertools.count()
 
@@ -31,16 +31,14 @@ def _where_real(function):
     return lambda z: np.where(np.real(z) < 0, np.nan, function(z))[()]
 
 
-_REAL = {"math": math, "np": np, "prange": prange, "checkpointed": checkpointed}
+_REAL = {"math": math, "np": np, "REAL": float, "prange": prange, "checkpointed": checkpointed}
 # NumPy orders complex numbers by their real parts first, so comparisons need no help.
 _COMPLEX = {
     "math": SimpleNamespace(**{**vars(np), "atan": np.arctan}),
-    "np": SimpleNamespace(
-        **vars(np)
-        | {name: partial(getattr(np, name), dtype=complex) for name in ("zeros", "ones", "empty", "array")}
-        | {"abs": _absolute, "sqrt": _where_real(np.sqrt), "log": _where_real(np.log)}
-    ),
+    "np": SimpleNamespace(**vars(np) | {"abs": _absolute, "sqrt": _where_real(np.sqrt), "log": _where_real(np.log)}),
     "abs": _absolute,
+    "int": lambda z: int(z.real),
+    "REAL": complex,
     # Backwards, so that a loop whose iterations are not independent is not judged.
     "prange": lambda n: reversed(range(n)),
     "checkpointed": checkpointed,
@@ -59,7 +57,9 @@ class Meaning:
 
     def __init__(self, program):
         self.program = program
-        self.f, self.complex_f = define(program.source, "f", _REAL), define(program.source, "f", _COMPLEX)
+        self.dtype, self.tolerance = (np.float32, 2e-4) if program.single else (np.float64, 1e-9)
+        self.real_f, self.complex_f = define(program.source, "f", _REAL), define(program.source, "f", _COMPLEX)
+        self.f = define(program.source, "f", _REAL | {"REAL": self.dtype})
         self.parameters = list(inspect.signature(self.f).parameters)
         self.active = [name for name in program.active if name in self.parameters]
 
@@ -69,7 +69,7 @@ class Meaning:
         inexact = values.keys() & {*ARRAYS, *FLOATS}
         copies = values | {name: np.array(values[name], complex if is_complex else float)[()] for name in inexact}
         with np.errstate(all="ignore"):
-            result = (self.complex_f if is_complex else self.f)(*self.in_order(copies))
+            result = (self.complex_f if is_complex else self.real_f)(*self.in_order(copies))
         return {"f": result, **{name: copies[name] for name in copies if name in ARRAYS}}
 
     def in_order(self, values):
@@ -82,7 +82,8 @@ class Point:
     def __init__(self, meaning, size):
         self.meaning, self.size = meaning, dict(zip(("n", "k", "steps"), size))
         self.random = random = np.random.default_rng([meaning.program.seed, *size])
-        everything = {name: random.uniform(-1, 1, [self.size[x] for x in extents]) for name, extents in ARRAYS.items()}
+        everything = {name: random.uniform(-1, 1, [int(self.size.get(x, x)) for x in ARRAYS[name]]) for name in ARRAYS}
+        everything = {name: x.astype(meaning.dtype).astype(float) for name, x in everything.items()}
         everything |= {name: random.uniform(-1, 1) for name in FLOATS} | self.size
         everything["picks"] = random.integers(max(size[0], 1), size=size[0])
         self.values = {name: everything[name] for name in ("x", *meaning.parameters) if name != "alias"}
@@ -136,11 +137,14 @@ class Point:
 
     def hangs_on_rounding(self):
         """Whether an error in the last digits of the inputs, as from another order of summing, changes the answer."""
+        if self.error:
+            return False
         names = [name for name in self.values if name in (*ARRAYS, *FLOATS)]
+        step, tolerance = 50 * np.finfo(self.meaning.dtype).eps, self.meaning.tolerance
         for _ in range(8):
-            values = self.moved(1e-14, self.noise(names))
+            values = self.moved(float(step), self.noise(names))
             pairs = ((self.meaning.run(values), self.outputs), (self.tangents_at(values), self.tangents))
-            if not all(agree(got[name], wanted[name], 1e-9) for got, wanted in pairs for name in wanted):
+            if not all(agree(got[name], wanted[name], tolerance) for got, wanted in pairs for name in wanted):
                 return True
         return False
 

@@ -9,7 +9,7 @@ from fuzz_statements import Statements, indented
 class Patterns(Statements):
     WEIGHTS = Statements.WEIGHTS | {
         **{"sum_over_points": 3, "compare_and_keep": 3, "small_arrays": 2, "time_steps": 3, "stencil": 2},
-        **{"scatter": 2, "recursion": 1, "parallel_loop": 2},
+        **{"scatter": 2, "recursion": 1, "parallel_loop": 2, "rows": 1},
     }
     PATTERNS = tuple(kind for kind in WEIGHTS if kind not in Statements.WEIGHTS)
 
@@ -21,7 +21,7 @@ class Patterns(Statements):
             return None
         extent, scratch, inside = self.pick("kk3"), self.fresh("t"), self.chance(0.4)
         line, point = self.header(scope.inner(floats=[x for x in scope.floats if x != total]), "n", self.chance(0.8))
-        make = [f"{scratch} = np.zeros({extent})"]
+        make = [f"{scratch} = np.zeros({extent}, REAL)"]
         body = make * inside + self.perhaps(point, 0.1)
         array = Array(scratch, (extent,))
         if self.chance(0.15):  # then one point may read what another left
@@ -81,10 +81,10 @@ class Patterns(Statements):
     def small_arrays(self, scope):
         name, extent = self.fresh("t"), self.pick("234")
         if self.chance(0.3):
-            lines, array = [f"{name} = np.zeros((2, {extent}))"], Array(name, ("2", extent))
+            lines, array = [f"{name} = np.zeros((2, {extent}), REAL)"], Array(name, ("2", extent))
         else:
             items = ", ".join(self.number(scope, 1) for _ in range(int(extent)))
-            lines, array = [f"{name} = np.array([{items}])"], Array(name, (extent,))
+            lines, array = [f"{name} = np.array([{items}], REAL)"], Array(name, (extent,))
         scope.arrays.append(array)
         line, inner = self.header(scope, extent)
         lines += [line, *indented([*self.update(inner, self.element(inner, [array])), *self.perhaps(inner, 0.4)])]
@@ -104,7 +104,8 @@ class Patterns(Statements):
         centre = ", ".join(counter.name for counter in inner.counters[-len(lines) :])
         first, second, third = (self.element(inner, [source]) for _ in range(3))
         middle, rate = f"{source.name}[{centre}]", self.pick(("0.25", f"0.25 * {self.bounded(inner, 0)}"))
-        change = self.pick((f"{first} - 2.0 * {middle} + {second}", f"math.sin({first} * {second}) - {third}"))
+        changes = ("{1} - 2.0 * {0} + {2}", "math.sin({1} * {2}) - {3}", "0.5 * ({1} - {0}) * (1.0 - {2} * {3}) - {0}")
+        change = self.pick(changes).format(middle, first, second, third)
         body = [f"{target.name}[{centre}] = {middle} + {rate} * ({change})", *self.perhaps(inner)]
         return lines + ["    " * len(lines) + line for line in body]
 
@@ -118,11 +119,27 @@ class Patterns(Statements):
         body += [f"{name}[{self.pick(places)}] {self.pick(('+=', '+=', '-=', '='))} {value}" for _ in range(2)]
         return [line, *indented(body)]
 
+    def rows(self, scope):
+        """The coordinates of points that are gathered, as in a sum over pairs."""
+        tables = [array for array in scope.arrays if array.extents == ("n", "3")]
+        if len(scope.loops) > 1 or not tables:
+            return None
+        table, (line, inner), body = self.pick(tables), self.header(scope, "n"), []
+        own, other = inner.counters[-1].name, self.pick((f"picks[{inner.counters[-1].name}]", self.index(inner, "n")))
+        for axis in range(self.random.randint(2, 3)):
+            inner.declare(self.fresh("v"))
+            body.append(f"{inner.floats[-1]} = {table.name}[{own}, {axis}] - {table.name}[{other}, {axis}]")
+        body.append(
+            f"{(name := self.fresh('v'))} = 1.0 / math.sqrt(0.5 + {inner.floats[-1]} ** 2 + {inner.floats[-2]} ** 2)"
+        )
+        inner.declare(name)
+        return [line, *indented([*body, *self.perhaps(inner), *(self.add(inner) or [])])]
+
     def time_steps(self, scope):
         arrays = [array for array in scope.arrays if array.writable and not (array.view or array.extents[0].isdigit())]
         if scope.loops or not arrays:
             return None
-        state, step, kind = self.pick(arrays), self.fresh("i"), self.random.randrange(4)
+        state, step, kind = self.pick(arrays), self.fresh("i"), self.random.randrange(5)
         other = replace(state, name=self.fresh("t"))
         u, v = state.name, other.name
         scope.arrays.append(other)
@@ -133,6 +150,8 @@ class Patterns(Statements):
         body = self.perhaps(inner)
         if kind == 0:
             body += [*self.stencil(inner, state, other), f"{u}, {v} = {v}, {u}"]
+        elif kind == 4:
+            body += self.rebind(inner) or self.stencil(inner, state, state)
         elif kind == 1:
             body += self.stencil(inner, state, other) + self.stencil(inner, other, state)
         else:

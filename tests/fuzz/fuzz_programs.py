@@ -10,7 +10,7 @@ from fuzz_statements import indented
 from hypothesis import strategies as st
 
 # `alias` is `x` itself, passed a second time. `picks` holds indices below `n`.
-ARRAYS = {"x": ("n",), "y": ("n",), "w": ("k",), "m": ("n", "k"), "c": ("k", "k"), "alias": ("n",)}
+ARRAYS = {"x": ("n",), "y": ("n",), "w": ("k",), "m": ("n", "k"), "c": ("k", "k"), "q": ("n", "3"), "alias": ("n",)}
 FLOATS = ("a", "b")
 # Optimised reverse mode is always compared with CPython. These are the percentages for the other comparisons.
 SHARES = {"forward": 20, "plain": 12, "primal": 4, "split": 6, "batched": 4, "batched_forward": 2, "second_order": 4}
@@ -24,6 +24,7 @@ class Program:
     sizes: tuple[tuple[int, int, int], ...] = ((5, 3, 2), (17, 2, 3))  # n, k and steps
     checks: tuple[str, ...] = ("reverse", *SHARES)
     strided: tuple[str, ...] = ()  # the arrays that are not contiguous
+    single: bool = False  # whether the arrays are of float32; the source calls their dtype `REAL`
     level: int = 0  # LLVM's
     seed: int = 0  # for the data
 
@@ -38,7 +39,12 @@ def programs():
 
 def random_program(random):
     g = Patterns(random, budget=random.randint(2, 9))
-    names = ["x", *(name for name in "ywm" if g.chance(0.6)), *["c"] * g.chance(0.2), *["alias"] * g.chance(0.05)]
+    names = [
+        "x",
+        *(name for name in "ywm" if g.chance(0.6)),
+        *(name for name in "cq" if g.chance(0.2)),
+        *["alias"] * g.chance(0.05),
+    ]
     random.shuffle(names)
     floats = [name for name in FLOATS if g.chance(0.6)]
     scope = Scope(arrays=[Array(name, ARRAYS[name], view=name == "alias", writable=g.chance(0.65)) for name in names])
@@ -64,18 +70,20 @@ def random_program(random):
         "\n".join(lines),
         active=tuple(name for name in candidates if not g.chance(0.25)) or ("x",),
         sizes=tuple(
-            _sizes(g, choices) for choices in ((3, 4, 5, 7, 8), (9, 15, 16, 17, 33, 63, 64, 65, 70), (1, 2, 0))
+            _sizes(g, choices, "steps" in used)
+            for choices in ((3, 4, 5, 7, 8), (9, 15, 16, 17, 33, 63, 64, 65, 70), (1, 2, 0))
         ),
         checks=("reverse", *(name for name, share in SHARES.items() if g.chance(share / 100))),
         strided=tuple(name for name in names if name != "alias" and g.chance(0.08)),
+        single=g.chance(0.08),
         level=3 if g.chance(0.15) else 0,
         seed=random.randrange(1000),
     )
 
 
-def _sizes(g, choices):
+def _sizes(g, choices, has_steps):
     """One extent comes from `choices`, and the others are cut down until CPython can run the program quickly."""
-    leading = g.pick(("n", "n", "n", "k", "steps"))
+    leading = g.pick(("n", "n", "n", "k", *["steps"] * 3 * has_steps))
     sizes = {"n": g.pick((3, 5, 9, 17)), "k": g.pick((2, 3, 4, 9)), "steps": g.pick((2, 3, 5))}
     sizes[leading] = g.pick(choices)
     while max((math.prod(sizes.get(x) or int(x in sizes or x) for x in nest) for nest in g.nests), default=0) > (

@@ -87,7 +87,10 @@ class Expressions:
             if not self.chance(0.25):
                 return i
             gathered = [f"picks[{i}]"] * 2 * (extent == "n")
-            return self.pick([f"{i} - 1", f"{extent} - 1 - {i}", f"({i} + 1) % {extent}", f"{i} // 2", *gathered])
+            moved = [f"{i} - 1", f"{extent} - 1 - {i}", f"({i} + 1) % {extent}", f"{i} // 2", *gathered]
+            if scope.floats and self.chance(0.08):
+                return f"int(2.37 * abs({self.pick(scope.floats)}) + 0.41) % {extent}"
+            return f"{i} + 1" if self.chance(0.01) else self.pick(moved)
         if extent.isdigit() and not self.chance(0.2):
             return str(self.random.randrange(int(extent)))
         if scope.counters and self.chance(0.5):
@@ -157,6 +160,8 @@ class Expressions:
             f"np.where({first} > 0.113, np.sqrt({first}), {second})",
             f"np.tanh(np.cumsum({first}))",
             f"np.roll({first}, 1)",
+            f"np.concatenate((({first})[1:], ({second})[:1]))",
+            f"np.sort({first})",
             f"({first} - np.mean({second}))",
             *[f"({first})[picks]"] * 2 * (extent == "n"),
         ]
@@ -166,6 +171,7 @@ class Expressions:
             if others := scope.vectors(matrix.extents[1 - axis]):
                 forms += [f"({matrix.name}{'.T' * axis} @ {self.pick(others).name})"] * 2
                 forms.append(f"({matrix.name}{'.T' * axis} * {self.pick(others).name}).sum(axis=1)")
+                forms.append(f"np.max(np.sin({matrix.name}{'.T' * axis} + ({first})[:, None]), axis=1)")
         return self.pick(forms)
 
     def reduction(self, scope, extent):

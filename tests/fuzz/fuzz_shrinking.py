@@ -18,6 +18,7 @@ def shrink(program, still_fails):
 
 def _settings(program):
     changes = [{"level": 0}] * bool(program.level) + [{"strided": ()}] * bool(program.strided)
+    changes += [{"single": False}] * program.single
     if len(program.active) > 1:
         changes += [{"active": tuple(x for x in program.active if x != name)} for name in program.active]
     (size,) = program.sizes
@@ -75,5 +76,11 @@ def _parts(node):
         return [node.body, node.orelse]
     if isinstance(node, ast.UnaryOp):
         return [node.operand]
-    allocates = isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ("zeros", "ones", "empty", "array")
+    allocates = isinstance(node, ast.Call) and getattr(node.func, "attr", "") in (
+        "zeros",
+        "ones",
+        "empty",
+        "array",
+        "astype",
+    )
     return node.args[:2] if isinstance(node, ast.Call) and not allocates and ast.unparse(node.func) != "len" else []

@@ -15,7 +15,7 @@ class Statements(Expressions):
     WEIGHTS = {
         **{"define": 5, "assign": 4, "add": 8, "store": 10, "loop": 8, "branch": 3, "leave": 2, "while_loop": 1},
         **{"allocate": 2, "view": 2, "swap": 1, "exchange": 1, "call": 2, "guarded": 1, "walk": 1},
-        **{"whole_array": 3},
+        **{"whole_array": 3, "rebind": 1, "collect": 1, "compact": 1, "closure": 1, "delayed": 1, "flat_view": 1},
     }
 
     def __init__(self, random, budget):
@@ -133,6 +133,8 @@ class Statements(Expressions):
 
     def leave(self, scope):
         ways = ["break", "continue"] * scope.may_break + [f"return {self.number(scope)}"] * scope.may_return
+        if self.chance(0.1):
+            return [f"assert {self.leaf(scope)} < 1.93"]
         return ways and [f"if {self.condition(scope)}:", *indented([*self.perhaps(scope.inner()), self.pick(ways)])]
 
     def guarded(self, scope):
@@ -153,9 +155,9 @@ class Statements(Expressions):
         if kind == 0 and sources:
             lines = [f"{name} = {self.pick(sources).name}.copy()"]
         elif kind == 1 and len(scope.loops) < 3:
-            lines = [f"{name} = np.empty({extent})", *self.filling(scope, name, extent)]
+            lines = [f"{name} = np.empty({extent}, REAL)", *self.filling(scope, name, extent)]
         else:
-            lines = [f"{name} = np.{self.pick(('zeros', 'ones'))}({extent})"]
+            lines = [f"{name} = np.{self.pick(('zeros', 'ones'))}({extent}, REAL)"]
         self.nests.add((*scope.loops, extent))
         scope.arrays.append(Array(name, (extent,)))
         return lines
@@ -188,6 +190,72 @@ class Statements(Expressions):
                 second = self.pick(others)
                 return [f"{first.name}, {second.name} = {second.name}, {first.name}"]
 
+    def rebind(self, scope):
+        """A name is given a new array, and may hand its old one to another."""
+        arrays = [array for array in scope.vectors(writable=True) if not array.view]
+        if arrays and len(scope.loops) < 2:
+            first = self.pick(arrays)
+            second = self.pick([array for array in arrays if array.extents == first.extents])
+            self.nests.add((*scope.loops, *first.extents))
+            value = f"(0.5 * {first.name} + np.sin({self.vector(scope, *first.extents, 1)})).astype(REAL)"
+            return [
+                f"{first.name} = {value}" if first == second else f"{second.name}, {first.name} = {first.name}, {value}"
+            ]
+
+    def flat_view(self, scope):
+        """A table that is kept in one axis, written by one nest and read by another."""
+        if scope.loops:
+            return None
+        name, lines = self.fresh("t"), []
+        for fills in (True, False):
+            rows, row = self.header(scope, "n", plain=fills)
+            columns, cell = self.header(row, "k", plain=fills)
+            element = f"{name}[({self.index(cell, 'n')}) * k + {cell.counters[-1].name}]"
+            cell.elements.append(element)
+            body = self.update(cell, element) if fills else self.add(cell) or self.define(cell)
+            lines += [rows, *indented([columns, *indented(body)])]
+        return [f"{name} = np.zeros(n * k, REAL)", *lines]
+
+    def collect(self, scope):
+        """A list that grows."""
+        if len(scope.loops) < 2:
+            items, name, (line, inner) = self.fresh("items"), self.fresh("v"), self.header(scope, self.extent(scope))
+            inner.elements.append(f"{items}[-1]")
+            inner.may_break = False
+            append = [f"{items}.append({self.bounded(inner)})"]
+            body = [f"if {self.condition(inner)}:", *indented(append)] if self.chance(0.4) else append
+            lines = [f"{items} = [{self.bounded(scope, 0)}]", line, *indented(body)]
+            lines.append(f"{name} = math.sin(sum({items})) + {items}[len({items}) // 2]")
+            scope.declare(name)
+            return lines
+
+    def compact(self, scope):
+        """An index that moves only when the data says so."""
+        if len(scope.loops) < 3 and (targets := scope.vectors(writable=True)):
+            target, place = self.pick(targets), self.fresh("i")
+            line, inner = self.header(scope, *target.extents)
+            kept = [*self.update(inner, f"{target.name}[{place}]"), f"{place} += 1"]
+            return [f"{place} = 0", line, *indented([f"if {self.condition(inner)}:", *indented(kept)])]
+
+    def delayed(self, scope):
+        """A value that one iteration leaves for the next."""
+        if len(scope.loops) < 3:
+            first, (line, inner) = self.define(scope), self.header(scope, self.extent(scope))
+            before, now = scope.floats[-1], self.fresh("v")
+            body = [f"{now} = {self.bounded(inner.inner(floats=inner.floats[:-1] or [self.constant()]))}"]
+            inner.floats += [now, before]
+            return [*first, line, *indented([*body, *self.block(inner, 1), f"{before} = {now}"])]
+
+    def closure(self, scope):
+        """It reads its captures when it is called, by which time they may have changed."""
+        if not scope.loops and scope.may_return:
+            name, parameter, result = self.fresh("inner"), self.fresh("v"), self.fresh("v")
+            body = self.number(scope.inner(floats=[*scope.floats, parameter]))
+            lines = [f"{name} = lambda {parameter}: {body}", *self.statement(scope.inner())]
+            lines.append(f"{result} = {name}({self.leaf(scope)}) * {name}({self.leaf(scope)})")
+            scope.declare(result)
+            return lines
+
     def call(self, scope):
         arrays = [self.pick(scope.arrays) for _ in range(self.random.randrange(3)) if scope.arrays]
         inner = Scope(loops=scope.loops, depth=scope.depth + 1, parallel=scope.parallel)
@@ -214,7 +282,7 @@ class Statements(Expressions):
         value, t = self.vector(scope, extent), array.name
         if kind == 1:
             scope.arrays.append(Array(name := self.fresh("t"), (extent,)))
-            return [f"{name} = 0.5 * {value}"]
+            return [f"{name} = (0.5 * {value}).astype(REAL)"]
         forms = (
             *(f"{t}[:] = np.tanh({value})", f"{t} += 0.125 * np.sin({value})", f"{t} *= np.cos({value})"),
             *(f"{t}[1:] = ({value})[:-1]", f"{t}[1:-1] += 0.25 * ({t}[2:] - {t}[:-2])", f"{t}[:] = {self.leaf(scope)}"),

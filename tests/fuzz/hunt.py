@@ -96,6 +96,7 @@ def main():
     changes = {"checks": options.checks and tuple(options.checks), "level": options.level}
     changes = {name: value for name, value in changes.items() if value is not None}
 
+    enzpy.set_num_threads(3)
     check(Program("def f(x):\n    return math.sin(x[0])\n", ("x",), checks=("reverse",)))  # children start warm
     counts, failures = Counter(), Counter()
     for start in range(options.first, options.end, _BATCH):

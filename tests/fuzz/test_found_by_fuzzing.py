@@ -10,7 +10,7 @@ CASES = {
 def f(c, x, a):
     k = len(c)
     s = 0.0
-    t = np.zeros(k)
+    t = np.zeros(k, REAL)
     for i in range(len(x)):
         for j in range(k):
             t[j] = c[j, j]
@@ -25,7 +25,7 @@ def f(c, x, a):
     "a_load_that_llvm_masks_moved_past_a_store": Program(
         """
 def f(x):
-    t, u, s = np.ones(len(x)) * x[0], np.zeros(len(x)), 0.0
+    t, u, s = np.ones(len(x), REAL) * x[0], np.zeros(len(x), REAL), 0.0
     for i in range(len(x)):
         v = 1.5
         if x[i] > 0.113:
