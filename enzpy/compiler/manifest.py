@@ -247,6 +247,8 @@ def known_name(x: Any) -> str | None:
     """The public name of a function, class or module of a library that enzpy knows."""
     if isinstance(x, types.ModuleType):
         return x.__name__ if _is_trusted(x.__name__) else None
+    if type(x).__name__ == "norm_gen" and getattr(sys.modules.get("scipy.stats"), "norm", None) is x:
+        return "scipy.stats.norm"  # an instance, so it has no name of its own
     name = getattr(x, "__name__", None) if callable(x) else None
     if not isinstance(name, str):
         return None

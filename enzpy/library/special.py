@@ -1,4 +1,4 @@
-"""`scipy.special`, which is known by its names and never imported.
+"""`scipy.special` and `scipy.stats.norm`, which are known by their names and never imported.
 
 Each function is arithmetic on ops that have derivatives. Where its formula changes, each side is smooth up to the
 seam, so derivatives of every order are right there too.
@@ -21,6 +21,7 @@ from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import FLOAT32, FLOAT64, DType, Known, Object, Scalar
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Value
+from enzpy.library.numpy.broadcasting import broadcast
 from enzpy.library.numpy.conversion import as_array, as_flag, as_operand, call, inexact
 from enzpy.library.numpy.ufuncs import Ufunc
 from enzpy.rules.partials import Term, copysign, digamma, exp, log, sqrt, square, unless_zero, where
@@ -249,6 +250,29 @@ def erfcinv(y: Term) -> Term:
 @special("ndtri")
 def ndtri(p: Term) -> Term:
     return -_ROOT_2 * erfcinv(2 * p)
+
+
+def _of_normal(name: str, formula: Callable[[Term, Term, Term], Term]) -> None:
+    def kernel(t: Tracer, *numbers: Object) -> Scalar:
+        x, loc, scale = (_term(t, convert(t, number, FLOAT64)) for number in numbers)
+        return Scalar(where(scale > 0, formula(x, loc, scale), math.nan).fetch(), FLOAT64)
+
+    def of_values(t: Tracer, x: Object, loc: Object = 0, scale: Object = 1) -> Object:
+        return broadcast(t, kernel, (x, loc, scale), FLOAT64)
+
+    def of_probabilities(t: Tracer, q: Object, loc: Object = 0, scale: Object = 1) -> Object:
+        return of_values(t, q, loc, scale)
+
+    intrinsic(f"scipy.stats.norm.{name}")(of_probabilities if name == "ppf" else of_values)
+
+
+_of_normal("pdf", lambda x, loc, scale: exp(-0.5 * square((x - loc) / scale)) / (scale * (_ROOT_2 * _ROOT_PI)))
+_of_normal("logpdf", lambda x, loc, scale: -0.5 * square((x - loc) / scale) - log(scale * (_ROOT_2 * _ROOT_PI)))
+_of_normal("cdf", lambda x, loc, scale: ndtr((x - loc) / scale))
+_of_normal("logcdf", lambda x, loc, scale: log_ndtr((x - loc) / scale))
+_of_normal("sf", lambda x, loc, scale: ndtr((loc - x) / scale))
+_of_normal("logsf", lambda x, loc, scale: log_ndtr((loc - x) / scale))
+_of_normal("ppf", lambda q, loc, scale: loc + scale * ndtri(q))
 
 
 # Reductions. The shift by the largest element cancels, so it needs no derivative.

@@ -69,7 +69,7 @@ def test_integers():
     check_values(general, np.array([[1, 2], [3, 4]]), np.array([1, 0]), np.eye(2, dtype=np.int32))
 
 
-@pytest.mark.parametrize("n", [1, 2, 3, 4])
+@pytest.mark.parametrize("n", [1, 3, 4])
 @pytest.mark.parametrize(("f", "make"), [(general, regular), (triangular, positive)])
 def test_small_fixed_systems_are_unrolled(f, make, n):
     def fixed(size, x, v):

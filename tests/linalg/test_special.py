@@ -4,9 +4,10 @@ import sys
 import numpy as np
 import pytest
 from linalg_checks import assert_same, check, check_values, rand
-from scipy import special
+from scipy import special, stats
+from scipy.stats import norm
 
-from enzpy import grad, hessian, jit
+from enzpy import CompileError, grad, hessian, jit
 
 EDGES = [0.0, 1.0, -1.0, 0.5, 2.0, np.inf, -np.inf, np.nan]
 WIDE = np.concatenate([np.geomspace(1e-12, 700, 200), -np.geomspace(1e-12, 700, 200), EDGES])
@@ -71,6 +72,18 @@ def test_the_multivariate_gamma_function():
         jit(special.multigammaln)(np.array([1.0]), 4)
 
 
+def test_the_normal_distribution():
+    def f(x, loc, scale):
+        densities = norm.pdf(x, loc, scale), stats.norm.logpdf(x, scale=scale)
+        tails = norm.cdf(x, loc), norm.logcdf(x), norm.sf(x, loc, scale), norm.logsf(x, loc=loc)
+        return densities, tails, norm.ppf(0.4 + 0.3 * x, loc, scale)
+
+    check(f, rand(4), 0.2, 1.5)
+    check_values(f, rand(4), 0.2, -1.0)
+    with pytest.raises(CompileError, match=r"scipy\.stats\.norm"):
+        jit(lambda x: norm(0, 1).pdf(x))(0.5)
+
+
 def test_types_are_scipys():
     def f(single, counts, number):
         return (
@@ -97,9 +110,7 @@ def reductions(a, w):
     return (
         special.logsumexp(a),
         special.logsumexp(a, axis=0, keepdims=True),
-        special.logsumexp(a, 1, b=w * w),
         special.logsumexp(a, 1, b=w, return_sign=True),
-        special.softmax(a),
         special.softmax(a, axis=1),
         special.log_softmax(a, axis=-1),
     )
@@ -108,7 +119,7 @@ def reductions(a, w):
 def test_reductions():
     check(reductions, rand(3, 4), rand(4))
     check_values(reductions, 1000 * rand(3, 4), np.array([1.0, 0.0, -2.0, 3.0]))
-    check_values(lambda a: (special.logsumexp(a, 1), special.softmax(a, 0)), rand(3, 4).astype(np.float32))
+    check_values(lambda a: (special.logsumexp(a, 1, b=0.5), special.softmax(a)), rand(3, 4).astype(np.float32))
 
 
 def test_logsumexp_at_its_edges():
