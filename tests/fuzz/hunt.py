@@ -6,6 +6,7 @@ Programs run in forked processes, so a crash or a hang is reported like any othe
 """
 
 import argparse
+import gc
 import json
 import os
 import random
@@ -13,6 +14,7 @@ import re
 import signal
 import sys
 import traceback
+import warnings
 from collections import Counter
 from dataclasses import replace
 
@@ -53,6 +55,7 @@ def outcomes(programs):
         sys.stdout.flush()
         if not (child := os.fork()):
             try:
+                gc.disable()  # a batch is short, and a collection would copy every page
                 for program in programs[done:]:
                     signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS)
                     signal.alarm(_WALL_SECONDS)
@@ -97,6 +100,7 @@ def main():
     changes = {name: value for name, value in changes.items() if value is not None}
 
     enzpy.set_num_threads(3)
+    warnings.simplefilter("ignore", RuntimeWarning)
     check(Program("def f(x):\n    return math.sin(x[0])\n", ("x",), checks=("reverse",)))  # children start warm
     counts, failures = Counter(), Counter()
     for start in range(options.first, options.end, _BATCH):

@@ -39,6 +39,46 @@ def f(x):
         checks=("primal", "reverse", "plain"),
         level=3,
     ),
+    "a_copy_for_time_steps_seemed_to_alias_its_original": Program(
+        """
+def f(x, w, steps):
+    k = len(w)
+    t = w.copy()
+    for _ in range(steps):
+        for i in range(1, len(x)):
+            for j in range(2, k - 2):
+                t[::-1][k // 2] -= w[j]
+        for j in range(1, k - 1):
+            w[j] = t[j]
+    return t[0]
+""",
+        active=("w",),
+        sizes=((3, 7, 3),),
+        checks=("reverse",),
+    ),
+    "a_second_derivative_of_a_checkpointed_loop": Program(
+        """
+def f(x, a, steps):
+    for _ in checkpointed(range(1, steps), snapshots=1):
+        for i in range(len(x)):
+            x[i] *= a
+    return x[0]
+""",
+        active=("x", "a"),
+        checks=("second_order",),
+    ),
+    "a_checkpointed_loop_in_a_branch_of_the_plain_pipeline": Program(
+        """
+def f(x, a, steps):
+    if a > 5.0:
+        return a
+    for i in checkpointed(range(1, steps), snapshots=3):
+        x[i] = math.cos(a * x[i - 1])
+    return x[0]
+""",
+        active=("x", "a"),
+        checks=("plain",),
+    ),
 }
 
 

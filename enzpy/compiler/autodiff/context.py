@@ -65,7 +65,10 @@ class Context:
         written = roots(
             p for stmt in self.body.walk() if stmt.op is not ops.CLOBBER for p in ops.pointers_written(stmt)
         )
-        if written & roots(self.body.params) & roots(self.body.free):
+        # To measure the distance from an array is not to reach it.
+        used = {arg for stmt in self.body.walk() if stmt.op is not ops.DISTANCE for arg in stmt.args}
+        used.update(result for stmt in self.stmt.walk() for block in stmt.blocks for result in block.results)
+        if written & roots(self.body.params) & roots(used.intersection(self.body.free)):
             raise CompileError(
                 "an array that the function changes reaches it both with a shadow and without one",
                 self.stmt.span,

@@ -121,7 +121,8 @@ class Planner:
         if lane != PRIMAL:
             made = stmt.op.pure or self.is_late_shadow(key)
             return [(arg, lane if arg.type.is_pointer else PRIMAL) for arg in stmt.free] if made else None
-        return [(arg, PRIMAL) for arg in stmt.free] if self.context.optimise and self.is_repeatable(stmt) else None
+        repeats = stmt.op is ops.BUDGET or (self.context.optimise and self.is_repeatable(stmt))
+        return [(arg, PRIMAL) for arg in stmt.free] if repeats else None
 
     def is_repeatable(self, stmt: Stmt) -> bool:
         if stmt.op is ops.LOAD:
