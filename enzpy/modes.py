@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterable, Sized
 from typing import Any
 
 
@@ -28,6 +29,16 @@ class Mode:
                     f"{name} must be {wanted}, not {value!r}"
                 )
         return dataclasses.replace(self, **changes)
+
+    def width_with(self, shadows: Iterable[Sized]) -> int:
+        """The width of a call whose arguments have these shadows."""
+        widths = {len(lanes) for lanes in shadows if lanes} | ({self.width} if self.width else set())
+        if len(widths) > 1:
+            raise ValueError(
+                f"the mode and the shadows must agree on one width, but have {sorted(widths)}; "
+                "give every `BatchDuplicated` that many shadows, and use it in place of `Duplicated`"
+            )
+        return max(widths, default=1)
 
     def __repr__(self) -> str:
         name = ("Reverse" if self.reverse else "Forward") + "Split" * self.split

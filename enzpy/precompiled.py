@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from enzpy.activities import Annotation
+from enzpy.activities import Active, Annotation
 from enzpy.compiler import manifest
 from enzpy.compiler.naming import function_name, parameter_names
 from enzpy.declarations import Declaration, declare
@@ -42,6 +42,7 @@ class Derivative:
             result = shortcut(None, self._function, args)
             if result is not MISS:
                 return result
+        args = tuple(map(_as_declared, args, self._declaration.specimens)) + args[len(self._declaration.specimens) :]
         call = self._parse(args)
         found = manifest.replay(self._program.interface.steps, *call.arguments, self._accepts)
         if found is None and self._edited:
@@ -65,14 +66,18 @@ class Derivative:
         declaration, wanted = self._declaration, self._activities[1:]
         function = self._function.value if isinstance(self._function, Annotation) else self._function
         if len(args) != len(wanted):
-            raise TypeError(f"this derivative of `{function_name(function)}` takes {len(wanted)} arguments, not {len(args)}")
+            raise TypeError(
+                f"this derivative of `{function_name(function)}` takes {len(wanted)} arguments, not {len(args)}"
+            )
         for k, (x, activity) in enumerate(zip(args, wanted, strict=True)):
             if type(x).__name__ != activity if isinstance(x, Annotation) else "Duplicated" in activity:
                 name, got = parameter_names(function, k + 1)[k], type(x).__name__
                 raise TypeError(f"argument `{name}` was declared `{activity}`, but is given as `{got}`")
         call = parse(declaration.mode, (self._function, *args), declaration.returns, bare=self._activities)
         if call.job.mode != self._program.job.mode:
-            raise ValueError(f"this derivative is for {self._program.job.mode}, but the shadows are for {call.job.mode}")
+            raise ValueError(
+                f"this derivative is for {self._program.job.mode}, but the shadows are for {call.job.mode}"
+            )
         return call
 
     def _accepts(self, kind: manifest.Kind, x: Any) -> bool:
@@ -84,6 +89,14 @@ class Derivative:
         # The two differ only in what they do to a float32.
         singles = any(parameter.dtype == "float32" for parameter in self._program.interface.parameters)
         return kind == ("float",) and type(x) is np.float64 and not singles
+
+
+def _as_declared(x: Any, specimen: Annotation) -> Any:
+    """An int that is given for an `Active[float]` needs no code of its own."""
+    value = x.value if type(x) is Active else x
+    return (
+        Active(float(value)) if type(value) is int and type(specimen) is Active and type(specimen.value) is float else x
+    )
 
 
 class ForwardPass(Derivative):

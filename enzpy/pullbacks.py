@@ -2,57 +2,69 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import copy
+import importlib
+import types
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from enzpy.activities import Annotation, Const, Duplicated
-from enzpy.compiler.manifest import Transformed
+from enzpy.compiler.job import Interface
 from enzpy.modes import ReverseSplitWithPrimal
-from enzpy.runtime.calls import code_of, parse
-from enzpy.runtime.dispatch import Form, Site
-from enzpy.runtime.shortcuts import MISS
+from enzpy.runtime import variants
+from enzpy.runtime.calls import parse
+from enzpy.runtime.dispatch import fit
 from enzpy.runtime.tapes import run_reverse
 from enzpy.structures import FloatBox, field_names, is_array, leaves, make_zero, tree_map
 from enzpy.transforms import Compiled
 
 # The arguments are private copies, which nobody changes between the passes.
 _MODE = ReverseSplitWithPrimal.replace(modified_between=False)
-_SITES: dict[int, Site] = {}
 
 
 def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """`(y, pullback)`. The pullback takes a cotangent of `y`, and gives a tuple with one for each primal.
 
-    Its first call uses the tape that was made with `y`, and each later one runs `f` again.
+    Its first call uses the tape that was made with `y`. Each later one runs `f` again, on copies of all that `f` saw.
     """
-    function, point = Compiled(f, "unboxed"), [_private(x) for x in primals]
-    y, *first = _forward(function, point)
-    unused = [first]
+    args = [_annotated(x) for x in primals]
+    call = parse(_MODE, (Compiled(f, "unboxed"), *args), "AnyDuplicated")
+    program, fitted = fit(call, *variants.obtain(call.job, call.arguments))
+    start = _detached(program.interface, fitted.found)
+    tape, y, seeds = program.run(fitted)
+    unused = [(tape, seeds, call.arguments.shadows)]
 
     def pullback(cotangent: Any) -> tuple[Any, ...]:
         try:
-            tape, seeds, args = unused.pop()
+            tape, seeds, shadows = unused.pop()
         except IndexError:
-            _, tape, seeds, args = _forward(function, point)
+            tape, _, seeds = program.run(program.fit(_detached(program.interface, start, shadows=True)))
+            shadows = tree_map(_zero, call.arguments.shadows)
         _seed(seeds, cotangent, "the cotangent")
-        run_reverse(tape, [(), *(arg.shadows for arg in args)], ())
-        return tuple(tree_map(_derivative, arg.shadow) if isinstance(arg, Duplicated) else None for arg in args)
+        run_reverse(tape, shadows, ())
+        return tuple(tree_map(_derivative, lanes[0]) if lanes else None for lanes in shadows[1:])
 
-    return y, pullback
+    return tree_map(_copy, y), pullback
 
 
-def _private(x: Any) -> Any:
-    if isinstance(x, Annotation) and x.shadows:
-        raise TypeError(f"`{type(x).__name__}` is for `autodiff`; vjp takes plain values")
-    return x if isinstance(x, Annotation) or callable(x) else tree_map(_copy, x)
+def _detached(interface: Interface, found: Sequence[Any], shadows: bool = False) -> list[Any]:
+    """The objects of a call, with copies for the arrays and stand-ins for whatever else the call changes."""
+    objects = list(found)
+    for parameter in interface.parameters:
+        if parameter.ndim is not None and (shadows or parameter.shadow_of is None):
+            x = found[parameter.step]
+            objects[parameter.step] = _copy(x) if is_array(x) else copy.copy(x)
+    for step, access, _, _ in interface.outcomes[0].updates:
+        objects[step] = types.CellType() if access == "cell" else copy.copy(found[step])
+    return objects
 
 
 def _copy(leaf: Any) -> Any:
     if not is_array(leaf):
         return leaf
-    return leaf.copy() if hasattr(leaf, "copy") else __import__("cupy").array(leaf)
+    return leaf.copy() if hasattr(leaf, "copy") else importlib.import_module("cupy").array(leaf)
 
 
 def _is_float(leaf: Any) -> bool:
@@ -60,22 +72,22 @@ def _is_float(leaf: Any) -> bool:
 
 
 def _annotated(x: Any) -> Annotation:
-    if isinstance(x, Annotation):
-        return x
-    if callable(x) or not any(map(_is_float, leaves(x))):
-        return Const(_private(x))
-    boxed = tree_map(lambda leaf: FloatBox(leaf) if _is_float(leaf) and not is_array(leaf) else _copy(leaf), x)
-    return Duplicated(boxed, tree_map(lambda leaf: FloatBox(make_zero(leaf.value)) if type(leaf) is FloatBox else make_zero(leaf), boxed))
+    if isinstance(x, Annotation) and x.shadows:
+        raise TypeError(f"`{type(x).__name__}` is for `autodiff`; vjp takes plain values")
+    if isinstance(x, Annotation) or (callable(x) and field_names(x) is None):
+        return x if isinstance(x, Annotation) else Const(x)
+    if not any(map(_is_float, leaves(tree_map(lambda leaf: leaf, x, declared=True)))):
+        return Const(tree_map(_copy, x))
+    boxed = tree_map(_boxed, x, separate=True, declared=True)
+    return Duplicated(boxed, tree_map(_zero, boxed))
 
 
-def _forward(function: Transformed, point: list[Any]) -> tuple[Any, ...]:
-    args, identity = tuple(map(_annotated, point)), id(code_of(function))
-    site = _SITES.get(identity) or _SITES.setdefault(identity, Site())
-    results = (shortcut(None, function, args) for shortcut in site.shortcuts)
-    tape, y, seeds = next((result for result in results if result is not MISS), None) or site.run(
-        parse(_MODE, (function, *args), "AnyDuplicated"), Form(None, (function, *args))
-    )
-    return tree_map(_copy, y), tape, seeds, args
+def _boxed(leaf: Any) -> Any:
+    return FloatBox(leaf) if _is_float(leaf) and not is_array(leaf) else _copy(leaf)
+
+
+def _zero(leaf: Any) -> Any:
+    return FloatBox(make_zero(leaf.value)) if type(leaf) is FloatBox else make_zero(leaf)
 
 
 def _seed(shadow: Any, cotangent: Any, label: str) -> None:

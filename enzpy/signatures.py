@@ -133,8 +133,8 @@ def specimen(type_: Any, subject: str) -> Any:
         return type_(0)
     if origin is None and (dataclasses.is_dataclass(type_) or hasattr(type_, "_fields")):
         return _record(type_, subject)
-    concrete = _SPELLINGS.get(np.ndarray if type_ is Array else origin or type_, "typeof(example)")
     name = getattr(type_, "__name__", repr(type_))
+    concrete = _SPELLINGS.get(np.ndarray if name in ("Array", "NDArray") else origin or type_, "typeof(example)")
     raise TypeError(f"{subject} has the type `{name}`, which is not concrete; write for example `{concrete}`")
 
 

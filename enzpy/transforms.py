@@ -8,6 +8,8 @@ import types
 from collections.abc import Callable, Hashable
 from typing import Any
 
+import numpy as np
+
 from enzpy.compiler.manifest import Transformed
 from enzpy.runtime.calls import code_of, parse
 from enzpy.runtime.dispatch import Form, Site
@@ -26,9 +28,11 @@ class Compiled(Transformed):
         if not callable(function):
             raise TypeError(f"{transform} takes a function, not a `{type(function).__name__}`")
         positions = tuple(argnums) if isinstance(argnums, tuple | list) else (argnums,)
-        if not all(type(position) is int for position in positions):
+        if not all(isinstance(position, int | np.integer) for position in positions):
             raise TypeError(f"argnums must be an int or a tuple of ints, not {argnums!r}")
-        super().__init__(function, transform, argnums if isinstance(argnums, int) else positions)
+        super().__init__(
+            function, transform, tuple(map(int, argnums)) if isinstance(argnums, tuple | list) else int(argnums)
+        )
         key = (id(code_of(function) or function), transform, self._argnums)
         self._site = _SITES.get(key) or _SITES.setdefault(key, Site())
 

@@ -47,6 +47,13 @@ def _is_instance_of_a_plain_class(x):
     return isinstance(x, types.SimpleNamespace) or (plain and type(x).__module__.startswith("test_"))
 
 
+class _Forgetful(dict):
+    """Remembers an object only until it is asked for."""
+
+    def get(self, key, default):
+        return self.pop(key, default)
+
+
 def rebuild(x, change, made=None):
     """A copy of a structure, with the same sharing, and `change` applied to each array and number."""
     made = {} if made is None else made
@@ -80,9 +87,9 @@ def is_float(leaf):
     return np.asarray(leaf).dtype.kind == "f"
 
 
-def numbers_in(x):
+def numbers_in(x, repeats=False):
     found = []
-    rebuild(x, lambda leaf: found.append(leaf) or leaf)
+    rebuild(x, lambda leaf: found.append(leaf) or leaf, _Forgetful() if repeats else {})
     return found
 
 
@@ -120,7 +127,7 @@ def with_floats(x, values, dtype=None):
 
 def assert_close(got, want, rtol=1e-7, scale=1.0):
     """The numbers and arrays of two structures have the same shapes and values. NaN equals NaN."""
-    got_leaves, want_leaves = numbers_in(got), numbers_in(want)
+    got_leaves, want_leaves = numbers_in(got, repeats=True), numbers_in(want, repeats=True)
     assert list(map(np.shape, got_leaves)) == list(map(np.shape, want_leaves)), f"got {got}, want {want}"
     for a, b in zip(got_leaves, want_leaves, strict=True):
         size = np.max(np.abs(np.nan_to_num(np.asarray(b, float), posinf=0, neginf=0)), initial=scale)
@@ -268,7 +275,9 @@ class _Call:
         return reverse(*annotated, *given, tape)[0], [floats_in(seed) for seed in seeds]
 
     def split(self):
-        self.reverse(split=True)
+        """Only arrays of a structured result have shadows to seed."""
+        if np.isscalar(self.result) or all(isinstance(leaf, np.ndarray) for leaf in numbers_in(self.result)):
+            self.reverse(split=True)
 
 
 def _total(shadow, returned):

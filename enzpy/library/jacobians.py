@@ -7,10 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from enzpy.compiler.frontend import control
+from enzpy.compiler.frontend.copies import independent_copy
 from enzpy.compiler.frontend.numbers import convert, type_of
+from enzpy.compiler.frontend.registry import primitive
 from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.trees import independent_copy
-from enzpy.compiler.frontend.values import Object
+from enzpy.compiler.frontend.values import Known, Object
 from enzpy.compiler.frontend.views import View, require_same_shape
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import ONE, Access, Value, const, literal
@@ -20,13 +21,15 @@ from enzpy.library.sweeps import pull_back, push_forward
 WIDTH = 4  # wider passes gain little more, and take longer to compile
 
 
-def jacobian_of(t: Tracer, f: Object, x: Object, y: Object, forward: bool) -> Object:
-    """`y` is `f(x)`. Unless told to go `forward`, it takes the direction that needs fewer passes."""
+def jacobian_of(t: Tracer, f: Object, x: Object, y: Object, forward: bool | None) -> Object:
+    """`y` is `f(x)`. Unless told whether to go `forward`, it takes the direction that needs fewer passes."""
     b = t.b
-    if not isinstance(x, View):
+    if not isinstance(x, View) and forward is not False:
         return push_forward(t, f, [x], [[1.0]])[1][0]
-    if not isinstance(y, View):
+    if not isinstance(y, View) and forward is not True:
         return pull_back(t, f, [independent_copy(t, x)])[1][0][0]
+    if not (isinstance(x, View) and isinstance(y, View)):
+        return _through_arrays(t, f, x, y, forward)
     result = View.empty(b, np.promote_types(x.dtype, type_of(y)[0]), [*y.shape, *x.shape])
     rows, columns = b.product(y.shape), b.product(x.shape)
 
@@ -56,8 +59,22 @@ def jacobian_of(t: Tracer, f: Object, x: Object, y: Object, forward: bool) -> Ob
 
         control.loop(t, b.emit(ops.FLOOR_DIV, b.add(count, width - 1), width), chunk)
 
-    control.branch(t, b.or_(const(BOOL, forward), b.le(columns, rows)), lambda: fill(True), lambda: fill(False))
+    by_columns = b.le(columns, rows) if forward is None else const(BOOL, forward)
+    control.branch(t, by_columns, lambda: fill(True), lambda: fill(False))
     return result
+
+
+def _through_arrays(t: Tracer, f: Object, x: Object, y: Object, forward: bool | None) -> Object:
+    """With each float as a 0-dimensional array."""
+
+    def boxed(z: Object) -> Object:
+        return z if isinstance(z, View) else t.call(Known("numpy.array"), z)
+
+    def on_arrays(t: Tracer, z: View) -> Object:
+        return boxed(t.call(f, z if isinstance(x, View) else z.load(t.b, ())))
+
+    result = jacobian_of(t, primitive(on_arrays), boxed(x), boxed(y), forward)
+    return result if result.ndim else result.load(t.b, ())
 
 
 def _unit(t: Tracer, like: View, position: Value) -> View:

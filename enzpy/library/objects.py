@@ -122,8 +122,7 @@ def make_namespace(t: Tracer, /, **attributes: Object) -> Record:
 
 
 @intrinsic("numpy.errstate")
-def error_state(t: Tracer, /, **settings: Object) -> Object:
+def error_state(t: Tracer, /, **settings: Object) -> None:
     """Compiled code never warns about floats, so there is nothing to turn off."""
     if not all(how in ("ignore", "warn", None) for how in settings.values()):
         raise CompileError("compiled code cannot trap floating-point errors", remedy="test with `np.isfinite`")
-    return Known("contextlib.nullcontext")

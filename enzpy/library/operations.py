@@ -8,11 +8,12 @@ from functools import partial
 import numpy as np
 
 from enzpy.compiler.forms import PUSHFORWARD, Form, Operand, Sweep
+from enzpy.compiler.frontend.copies import independent_copy
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.numbers import convert, type_of
 from enzpy.compiler.frontend.registry import intrinsic, primitive
 from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.trees import independent_copy, is_branch, map_leaves
+from enzpy.compiler.frontend.trees import is_branch, map_leaves
 from enzpy.compiler.frontend.values import FLOAT64, INT64, Annotated, Known, Object, Record, Scalar, is_number
 from enzpy.compiler.frontend.views import View
 from enzpy.errors import CompileError

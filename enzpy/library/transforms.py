@@ -6,28 +6,33 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from enzpy import activities
+from enzpy.compiler.frontend.control import require
+from enzpy.compiler.frontend.copies import faithful_copy, independent_copy, sparing_globals
 from enzpy.compiler.frontend.derivatives import Request, autodiff_result
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.iteration import fixed_items
-from enzpy.compiler.frontend.numbers import static_int
+from enzpy.compiler.frontend.numbers import as_bool, static_int, type_of
 from enzpy.compiler.frontend.registry import intrinsic, primitive
-from enzpy.compiler.frontend.shadows import as_float, declares_float, is_integer
+from enzpy.compiler.frontend.shadows import as_float, is_integer, with_declared_floats
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.trees import (
     has_derivative,
-    independent_copy,
     is_branch,
     leaves,
     map_leaves,
     zero_like,
 )
-from enzpy.compiler.frontend.values import Annotated, Known, Object, Partial, Record, is_number
-from enzpy.compiler.frontend.views import View
+from enzpy.compiler.frontend.values import Annotated, Function, Known, Object, Partial, Record, is_number
+from enzpy.compiler.frontend.views import View, require_same_shape
+from enzpy.compiler.ir.nodes import Failure
 from enzpy.errors import CompileError
 from enzpy.library.jacobians import jacobian_of
 from enzpy.library.sweeps import derive, pull_back, push_forward
 from enzpy.modes import Mode
+from enzpy.rules.custom import Rules
 from enzpy.structures import Ref
+
+_INTEGER_TANGENT = Failure("TypeError", "an int has the tangent 0 or None; to differentiate it, make it a float")
 
 
 def _annotate(name: str, t: Tracer, value: Object, *shadow: Object) -> Annotated:
@@ -77,17 +82,24 @@ def _positions(t: Tracer, argnums: Object, count: int) -> list[int]:
     return [k % count for k in positions]
 
 
-def _differentiable(t: Tracer, x: Object, position: int) -> Object:
-    """An independent copy, in which an integer that can only be meant as a float is one."""
-    x = as_float(t, x) if is_integer(x) else independent_copy(t, x)
-    for name, cell in x.cells().items() if isinstance(x, Record) else ():
-        if is_integer(cell.value) and declares_float(x, name):
-            cell.value = as_float(t, cell.value)
-    if not any(map(has_derivative, leaves(t, x))) and (leaves(t, x) or not is_branch(x)) and x != ():
-        raise TypeError(
-            f"argument {position} is {describe(x)}, which holds no floats to differentiate; convert it to floats"
-        )
+def _differentiable(t: Tracer, x: Object, label: str) -> Object:
+    """An independent copy, in which each integer that can only be meant as a float is one."""
+    x = with_declared_floats(t, independent_copy(t, require(t, x), separate=True))
+    found = leaves(t, x)
+    if all(is_integer(leaf) or (isinstance(leaf, View) and leaf.sequence) for leaf in found):
+        return map_leaves(t, partial(as_float, t), x)
+    if not any(map(has_derivative, found)):
+        raise TypeError(f"{label} is {describe(x)}, which holds no floats to differentiate; convert it to floats")
     return x
+
+
+def _label(f: Object, position: int) -> str:
+    if isinstance(f, Partial) and isinstance(f.function, Known) and f.function.name.startswith("enzpy.apply_"):
+        return _label(f.args[0], position)
+    if isinstance(f, Partial):
+        return _label(f.function, position + len(f.args))
+    names = [*(a := f.tree()[0].args).posonlyargs, *a.args] if isinstance(f, Function) else []
+    return f"argument `{names[position].arg}`" if position < len(names) else f"argument {position}"
 
 
 def _with_leaves(
@@ -102,7 +114,7 @@ def _on_leaves(
 ) -> tuple[Object, Object, list[Object]]:
     """`f` as a function of the floats and arrays in the chosen arguments; those arguments; and those leaves."""
     args = _plain(args)
-    point = tuple(_differentiable(t, args[k], k) for k in chosen)
+    point = tuple(_differentiable(t, args[k], _label(f, k)) for k in chosen)
     fixed = [None if k in chosen else independent_copy(t, x) for k, x in enumerate(args)]
     keywords = {name: independent_copy(t, x) for name, x in zip(kwargs, _plain(list(kwargs.values())), strict=True)}
 
@@ -136,9 +148,26 @@ def apply_grad(t: Tracer, f: Object, argnums: Object, /, *args: Object, **kwargs
 
 
 def _tangent_for(t: Tracer, leaf: Object, tangent: Object) -> Object:
+    if tangent is None:
+        return zero_like(t, leaf)
+    array = t.call(Known("numpy.asarray"), tangent, type_of(leaf)[0])
+    if array.ndim != getattr(leaf, "ndim", 0):
+        raise TypeError(f"the tangent of {describe(leaf)} is {describe(tangent)}")
     if not isinstance(leaf, View):
-        return tangent.load(t.b, ()) if isinstance(tangent, View) and not tangent.ndim else tangent
-    return independent_copy(t, t.call(Known("numpy.asarray"), tangent, leaf.dtype))
+        return array.load(t.b, ()) if isinstance(tangent, View) else tangent
+    require_same_shape(t.b, leaf, array, "an array of shape {} has a tangent of shape {}")
+    return independent_copy(t, array)
+
+
+def _varies(t: Tracer, x: Object, tangent: Object) -> bool:
+    """An integer is taken as a float only if its tangent is one, since it may as well be a count."""
+    if tangent is None:
+        return False
+    if any(map(has_derivative, leaves(t, (with_declared_floats(t, x), tangent)))):
+        return True
+    for step in (leaf for leaf in leaves(t, tangent) if is_integer(leaf)):
+        t.b.check(t.b.not_(as_bool(t, step)), _INTEGER_TANGENT)
+    return False
 
 
 @intrinsic("enzpy.apply_jvp", lenient=True)
@@ -146,12 +175,7 @@ def apply_jvp(t: Tracer, f: Object, _: Object, primals: Object, tangents: Object
     primals, tangents = (fixed_items(t, x, "`jvp`") for x in (primals, tangents))
     if len(primals) != len(tangents):
         raise TypeError(f"jvp was given {len(primals)} primals and {len(tangents)} tangents")
-    # An integer varies only if it is given a float for a tangent.
-    chosen = [
-        k
-        for k, x in enumerate(_plain(primals))
-        if tangents[k] is not None and any(map(has_derivative, leaves(t, (x, tangents[k]))))
-    ]
+    chosen = [k for k, x in enumerate(_plain(primals)) if _varies(t, x, tangents[k])]
     flat, point, inputs = _on_leaves(t, f, primals, chosen, {})
     lane: list[Object] = []
     map_leaves(
@@ -172,17 +196,21 @@ def apply_hvp(t: Tracer, f: Object, _: Object, x: Object, v: Object) -> Object:
 @intrinsic("enzpy.vjp", lenient=True)
 def vjp(t: Tracer, f: Object, *primals: Object) -> Object:
     """Inside compiled code the pullback runs `f` again, so that it can be called any number of times."""
-    primals = tuple(independent_copy(t, x) for x in _plain(primals))
-    chosen = [k for k, x in enumerate(primals) if any(map(has_derivative, leaves(t, x)))]
-    return t.call(f, *(independent_copy(t, x) for x in primals)), Partial(
-        primitive(_pullback), (f, primals, tuple(chosen))
-    )
+    primals = tuple(independent_copy(t, with_declared_floats(t, x), separate=True) for x in _plain(primals))
+    chosen = tuple(k for k, x in enumerate(primals) if _is_data(x) and any(map(has_derivative, leaves(t, x))))
+    pullback = Partial(primitive(_pullback), (faithful_copy(t, f), primals, chosen))
+    return t.call(f, *(independent_copy(t, x) for x in primals)), pullback
+
+
+def _is_data(x: Object) -> bool:
+    return not isinstance(x, Function | Partial)
 
 
 def _pullback(t: Tracer, f: Object, primals: Sequence[Object], chosen: Sequence[int], cotangent: Object) -> Object:
-    flat, point, inputs = _on_leaves(t, f, primals, chosen, {})
+    flat, point, inputs = _on_leaves(t, faithful_copy(t, f), primals, chosen, {})
     seed = independent_copy(t, cotangent)
-    _, (adjoints,) = pull_back(t, flat, inputs, cotangents=lambda _: [seed])
+    with sparing_globals(t):
+        _, (adjoints,) = pull_back(t, flat, inputs, cotangents=lambda _: [seed])
     found = dict(zip(chosen, _with_leaves(t, point, adjoints, _nothing), strict=True))
     return tuple(found.get(k) for k in range(len(primals)))
 
@@ -201,16 +229,27 @@ def apply_unboxed(t: Tracer, f: Object, _: Object, /, *args: Object) -> Object:
 
 
 def _jacobian(
-    t: Tracer, f: Object, argnums: Object, args: Sequence[Object], kwargs: dict[str, Object], forward: bool
+    t: Tracer, f: Object, argnums: Object, args: Sequence[Object], kwargs: dict[str, Object], forward: bool | None
 ) -> Object:
+    """It runs `f` many times, each time on a copy of what `f` captures."""
     chosen = _positions(t, argnums, len(args))
     _, point, inputs = _on_leaves(t, f, args, chosen, kwargs)
 
     def at(t: Tracer, values: Sequence[Object]) -> Object:
-        flat, _, _ = _on_leaves(t, f, args, chosen, kwargs)
-        return t.call(flat, *(independent_copy(t, value) for value in values))
+        flat, _, _ = _on_leaves(t, faithful_copy(t, f), args, chosen, kwargs)
+        with sparing_globals(t):
+            return t.call(flat, *(independent_copy(t, value) for value in values))
 
-    y = at(t, inputs)
+    met: list[Rules] = []
+    with t.setting(rules_met=met):
+        y = at(t, inputs)
+    if t.rules_met is not None:
+        t.rules_met += met
+    # A rule for only one direction decides, since the other would go round it.
+    one_sided = {
+        rules.forward is not None for rules in met if (rules.forward is None) != (not (rules.reverse or rules.split))
+    }
+    forward = one_sided.pop() if len(one_sided) == 1 else forward
     outputs = iter(range(len(leaves(t, y))))
 
     def blocks(output: Object) -> Object:
@@ -228,14 +267,24 @@ def _jacobian(
     return map_leaves(t, blocks, y)
 
 
+def _call_for_effects(t: Tracer, f: Object, argnums: Object, args: Sequence[Object], kwargs: dict[str, Object]) -> None:
+    """Leaves what `f` captures as one call would. If there is nothing to leave, it is optimised away."""
+    flat, _, inputs = _on_leaves(t, f, args, _positions(t, argnums, len(args)), kwargs)
+    t.call(flat, *inputs)
+
+
 @intrinsic("enzpy.apply_jacobian", lenient=True)
 def apply_jacobian(t: Tracer, f: Object, argnums: Object, /, *args: Object, **kwargs: Object) -> Object:
-    return _jacobian(t, f, argnums, args, kwargs, forward=False)
+    jacobian = _jacobian(t, f, argnums, args, kwargs, forward=None)
+    _call_for_effects(t, f, argnums, args, kwargs)
+    return jacobian
 
 
 @intrinsic("enzpy.apply_hessian", lenient=True)
 def apply_hessian(t: Tracer, f: Object, argnums: Object, /, *args: Object, **kwargs: Object) -> Object:
-    return _jacobian(t, Partial(Known("enzpy.apply_grad"), (f, argnums)), argnums, args, kwargs, forward=True)
+    hessian = _jacobian(t, Partial(Known("enzpy.apply_grad"), (f, argnums)), argnums, args, kwargs, forward=True)
+    _call_for_effects(t, f, argnums, args, kwargs)
+    return hessian
 
 
 def _transform(name: str, t: Tracer, f: Object, argnums: Object = 0) -> Object:

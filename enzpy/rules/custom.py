@@ -6,6 +6,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from enzpy.signatures import specimen, typeof
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -27,12 +29,22 @@ class External:
     """A function that compiled code calls through Python."""
 
     def __init__(self, function: Callable[..., Any], returns: Any) -> None:
-        self.function, self.returns = function, specimen(returns, "`returns`")
+        self.__wrapped__, self.returns = function, specimen(returns, "`returns`")
         self.signature = repr(typeof(self.returns))
         self.__name__: str = getattr(function, "__name__", type(function).__name__)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
+        return self.__wrapped__(*args, **kwargs)
+
+    def function(self, /, *args: Any, **kwargs: Any) -> Any:
+        """What compiled code calls. The arrays are copies, so a change to one would be lost."""
+        given = (*args, *kwargs.values())
+        parts = (part for x in given for part in (x if type(x) in (tuple, list) else (x,)))
+        arrays = [(x, x.tobytes()) for x in parts if type(x) is np.ndarray]
+        result = self.__wrapped__(*args, **kwargs)
+        if any(array.tobytes() != before for array, before in arrays):
+            raise ValueError(f"{self!r} changed an array that it was given; have it return a new one instead")
+        return result
 
     def __repr__(self) -> str:
         return f"external({self.__name__})"
@@ -41,7 +53,7 @@ class External:
 def external(function: Callable[..., Any], *, returns: Any) -> Callable[..., Any]:
     """Wrap a function that cannot be compiled. `returns` is the type of its result, or None.
 
-    It is given copies of any arrays, and is differentiable once it has a rule.
+    It must not change the arrays that it is given, and is differentiable once it has a rule.
     """
     _require_callable(function, "external")
     return External(function, returns)
@@ -94,6 +106,7 @@ def _require_callable(function: object, user: str) -> None:
 
 
 def set_rules(function: Callable[..., Any], **changes: Any) -> None:
+    function = getattr(function, "py_func", function)  # that is what is compiled for a function of Numba's
     key = id(function)
     if key not in RULES:
         try:

@@ -55,10 +55,7 @@ def parse(
 
 def _normalised(mode: Mode, returns: str | None, shadows: Sequence[Sequence[Any]]) -> tuple[Mode, str | None]:
     """One spelling for what means the same, so that it is compiled once."""
-    widths = {len(lanes) for lanes in shadows if lanes} | ({mode.width} if mode.width else set())
-    if len(widths) > 1:
-        raise ValueError(f"the mode and the shadows must agree on one width, but have {sorted(widths)}")
-    width = max(widths, default=1)
+    width = mode.width_with(shadows)
     if mode.width != (wanted := width if width > 1 else None):
         mode = mode.replace(width=wanted)
     if not mode.split and mode.modified_between is not True:

@@ -41,7 +41,7 @@ class Site:
         """`ready` is a program that is known to be right, with its objects. If `exact`, no other may be used."""
         program, found = ready or variants.obtain(call.job, call.arguments)
         require_result(call, program)
-        program, fitted = (program, program.fit(found)) if exact else _fit(call, program, found)
+        program, fitted = (program, program.fit(found)) if exact else fit(call, program, found)
         if program.job.overlap != "any" and not fitted.originals:
             self._remember(program, fitted.found, form)
         return program.run(fitted)
@@ -61,7 +61,7 @@ def require_result(call: Call, program: Program) -> None:
         raise TypeError(f"`{program.interface.name}` returns None, so its return activity is `Const`, not `Active`")
 
 
-def _fit(call: Call, program: Program, found: list[Any]) -> tuple[Program, Fitted]:
+def fit(call: Call, program: Program, found: list[Any]) -> tuple[Program, Fitted]:
     """Where arrays overlap, this goes on to code that assumes less."""
     while True:
         try:

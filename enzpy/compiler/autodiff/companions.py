@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 from enzpy.compiler.analysis.activity import governs
-from enzpy.compiler.analysis.aliases import base_of
 from enzpy.compiler.autodiff.context import PRIMAL, Context, Key
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder, Kind
@@ -80,7 +80,8 @@ class Companions(Rewriter):
         return self.inline(context.body, self.values(region.inputs))
 
     def lend_shadows(self, pointer: Value) -> None:
-        b, aliases, base = self.b, self.context.aliases, base_of(pointer)
+        b, aliases = self.b, self.context.aliases
+        base, offsets = self.origin_of(pointer)
         maker, extent = aliases.makers.get(base), aliases.function.arrays.get(base)
         if not base.type.pointee.is_float or not (extent or (maker and maker.op is ops.ALLOC)):
             raise CompileError(
@@ -96,7 +97,17 @@ class Companions(Rewriter):
                     else b.alloc(base.type.pointee, self[aliases.makers[base].args[0]], zeroed=True)
                 )
             shadow = self.companions[base, lane]
-            self.companions[pointer, lane] = b.offset(shadow, b.emit(ops.DISTANCE, self[pointer], self[base]))
+            self.companions[pointer, lane] = reduce(b.offset, self.values(offsets), shadow)
+
+    def origin_of(self, pointer: Value) -> tuple[Value, list[Value]]:
+        """Its memory and its offsets from the start of that, looking through the inputs of enclosing regions."""
+        regions = (stmt for stmt in self.context.aliases.function.body.walk() if stmt.op in (ops.REVERSE, ops.FORWARD))
+        operands = {param: arg for stmt in regions for param, arg in zip(stmt.body.params, stmt.args, strict=False)}
+        offsets = []
+        while (moved := pointer.made_by(ops.OFFSET)) or pointer in operands:
+            offsets += moved.args[1:] if moved else ()
+            pointer = moved.args[0] if moved else operands[pointer]
+        return pointer, offsets
 
     def statement(self, stmt: Stmt) -> None:
         op = stmt.op

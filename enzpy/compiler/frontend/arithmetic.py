@@ -122,9 +122,15 @@ def remainder(t: Tracer, x: Object, y: Object, checked: bool = True) -> Object:
     return number(t.b.emit(ops.UNSIGNED_MOD if type_[0] == UINT64 else ops.MOD, a, c), *type_)
 
 
+def _is_negated(exponent: Value) -> bool:
+    """As in `2**-k`, which is meant to be a fraction, and so is a float even when `k` is 0."""
+    difference = exponent.made_by(ops.SUB)
+    return exponent.high <= 0 or bool(exponent.made_by(ops.NEG) or (difference and difference.args[0] is ZERO))
+
+
 def _power(t: Tracer, x: Object, y: Object) -> Object:
     b, type_, exponent = t.b, promote(type_of(x), type_of(y), _AN_INT), static_value(y)
-    if type_[0].kind == "f" or (type_[1] and exponent is not None and exponent < 0):
+    if type_[0].kind == "f" or (type_[1] and (_is_negated(y.ir) if exponent is None else exponent < 0)):
         dtype = type_[0] if type_[0].kind == "f" else FLOAT64
         return number(b.emit(ops.POW, convert(t, x, dtype), convert(t, y, dtype)), dtype, type_[1])
     base, count = convert(t, x, type_[0]), convert(t, y, type_[0])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from dataclasses import dataclass
 from enum import Enum
 
@@ -101,10 +102,18 @@ def get_attribute(t: Tracer, x: Object, name: str) -> Object:
         return for_each_option(t, x, lambda option: get_attribute(t, option, name))
     found = lookup(t, x, name)
     if found is UNBOUND:
-        if owner := _library_type(x):
+        if owner := x.name if isinstance(x, Known) else _library_type(x):
             raise registry.unknown(f"{owner}.{name}")
-        raise CompileError(f"{describe(x)} has no attribute `{name}`")
+        nearest = difflib.get_close_matches(name, _attribute_names(t, x), n=1)
+        remedy = f"the nearest that it has is `{nearest[0]}`" if nearest else None
+        raise CompileError(f"{describe(x)} has no attribute `{name}`", remedy=remedy)
     return require(t, found, name)
+
+
+def _attribute_names(t: Tracer, x: Object) -> list[str]:
+    if not isinstance(x, Record):
+        return dir(x.object if isinstance(x, Namespace) else x if isinstance(x, tuple) else None)
+    return [*x.attributes, *dir(x.cls.object if x.step is None else t.importer.objects[x.step])]
 
 
 def lookup(t: Tracer, x: Object, name: str) -> Object:
@@ -193,7 +202,7 @@ def store_attribute(t: Tracer, x: Object, name: str, value: Object) -> None:
 def _new_attribute(t: Tracer, x: Record, name: str) -> Cell:
     if x.choice or any(cell.kin for cell in x.attributes.values()):
         raise CompileError(f"{describe(x)} has no attribute `{name}` yet", remedy="give it one in `__init__`")
-    if x.step is None:
+    if x.born >= 0:
         x.attributes[name] = Cell(UNBOUND, x.born, name)
     else:
         x.attributes[name] = t.importer.slot(Host(None, x.step), "attr", name, UNBOUND, name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
@@ -200,7 +201,7 @@ def require(t: Tracer, value: Object, name: str | None = None) -> Object:
     if value is UNBOUND or value is DEAD:
         t.fail(_absence(UNBOUND, name))
     if isinstance(value, Unusable) and (name is None or value.step is None):
-        raise value.refuse()
+        raise replace(value, problem=re.sub("^this", f"`{name}`", value.problem) if name else value.problem).refuse()
     return as_one_object(t, value) if isinstance(value, Either) else value
 
 

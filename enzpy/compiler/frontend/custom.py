@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from enzpy.compiler.frontend.control import Meeting, branch, require, trace_path, when
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.export import Exporter
 from enzpy.compiler.frontend.layouts import Horizon, same
-from enzpy.compiler.frontend.numbers import as_ir, convert, number, type_of
+from enzpy.compiler.frontend.numbers import as_bool, as_ir, convert, number, type_of
 from enzpy.compiler.frontend.tracer import Tracer, Unreachable
 from enzpy.compiler.frontend.trees import has_derivative, is_float, leaves, like, map_leaves, moved, stopped
-from enzpy.compiler.frontend.values import DEAD, Cell, Foreign, Known, Maybe, Object, is_list, storage
+from enzpy.compiler.frontend.values import DEAD, Cell, Foreign, Known, Maybe, Object, is_list, is_number, storage
 from enzpy.compiler.frontend.views import View, require_same_shape
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Kind
-from enzpy.compiler.ir.nodes import Block, Value, zero
+from enzpy.compiler.ir.nodes import FALSE, TRUE, Block, Value, zero
 from enzpy.compiler.ir.regions import Rule
 from enzpy.compiler.ir.types import BOOL, INT, MAX_EXTENT, pointer
 from enzpy.errors import CompileError
@@ -72,6 +73,18 @@ def _fill(
 def _frozen(t: Tracer, tree: Object) -> Object:
     """The tree with its arrays as they are now."""
     return map_leaves(t, lambda leaf: leaf.snapshot(t.b) if isinstance(leaf, View) else leaf, tree)
+
+
+def _read_only(t: Tracer, tree: Object) -> Object:
+    return map_leaves(t, lambda leaf: replace(leaf, readonly=True) if isinstance(leaf, View) else leaf, tree)
+
+
+def _all_zero(t: Tracer, tree: Object) -> Value:
+    total: Value = TRUE
+    for leaf in filter(has_derivative, leaves(t, tree)):
+        nonzero = t.call(Known("numpy.any"), leaf) if isinstance(leaf, View) else leaf
+        total = t.b.and_(total, t.b.not_(as_bool(t, nonzero)))
+    return total
 
 
 class _RuledCall:
@@ -162,15 +175,17 @@ class _RuledCall:
         t, yielded = self.t, []
         tangents = _fill(t, self.args, lambda leaf: self.derivative(leaf, next(wanted), next(given)), _zero_number)
 
+        self.idle = _all_zero(t, tangents)
+
         def collect(leaf: Object, tangent: Object) -> None:
             if is_float(leaf):
-                yielded.append(convert(t, 0.0 if tangent is None else require(t, tangent), type_of(leaf)[0]))
+                yielded.append(self.number(leaf, tangent))
             elif has_derivative(leaf):
                 fresh = leaf.zeros_like(t.b)
                 self.add_into(fresh, tangent)
                 yielded.append(fresh.pointer)
 
-        map_leaves(t, collect, y, t.call(self.rules.forward, self.args, y, tangents))
+        map_leaves(t, collect, y, t.call(self.rules.forward, *_read_only(t, (self.args, y, tangents))))
         return yielded
 
     def pull_back(
@@ -180,6 +195,7 @@ class _RuledCall:
         places = [(next(wanted), next(given) if isinstance(leaf, View) else None) for leaf in self.inputs]
         dy = _fill(t, y, lambda leaf: self.derivative(leaf, next(wanted), next(given)), _zero_number)
         remaining = iter(places)
+        self.idle = FALSE if self.rules.split else _all_zero(t, dy)
 
         def shadow(leaf: Object) -> Object:
             exists, ir = next(remaining)
@@ -189,11 +205,11 @@ class _RuledCall:
         if self.rules.split:
             cotangents = t.call(self.rules.split[1], self.remembered, shadows, saved, dy)
         else:
-            cotangents = t.call(self.rules.reverse, self.remembered, seen, dy)
+            cotangents = t.call(self.rules.reverse, *_read_only(t, (self.remembered, seen)), dy)
 
         def collect(leaf: Object, target: Object, cotangent: Object = None) -> None:
             if is_float(leaf):
-                yielded.append(convert(t, 0.0 if cotangent is None else require(t, cotangent), type_of(leaf)[0]))
+                yielded.append(self.number(leaf, cotangent))
             elif has_derivative(leaf):
                 when(t, target.present, lambda: self.add_into(target.value, cotangent))
 
@@ -203,6 +219,18 @@ class _RuledCall:
             map_leaves(t, collect, arg, target, *([] if cotangent is None else [cotangent]))
         return yielded
 
+    def number(self, leaf: Object, derivative: Object) -> Value:
+        t = self.t
+        derivative = 0.0 if derivative is None else require(t, derivative)
+        if not is_number(derivative) and getattr(derivative, "ndim", None) != 0:
+            raise CompileError(f"the rule for `{self.name}` gives {describe(derivative)} for {describe(leaf)}")
+        return self.cleaned(convert(t, derivative, type_of(leaf)[0]))
+
+    def cleaned(self, derivative: Value) -> Value:
+        """Zeros give zero, since they may come from a branch not taken, where the rule is not finite."""
+        b = self.t.b
+        return b.select(b.and_(self.idle, b.ne(derivative, derivative)), 0.0, derivative)
+
     def add_into(self, target: View, derivative: Object) -> None:
         t, b = self.t, self.t.b
         if derivative is None:
@@ -211,11 +239,14 @@ class _RuledCall:
         if source.ndim != target.ndim:
             raise CompileError(f"the rule for `{self.name}` gives {describe(derivative)} for {describe(target)}")
         require_same_shape(b, source, target, "a rule gave a derivative of shape {} for an array of shape {}")
-        b.nest(target.shape, lambda i: b.accumulate(target.access(b, i), convert(t, source.load(b, i), target.dtype)))
+        b.nest(
+            target.shape,
+            lambda i: b.accumulate(target.access(b, i), self.cleaned(convert(t, source.load(b, i), target.dtype))),
+        )
 
 
 def _zero_number(leaf: Object) -> Object:
-    return 0.0 if isinstance(leaf, int) or hasattr(leaf, "ir") else None
+    return 0.0 if is_number(leaf) else None
 
 
 def call_external(t: Tracer, function: Foreign, args: Sequence[Object], kwargs: Mapping[str, Object]) -> Object:

@@ -10,7 +10,7 @@ from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.export import python_zeros
 from enzpy.compiler.frontend.layouts import Horizon, same
 from enzpy.compiler.frontend.numbers import as_ir, convert, type_of
-from enzpy.compiler.frontend.shadows import Inputs, Pending, Slot
+from enzpy.compiler.frontend.shadows import Gathered, Inputs, Pending, Slot, own_leaves
 from enzpy.compiler.frontend.tracer import Tracer, Unreachable
 from enzpy.compiler.frontend.trees import (
     children,
@@ -23,7 +23,7 @@ from enzpy.compiler.frontend.trees import (
     map_leaves,
     with_children,
 )
-from enzpy.compiler.frontend.values import DEAD, FLOAT64, Annotated, Entity, Known, Object, is_number
+from enzpy.compiler.frontend.values import DEAD, FLOAT64, Annotated, Entity, Known, Maybe, Object, is_number
 from enzpy.compiler.frontend.views import View, require_same_shape
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Kind
@@ -38,11 +38,7 @@ MAX_WIDTH = 256
 
 def width_of(mode: Mode, arguments: Sequence[Annotated], returns: str | None) -> tuple[int, bool]:
     """The width, and whether derivatives come in tuples."""
-    widths = {len(argument.shadows) for argument in arguments if argument.shadows} | ({mode.width} - {None})
-    if len(widths) > 1:
-        raise ValueError(f"the mode and the shadows must agree on one width, but have {sorted(widths)}")  # type: ignore[type-var]
-    width = widths.pop() if widths else 1
-    assert width is not None
+    width = mode.width_with(argument.shadows for argument in arguments)
     if width > MAX_WIDTH:
         raise ValueError(f"the width is {width}, but can be at most {MAX_WIDTH}")
     activities = [argument.activity for argument in arguments]
@@ -74,7 +70,7 @@ class Differentiation:
         self.t, self.request, self.mode = t, request, request.mode
         self.width, self.batched = width_of(request.mode, request.arguments, request.returns)
         self.batched |= request.batched
-        self.level, self.inputs = len(t.modes), Inputs(t, request.mode.reverse)
+        self.level, self.inputs = len(t.modes), Inputs(t, request.mode.reverse, self.width)
         self.outputs: list[Value] = []
         self.seeds: list[Sequence[Object]] = []
         self.paused: list[Value] = []
@@ -136,8 +132,10 @@ class Differentiation:
         before = [slot.cell.value for slot in inputs.slots]
         for slot in inputs.slots:
             t.assign(slot.cell, slot.inside)
-        y = t.call(*arguments)
-        y = y if self.request.returns == "Const" or y is None else require(t, y)
+        with inputs.guarding_shadows():
+            y = t.call(*arguments)
+        optional = y is None or (isinstance(y, Maybe) and y.absent is None and not self.mode.reverse)
+        y = y if self.request.returns == "Const" or optional else require(t, y)
         self.returns_nothing = y is None
         shadow = self.seed_result(y) if self.mode.reverse else self.list_tangents(y)
         for k, (slot, outside) in enumerate(zip(inputs.slots, before, strict=True)):
@@ -268,7 +266,7 @@ class Differentiation:
     def list_slot(self, slot: Slot, final: Object, shadows: Sequence[Object], changed: bool) -> None:
         """Make outputs of what a slot holds at the end."""
         if not self.mode.reverse:
-            for leaf in _own_leaves(final) if changed else ():
+            for leaf in own_leaves(final) if changed else ():
                 if id(leaf) not in self.inputs.originals or is_float(leaf):
                     self.list_tangent(leaf)
             return
@@ -321,13 +319,16 @@ class Differentiation:
                     wanted = is_float(first) and id(first) not in inputs.returned
                     return like(first, adjoints[first.ir][lane]) if wanted else old
 
-                if any(map(is_float, _own_leaves(slot.inside))):
+                if any(map(is_float, own_leaves(slot.inside))):
                     t.mutate(cell, _update(slot.inside, cell.value, adjoint))
 
         def filled(structure: Object, lane: int) -> Object:
-            return map_leaves(
-                t, lambda x: like(x.like, adjoints[x.param][lane]) if isinstance(x, Pending) else x, structure
-            )
+            def fill(x: Object) -> Object:
+                if isinstance(x, Pending):
+                    return like(x.like, adjoints[x.param][lane])
+                return x.lanes[lane] if isinstance(x, Gathered) else x
+
+            return map_leaves(t, fill, structure)
 
         return tuple(None if s is None else self.pack([filled(s, k) for k in range(self.width)]) for s in structures)
 
@@ -353,7 +354,7 @@ class Differentiation:
 
     def update_tangents(self, slot: Slot, final: Object, lanes: Iterator[Lanes]) -> None:
         t, inputs, columns = self.t, self.inputs, []
-        for inside, outside in zip(_own_leaves(final), _own_leaves(slot.cell.value), strict=True):
+        for inside, outside in zip(own_leaves(final), own_leaves(slot.cell.value), strict=True):
             if is_float_array(inside) and id(inside) in inputs.originals:
                 columns.append(inputs.shadow_of[inside.pointer])
             elif has_derivative(inside):
@@ -368,12 +369,6 @@ class Differentiation:
         for lane, cell in enumerate(slot.shadows):
             values = iter([column[lane] for column in columns])
             t.mutate(cell, _update(final, final, lambda *_, values=values: next(values)))  # type: ignore[misc]
-
-
-def _own_leaves(x: Object) -> list[Object]:
-    """The leaves of what a cell holds, without going into other objects."""
-    parts = children(x)
-    return [x] if parts is None else [leaf for part in parts for leaf in _own_leaves(part)]
 
 
 def _update(x: Object, old: Object, transform: Callable[[Object, Object], Object]) -> Object:

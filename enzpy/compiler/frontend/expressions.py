@@ -213,9 +213,10 @@ class Evaluator(Frame):
         return boolean(fits)
 
     def _Enters(self, node: Enters) -> None:
-        manager = self.evaluate(node.manager)
-        if not isinstance(manager, Known) or manager.name != "contextlib.nullcontext":
+        manager = node.manager
+        if not isinstance(manager, ast.Call) or self.evaluate(manager.func) != Known("numpy.errstate"):
             raise CompileError("`with` is supported only for `np.errstate`", remedy="put the `with` around the call")
+        self.evaluate(manager)
 
     def _Lambda(self, node: ast.Lambda) -> Object:
         return self.nested_function(node)

@@ -467,8 +467,6 @@ def _name(layout: Layout) -> str:
         return describe(layout.example)
     if isinstance(layout, Bundle):
         return (
-            f"a sequence of {len(layout.parts)}"
-            if issubclass(layout.cls, tuple)
-            else f"a {layout.cls.__name__.lower()}"
+            f"a tuple of {len(layout.parts)}" if issubclass(layout.cls, tuple) else f"a {layout.cls.__name__.lower()}"
         )
     return describe(layout.value) if isinstance(layout, Fixed) else "one of several constants"

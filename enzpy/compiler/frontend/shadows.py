@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, is_dataclass, replace
+from functools import partial
 
 from enzpy.compiler.frontend.control import require
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.importer import ShadowArray
 from enzpy.compiler.frontend.numbers import as_ir, convert, kind_of, number, type_of
+from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.trees import (
     children,
@@ -18,6 +21,7 @@ from enzpy.compiler.frontend.trees import (
     is_float,
     is_float_array,
     leaves,
+    map_leaves,
     moved,
     with_children,
 )
@@ -26,9 +30,11 @@ from enzpy.compiler.frontend.values import (
     Annotated,
     Cell,
     Container,
+    Either,
     Entity,
     Entries,
     Function,
+    Known,
     Maybe,
     Object,
     Record,
@@ -38,6 +44,8 @@ from enzpy.compiler.frontend.values import (
 from enzpy.compiler.frontend.views import View, require_same_shape
 from enzpy.compiler.ir.nodes import Value
 from enzpy.compiler.ir.regions import Lanes
+from enzpy.errors import CompileError
+from enzpy.structures import Ref, declares_float
 
 
 @dataclass
@@ -63,20 +71,44 @@ def is_integer(x: Object) -> bool:
 
 
 def as_float(t: Tracer, x: Object) -> Object:
+    if isinstance(x, View):
+        return replace(t.call(Known("numpy.asarray"), x, FLOAT64), sequence=x.sequence)
     return number(convert(t, x, FLOAT64), FLOAT64, weak=True)
 
 
-def declares_float(owner: Object, name: str) -> bool:
+def _field(t: Tracer, owner: Object, name: object, value: Object) -> Object:
+    """The value, as a float if it is an int in a field that is declared to hold one."""
     cls = owner.cls.object if isinstance(owner, Record) else type(owner)
-    declared = next(
-        (vars_[name] for base in cls.__mro__ if name in (vars_ := getattr(base, "__annotations__", {}))), None
-    )
-    return getattr(declared, "__forward_arg__", declared) in (float, "float")
+    return as_float(t, value) if is_integer(value) and declares_float(cls, str(name)) else value
+
+
+def with_declared_floats(t: Tracer, tree: Object) -> Object:
+    """A structure like it, with floats for the ints in fields that are declared `float`."""
+    made: dict[Entity | Cell, Object] = {}
+    result = _in_tuples(t, map_leaves(t, lambda leaf: leaf, tree, made=made))
+    for twin in (x for x in made.values() if isinstance(x, Entity)):
+        for name, cell in twin.cells().items():
+            cell.value = _field(t, twin, name, _in_tuples(t, cell.value))
+    return result
+
+
+def _in_tuples(t: Tracer, x: Object) -> Object:
+    if (parts := children(x)) is None:
+        return x
+    names = getattr(x, "_fields", range(len(parts)))
+    return with_children(x, [_field(t, x, name, _in_tuples(t, part)) for name, part in zip(names, parts, strict=True)])
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """Stands there for the adjoint of a long tuple of floats, which is gathered in an array for each lane."""
+
+    lanes: Sequence[View]
 
 
 class Inputs:
-    def __init__(self, t: Tracer, reverse: bool) -> None:
-        self.t, self.reverse = t, reverse
+    def __init__(self, t: Tracer, reverse: bool, width: int) -> None:
+        self.t, self.reverse, self.width = t, reverse, width
         self.operands: list[Value] = []
         self.params: list[Value] = []
         self.partners: list[Lanes] = []
@@ -87,6 +119,7 @@ class Inputs:
         self.returned: set[int] = set()  # the identities of the floats whose adjoints go to no shadow
         self.afterwards: list[Callable[[], None]] = []
         self._arrays: dict[tuple[object, ...], View] = {}
+        self._shadow_cells: set[Cell] = set()
         self._seen: dict[Entity | Cell, tuple[Object, ...]] = {}
 
     def take(self, argument: Annotated, label: str) -> tuple[Object, Object]:
@@ -131,23 +164,33 @@ class Inputs:
         x = as_float(t, x) if integers_count and is_integer(x) else x
         if is_float(x):
             return self._add(x, as_ir(t, x), ()), Pending(self.params[-1], x)
+        if _is_long_tuple(x):
+            return self._long_tuple(replace(as_float(t, x), readonly=True), label)
         if isinstance(x, tuple):
             names = getattr(x, "_fields", None)
             parts = [
-                self._active(item, f"{label}[{k}]", not names or declares_float(x, names[k]))
+                self._active(item, f"{label}[{k}]", not names or declares_float(type(x), names[k]))
                 for k, item in enumerate(x)
             ]
             return with_children(x, [p[0] for p in parts]), with_children(x, [p[1] for p in parts])
         if isinstance(x, Record) and x.frozen:
-            fields = {n: self._active(c.value, f"{label}.{n}", declares_float(x, n)) for n, c in x.cells().items()}
-            return tuple(x.with_cells({n: t.cell(p[k], n) for n, p in fields.items()}, t.clock) for k in (0, 1))  # type: ignore[return-value]
-        if isinstance(x, View | Container | Record):
+            fields = {
+                n: self._active(c.value, f"{label}.{n}", declares_float(x.cls.object, n)) for n, c in x.cells().items()
+            }
+            inside, returned = (x.with_cells({n: t.cell(p[k], n) for n, p in fields.items()}, t.clock) for k in (0, 1))
+            return inside, returned
+        if isinstance(x, View | Container | Record) or (isinstance(x, Function) and integers_count):
+            instead = "MixedDuplicated" if label.endswith("]") or "." in label else "Duplicated"
             raise TypeError(
-                f"{label} is {describe(x)}, which cannot be `Active`; use `Duplicated(x, dx)`, with a shadow"
+                f"{label} is {describe(x)}, which cannot be `Active`; use `{instead}(x, dx)`, with a shadow"
             )
         if integers_count:
             raise TypeError(f"{label} is `Active`, so it must be a float, but it is {describe(x)}")
         return x, None
+
+    def _long_tuple(self, x: View, label: str) -> tuple[Object, Object]:
+        lanes = [x.plain(self.t.b).zeros_like(self.t.b) for _ in range(self.width)]
+        return self._array(x, lanes, label), Gathered(lanes)
 
     def _duplicated(self, x: Object, shadows: Sequence[Object], label: str, in_slot: bool) -> tuple[Object, Object]:
         t = self.t
@@ -156,33 +199,44 @@ class Inputs:
             def mismatch(shadow: Object) -> Exception:
                 return TypeError(f"{label} is {describe(x)}, but its shadow is {_describe(shadow)} or has other keys")
 
-            return [corresponding(x, shadow, lambda shadow=shadow: mismatch(shadow)) for shadow in shadows]  # type: ignore[misc]
+            return [corresponding(x, shadow, partial(mismatch, shadow)) for shadow in shadows]
 
-        if isinstance(x, Unusable) and x.error is TypeError:
+        if isinstance(x, Unusable) and x.error is TypeError and x.step is None:
             raise x.refuse()
-        if isinstance(x, Maybe):
-            raise TypeError(f"{label} may be None, so it cannot be duplicated")
+        if isinstance(x, Maybe | Series) or isinstance(getattr(x, "choice", x), Either):
+            raise CompileError(
+                f"{label} is decided at run time, so it cannot be duplicated", remedy="use `grad` or `jvp`"
+            )
+        if _is_long_tuple(x) and x.is_float and self.reverse:
+            self._require_mixed(label)
+            return self._long_tuple(x, label)
         if is_float_array(x):
             return self._array(x, shadows, label), None
         if is_float(x):
             return self._float(x, shadows, label, in_slot)
+        if isinstance(x, Record) and x.fetch and not _is_declared(x) and all(shadow is x for shadow in shadows):
+            return x, None  # an object that a shadow shares with its primal is a constant
         if is_branch(x):
             paired()
             return self._entity(x, shadows, label)
         if (parts := children(x)) is None:
             return x, None
         keys = x.keys if isinstance(x, Entries) else range(len(parts))
-        groups = zip(keys, parts, *paired(), strict=True)
+        groups = zip(keys, children(_in_tuples(t, x)) or (), *paired(), strict=True)
         taken = [
             self._duplicated(item, others, f"{label}[{key!r}]", in_slot is _DIRECT) for key, item, *others in groups
         ]
         return with_children(x, [p[0] for p in taken]), with_children(x, [p[1] for p in taken])
 
-    def _float(self, x: Object, shadows: Sequence[Object], label: str, in_slot: bool) -> tuple[Object, Object]:
-        t = self.t
-        if self.reverse and not in_slot and self.activity != "MixedDuplicated":
+    def _require_mixed(self, label: str) -> None:
+        if self.activity != "MixedDuplicated":
             remedy = "use `Active`" if "[" not in label and "." not in label else "use `MixedDuplicated`"
             raise TypeError(f"{label} is a float that cannot be changed in place, so it has no shadow; {remedy}")
+
+    def _float(self, x: Object, shadows: Sequence[Object], label: str, in_slot: bool) -> tuple[Object, Object]:
+        t = self.t
+        if self.reverse and not in_slot:
+            self._require_mixed(label)
         if (in_slot or not self.reverse) and not all(map(is_number, shadows)):
             raise TypeError(
                 f"{label} is a float, but its shadow is {_describe(next(s for s in shadows if not is_number(s)))}"
@@ -209,8 +263,11 @@ class Inputs:
                 continue
             self._seen[cell] = tuple(others)
             slot = _DIRECT if isinstance(x, Container) else not frozen
-            inside[name], returned[name] = self._duplicated(cell.value, [c.value for c in others], where, slot)
+            inside[name], returned[name] = self._duplicated(
+                _field(t, x, name, cell.value), [c.value for c in others], where, slot
+            )
             if not frozen:
+                self._claim(others, inside[name], where)
                 self.slots.append(Slot(cell, others, inside[name], where))
 
         def rebuilt(values: dict[object, Object]) -> Entity:
@@ -218,6 +275,30 @@ class Inputs:
 
         holds_derivatives = len(returned) == len(inside) and isinstance(x, Record | Container)
         return rebuilt(inside) if frozen else x, rebuilt(returned) if holds_derivatives else None
+
+    def _claim(self, shadows: Sequence[Cell], contents: Object, label: str) -> None:
+        for cell in shadows if any(map(is_float, own_leaves(contents))) else ():
+            if cell in self._shadow_cells:
+                raise ValueError(f"the shadow of {label} is also another shadow; make each with `make_zero`")
+            self._shadow_cells.add(cell)
+
+    @contextmanager
+    def guarding_shadows(self) -> Iterator[None]:
+        """Around the function, which must not meet the floats of a shadow."""
+        t, hidden = (
+            self.t,
+            Unusable("a shadow is also used by the function itself", "make it with `make_zero`", ValueError),
+        )
+        before = {cell: cell.value for cell in self._shadow_cells}
+        if any(slot.cell in before for slot in self.slots):
+            raise hidden.refuse()
+        for cell in before:
+            t.assign(cell, hidden)
+        yield
+        for cell, value in before.items():
+            if cell.value is not hidden:
+                raise hidden.refuse()
+            t.assign(cell, value)
 
     def _holds_floats(self, x: Object) -> bool:
         return any(map(has_derivative, leaves(self.t, x)))
@@ -255,6 +336,20 @@ class Inputs:
 
 
 _DIRECT: Object = "the items of a list or dict are slots"
+
+
+def own_leaves(x: Object) -> list[Object]:
+    """The leaves of what a cell holds, without going into other objects."""
+    parts = children(x)
+    return [x] if parts is None else [leaf for part in parts for leaf in own_leaves(part)]
+
+
+def _is_long_tuple(x: Object) -> bool:
+    return isinstance(x, View) and x.sequence is tuple and x.readonly
+
+
+def _is_declared(x: Record) -> bool:
+    return issubclass(x.cls.object, Ref) or is_dataclass(x.cls.object)
 
 
 def copy_elements(t: Tracer, source: View, target: View) -> None:

@@ -6,13 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from enzpy.activities import Annotation
 from enzpy.compiler.frontend.calls import call
 from enzpy.compiler.frontend.derivatives import Differentiation, Request, autodiff_result
+from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.export import Exporter
 from enzpy.compiler.frontend.importer import ARGUMENT, CAPTURED, SHADOW, STATIC, Importer
 from enzpy.compiler.frontend.tracer import Lessons, Restart, Tracer, Unreachable
 from enzpy.compiler.frontend.trees import leaves
-from enzpy.compiler.frontend.values import Annotated, Object, Scalar, Unusable
+from enzpy.compiler.frontend.values import Annotated, Known, Object, Scalar, Unusable
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir.nodes import Block, Function, Value
 from enzpy.compiler.job import Arguments, Interface, Job, Outcome
@@ -45,6 +47,15 @@ def trace(job: Job, arguments: Arguments, fix_globals: bool = True) -> Traced:
             if not t.importer.varying_integers:
                 raise
             lessons.fixed_integers = "all"
+
+
+def _refuse_stray_annotations(value: Object, label: str) -> None:
+    if isinstance(value, Known) and isinstance(value.object, type) and issubclass(value.object, Annotation):
+        raise TypeError(f"{label} is a class; annotate a value with it, as in `{value.object.__name__}(x)`")
+    if isinstance(value, Annotated):
+        raise TypeError(f"{label} is {describe(value)}, but an annotation goes once around a whole argument")
+    for k, item in enumerate(value) if isinstance(value, tuple) else ():
+        _refuse_stray_annotations(item, f"{label}[{k}]")
 
 
 class _Entry:
@@ -81,6 +92,8 @@ class _Entry:
         value = importer.root(self.arguments.values[position], position, -1, role, name)
         if isinstance(value, Unusable) and (not position or value.step is None):
             raise value.refuse()
+        if self.job.mode:
+            _refuse_stray_annotations(value, f"argument `{name}`")
         shadows = enumerate(self.arguments.shadows[position])
         label = f"the shadow of {name}"
         return Annotated(activity, value, tuple(importer.root(x, position, lane, SHADOW, label) for lane, x in shadows))

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
+from enzpy.compiler.frontend.chosen import as_one_object
+from enzpy.compiler.frontend.control import require
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.numbers import as_ir, number, type_of
 from enzpy.compiler.frontend.series import Series
@@ -13,6 +16,7 @@ from enzpy.compiler.frontend.values import (
     Annotated,
     Cell,
     Container,
+    Either,
     Entity,
     Entries,
     Function,
@@ -23,6 +27,7 @@ from enzpy.compiler.frontend.values import (
     Record,
     Scalar,
     decompose,
+    is_number,
     recompose,
 )
 from enzpy.compiler.frontend.views import View
@@ -55,14 +60,18 @@ def children(x: Object) -> tuple[Object, ...] | None:
     if isinstance(x, Entries):
         return x.values
     if isinstance(x, Partial):
-        return (x.function, *x.args)
+        return (x.function, *x.args, *(value for _, value in x.keywords))
     return None if isinstance(x, Range | slice | Annotated) else decompose(x)
 
 
 def with_children(x: Object, parts: Sequence[Object]) -> Object:
     if isinstance(x, Entries):
         return replace(x, values=tuple(parts))
-    return replace(x, function=parts[0], args=tuple(parts[1:])) if isinstance(x, Partial) else recompose(type(x), parts)
+    if not isinstance(x, Partial):
+        return recompose(type(x), parts)
+    end = 1 + len(x.args)
+    keywords = tuple(zip(dict(x.keywords), parts[end:], strict=True))
+    return replace(x, function=parts[0], args=tuple(parts[1:end]), keywords=keywords)
 
 
 def corresponding(x: Object, other: Object, mismatch: Callable[[], Exception]) -> list[Object]:
@@ -73,7 +82,7 @@ def corresponding(x: Object, other: Object, mismatch: Callable[[], Exception]) -
             raise mismatch()
         return [cell.value for cell in other.cells().values()]
     if isinstance(x, Entries):
-        if set(x.keys) != set(other.keys):
+        if not isinstance(other, Entries) or set(x.keys) != set(other.keys):
             raise mismatch()
         return [other.values[other.keys.index(key)] for key in x.keys]
     parts = children(other)
@@ -88,27 +97,42 @@ def map_leaves(
     tree: Object,
     *others: Object,
     opens: Callable[[Object], bool] = is_branch,
+    separate: bool = False,
+    made: dict[Entity | Cell, Object] | None = None,
 ) -> Object:
-    """A new structure like `tree`, of `transform` applied to each leaf and to its counterparts in `others`."""
-    made: dict[Entity | Cell, Object] = {}
+    """A new structure like `tree`, of `transform` applied to each leaf and to its counterparts in `others`.
+
+    An object that is reached twice is made once, unless they are to be `separate`. `made` holds those made so far.
+    """
+    made = {} if made is None else made
 
     def visit(x: Object, *ys: Object) -> Object:
         def paired() -> list[list[Object]]:
-            return [corresponding(x, y, lambda y=y: _mismatch(x, y)) for y in ys]  # type: ignore[misc]
+            return [corresponding(x, y, partial(_mismatch, x, y)) for y in ys]
 
+        x = as_one_object(t, x) if isinstance(x, Either) else x
         if opens(x):
-            if x not in made:
-                fresh = [cell for cell in x.cells().values() if cell not in made]
-                made.update((cell, t.cell(None, cell.name)) for cell in fresh)
-                made[x] = x.with_cells({name: made[cell] for name, cell in x.cells().items()}, t.clock)
-                for cell, *values in zip(x.cells().values(), *paired(), strict=True):
-                    if cell in fresh:
-                        made[cell].value = visit(cell.value, *values)
-            return made[x]
+            if x in made:
+                return made[x]
+            cells = x.cells()
+            fresh = [cell for cell in cells.values() if cell not in made]
+            made.update((cell, t.cell(None, cell.name)) for cell in fresh)
+            twin = made[x] = x.with_cells({name: made[cell] for name, cell in cells.items()}, t.clock)
+            for cell, *values in zip(cells.values(), *paired(), strict=True):
+                if cell in fresh:
+                    made[cell].value = visit(cell.value, *values)
+            for forgotten in (x, *fresh) if separate and not isinstance(x, Function) else ():
+                del made[forgotten]
+            return twin
         if (parts := children(x)) is not None:
             return with_children(x, [visit(*group) for group in zip(parts, *paired(), strict=True)])
-        if isinstance(x, Maybe) and not ys and not isinstance(x.value, View):
-            return replace(x, value=visit(x.value))
+        if isinstance(x, Either) and not ys:
+            return replace(x, options=tuple(map(visit, x.options)))
+        if isinstance(x, Maybe) and is_number(x.absent):
+            return visit(require(t, x), *ys)
+        if isinstance(x, Maybe):
+            partners = (y.value if isinstance(y, Maybe) else y for y in ys)
+            return replace(x, value=visit(_empty_unless(t, x.present, x.value), *partners))
         if isinstance(x, Series):
             if ys or (numbers := x.numbers(t.b)) is None:
                 raise CompileError(f"{describe(x)} cannot be used here", remedy="make it an array with `np.array`")
@@ -117,6 +141,17 @@ def map_leaves(
         return transform(x, *ys)
 
     return visit(tree, *others)
+
+
+def _empty_unless(t: Tracer, present: Value, x: Object) -> Object:
+    """An array that may not exist, with no elements if it does not."""
+    if not isinstance(x, View):
+        parts = children(x)
+        return x if parts is None else with_children(x, [_empty_unless(t, present, part) for part in parts])
+    if not x.ndim:
+        raise CompileError("a 0-dimensional array that may be None cannot be used here", remedy="make it a float")
+    first = replace(x.axes[0], size=t.b.select(present, x.shape[0], 0))
+    return replace(x, axes=(first, *x.axes[1:]))
 
 
 def _mismatch(x: Object, y: Object) -> Exception:
@@ -154,29 +189,6 @@ def stopped(t: Tracer, tree: Object) -> Object:
             lowest, elements = b.reach(leaf.shape, leaf.axis_strides(b))
             args = (leaf.pointer, b.add(b.dot(leaf.origin, leaf.strides), lowest), elements)
             return replace(leaf, pointer=b.add_stmt(ops.STOP_ARRAY, args, (leaf.pointer.like(),))[0])
-        if isinstance(leaf, Maybe):
-            return replace(leaf, value=stop(leaf.value))
         return like(leaf, b.emit(ops.STOP, as_ir(t, leaf))) if is_float(leaf) else leaf
 
     return map_leaves(t, stop, tree)
-
-
-def independent_copy(t: Tracer, tree: Object) -> Object:
-    """A copy of everything that could be changed. Arrays are really copied only if they need to be."""
-    b, scope = t.b, t.b.scope
-
-    def copy(leaf: Object) -> Object:
-        if isinstance(leaf, View):
-            return replace(leaf.plain(b).snapshot(b), readonly=False)
-        if not isinstance(leaf, Record):
-            return leaf
-        born = t.clock
-
-        def fetch(name: str) -> Cell | None:
-            with b.outside(scope):
-                cell = leaf.cell(name)
-                return cell and Cell(independent_copy(t, cell.value), born, name)
-
-        return Record(leaf.cls, {}, born, None, fetch)
-
-    return map_leaves(t, copy, tree)

@@ -258,6 +258,7 @@ class Record(Entity):
         fetch: Callable[[str], Cell | None] | None = None,
     ) -> None:
         self.cls, self.attributes, self.born, self.names, self.fetch = cls, attributes, born, names, fetch
+        self.fetched: dict[str, Object] = {}  # what each attribute was when it was first read
         self.is_structure = fetch is None or names is not None
         parameters = getattr(cls.object, "__dataclass_params__", None)
         self.frozen: bool = parameters is not None and parameters.frozen
@@ -265,6 +266,8 @@ class Record(Entity):
     def cell(self, name: str) -> Cell | None:
         if name not in self.attributes and self.fetch and (cell := self.fetch(name)):
             self.attributes[name] = cell
+            if self.choice is None:
+                self.fetched[name] = cell.value
         return self.attributes.get(name)
 
     def cells(self) -> Mapping[Any, Cell]:
@@ -280,7 +283,9 @@ class Record(Entity):
     def with_cells(self, cells: Mapping[Any, Cell], born: int) -> Record:
         if self.fetch is None:
             return Record(self.cls, dict(cells), born)
-        return Record(self.cls, dict(cells), born, lambda: tuple(cells), self.cell)
+        twin = Record(self.cls, dict(cells), born, lambda: tuple(cells), self.cell)
+        twin.step = self.step
+        return twin
 
 
 class Function(Entity):
