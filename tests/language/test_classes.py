@@ -201,6 +201,42 @@ def one_of_two_objects_is_changed(first, second, x):
     return first.position * second.position
 
 
+@programs(X, 3)
+def rows_of_a_list_by_index(x, n):
+    rows = [[x[0], x[1], 0.0], [0.5, x[2], 1.0], [x[3], 0.0, 2.0]]
+    ragged = [[1.0], [1.0, 2.0], [1.0, 2.0, 3.0]]
+    for k in range(n):
+        for i in range(k + 1, n):
+            rows[i][k] -= rows[k][i] * ragged[i][k]
+            ragged[i][i] *= rows[i][k]
+    return rows[2][1] * ragged[2][2]
+
+
+@programs(X)
+def one_of_two_lists_is_appended_to(x):
+    negative, positive = [], []
+    for v in x:
+        (positive if v > 0 else negative).append(v * v)
+    return sum(positive) * (1 + sum(negative))
+
+
+@programs(X, 4)
+def two_lists_trade_places(x, n):
+    old, new = [x[0], x[1]], [0.0, 0.0]
+    for _ in range(n):
+        for i in range(2):
+            new[i] = old[i] * old[1 - i] + x[2]
+        old, new = new, old
+    return old[0] * new[1]
+
+
+@programs([Well(0.7, X), types.SimpleNamespace(depth=0.2, position=0.3)], 4)
+def objects_of_two_classes_by_index(things, n):
+    for i in range(n):
+        things[i % 2].depth = things[0].depth * things[1].position
+    return things[0].depth
+
+
 @programs(State(1.0, 0.5))
 def copies(state):
     shallow, deep = copy.copy(state), copy.deepcopy(state)

@@ -201,6 +201,63 @@ def the_sum_of_rows(m):
 
 
 @programs(X, 3)
+def moments_start_as_zero(x, n):
+    mean = square = 0.0
+    for _ in range(n):
+        mean, square = 0.9 * mean + 0.1 * x, np.sin(square) + x**2
+        x = x - 0.1 * mean / np.sqrt(square)
+    return x[0]
+
+
+@programs(X, 3)
+def only_some_iterations_make_an_array(x, n):
+    total = 0
+    for i in range(n):
+        if x[i] < 0:
+            total = 0.5 * total + x * x[i]
+    return (total / n).sum()
+
+
+@programs(X, 3)
+def the_first_iteration_changes_a_type(x, n):
+    y, z = [1.0, 0.0], np.array([1, 0])
+    while n := n - 1:
+        y = y + 0.1 * np.array([y[1] * x[0], -y[0]])
+        z = z * x[n] + y
+    return y[0] * z[1]
+
+
+def steps(u, dt):
+    while True:
+        u[0] += dt * u[1] * u[0]
+        yield u
+
+
+@programs(X, 0.1, 4)
+def an_endless_generator_changes_what_it_gave(u, dt, n):
+    return sum(k * state[0] for k, state in zip(range(n), steps(u, dt)))
+
+
+@programs(X)
+def a_generator_expression_sees_what_the_loop_writes(x):
+    for i, v in enumerate(x[k] for k in range(4)):
+        x[i + 1] *= v
+    return x[4]
+
+
+@programs(X)
+def a_recursive_generator(x):
+    def walk(tree):
+        if not isinstance(tree, tuple):
+            yield tree
+            return
+        for branch in tree:
+            yield from walk(branch)
+
+    return math.prod(walk((x[0], (x[1], (x[2],)))))
+
+
+@programs(X, 3)
 def none_becomes_an_array(x, n):
     total = None
     for k in range(n):

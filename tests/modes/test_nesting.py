@@ -57,7 +57,7 @@ def recursive_power(a, n=6):
 @pytest.mark.parametrize("f", [sixth_power, recursive_power])
 @pytest.mark.parametrize(
     "slopes",
-    itertools.product([forward_slope, reverse_slope], repeat=3),
+    list(itertools.product([forward_slope, reverse_slope], repeat=3)),
     ids=lambda s: "".join(f.__name__[0] for f in s),
 )
 def test_third_derivatives(f, slopes):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from enzpy.compiler.frontend.chosen import as_one_object
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.layouts import (
+    ArrayOrNumber,
     Bundle,
     Conflict,
     Horizon,
@@ -22,11 +23,14 @@ from enzpy.compiler.frontend.layouts import (
     loosen,
     same,
 )
+from enzpy.compiler.frontend.numbers import as_bool
 from enzpy.compiler.frontend.tracer import Tracer, Unreachable
 from enzpy.compiler.frontend.values import (
     DEAD,
     FLOAT64,
     UNBOUND,
+    UNCHANGED,
+    Absent,
     Cell,
     Either,
     Entity,
@@ -39,10 +43,11 @@ from enzpy.compiler.frontend.values import (
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Scope
-from enzpy.compiler.ir.nodes import FALSE, Const, Failure, Value
+from enzpy.compiler.ir.nodes import FALSE, ZERO, Const, Failure, Value
 from enzpy.errors import CompileError
 
 _MOST_ATTEMPTS = 24  # at finding the layouts of a loop's variables
+_MOST_PEELED = 2  # iterations, after which the types must have settled
 
 
 class Path(NamedTuple):
@@ -177,7 +182,8 @@ def switch(t: Tracer, which: Value, cases: Sequence[Callable[[], Object]], first
 
 
 def for_array_and_number(t: Tracer, value: Maybe, use: Callable[[Object], Object]) -> Object:
-    return branch(t, value.present, lambda: use(value.value), lambda: use(value.absent))
+    result = branch(t, value.present, lambda: use(value.value), lambda: use(value.absent))
+    return replace(result, in_loop=value.in_loop) if isinstance(result, Maybe) else result
 
 
 def for_each_option(t: Tracer, value: Object, use: Callable[[Object], Object]) -> Object:
@@ -189,7 +195,7 @@ def for_each_option(t: Tracer, value: Object, use: Callable[[Object], Object]) -
 def require(t: Tracer, value: Object, name: str | None = None) -> Object:
     """The value, for a use that needs it to be one thing. With a `name`, it is only being read from that variable."""
     while isinstance(value, Maybe):
-        if name is not None and value.absent is not UNBOUND:
+        if name is not None and not isinstance(value.absent, Absent):
             break
         if is_number(value.absent) and not value.in_loop:
             raise CompileError(
@@ -208,6 +214,11 @@ def require(t: Tracer, value: Object, name: str | None = None) -> Object:
 def _absence(absent: Object, name: str | None) -> Failure:
     if absent is None:
         return Failure("TypeError", "this value is None")
+    if absent is UNCHANGED:
+        subject = f"`{name}`" if name else "this value"
+        return Failure(
+            "TypeError", f"{subject} still has the type that it had before a loop; start it with its later type"
+        )
     if absent is not UNBOUND:
         return Failure("TypeError", "this is still a number, but is used as an array; start it as `np.zeros(shape)`")
     return Failure(
@@ -223,6 +234,7 @@ def loop(
     scratch: Collection[Cell] = (),
     condition: Cell | None = None,
     attrs: Mapping[str, Any] | None = None,
+    peels: int = _MOST_PEELED,
 ) -> None:
     """Trace `body` as a loop of `count` iterations, or fewer if the cell `condition` becomes false.
 
@@ -243,6 +255,14 @@ def loop(
         scope = b.open_loop(count, _named_holes(layouts))
         path = trace_path(t, scope, partial(iteration, layouts, scope))
         wider = layouts if path.raises else widen(t, layouts, path, horizon, scratch)
+        if peels and any(_changes_type(layouts.get(cell), layout) for cell, layout in wider.items()):
+            runs = b.and_(b.lt(0, count), as_bool(t, condition.value if condition else True))
+            rest = partial(
+                loop, t, b.sub(count, 1), lambda k: body(b.add(k, 1)), changing, scratch, condition, attrs, peels - 1
+            )
+            _peel(t, runs, lambda: (body(ZERO), rest()))
+            return
+        refuse_conflicts(wider)
         if wider == layouts or (not t.seen_float32 and _strong(wider) == _strong(layouts)):
             yielded = scope.params[1:] if path.raises else at_end_of(t, path, partial(flatten_cells, t, wider))
             args = [count, *flatten_cells(t, wider)]
@@ -255,6 +275,28 @@ def loop(
     results = _named_holes(wider)
     b.add_stmt(ops.WHILE if condition else ops.FOR, args, results, (scope.block(yielded),), attrs or {})
     assign_built(t, wider, results)
+
+
+def _changes_type(before: Layout | None, after: Layout) -> bool:
+    if isinstance(after, Bundle):
+        alike = isinstance(before, Bundle) and len(before.parts) == len(after.parts)
+        return any(map(_changes_type, before.parts if alike else [None] * len(after.parts), after.parts))
+    return isinstance(after, Conflict) or (isinstance(after, ArrayOrNumber) and not isinstance(before, ArrayOrNumber))
+
+
+def _peel(t: Tracer, runs: Value, iterations: Callable[[], object]) -> None:
+    """For a loop whose first iteration changes the type of a variable, and is therefore written out."""
+    b, runs = t.b, t.b.decide(runs)
+    if isinstance(runs, Const):
+        when(t, runs, iterations)
+        return
+    horizon = Horizon.here(t, repeats=True)
+    ran, skipped = trace_path(t, b.open_arm(runs, True), iterations), Path(b.open_arm(runs, False), {}, False)
+    for cell, layout in Meeting(t, (ran, skipped), horizon).layouts.items():
+        if isinstance(layout, Conflict):
+            skipped.writes[cell] = UNCHANGED
+    meeting = Meeting(t, (ran, skipped), horizon)
+    meeting.arrive(b.join(runs, ran.scope.block(meeting.yields[0]), skipped.scope.block(meeting.yields[1])))
 
 
 def flatten_cells(t: Tracer, layouts: Mapping[Cell, Layout]) -> list[Value]:
@@ -290,14 +332,18 @@ def widen(
         for cell, value in path.writes.items():
             t.assign(cell, value)
         for cell in cells:
-            wider[cell] = layout = join(t, before[cell], layout_of(t, cell.value, horizon), horizon)
-            if isinstance(layout, Conflict):
-                subject = f"`{cell.name}`" if cell.name else "a list, dict or attribute"
-                raise CompileError(
-                    layout.problem.replace("this", subject, 1).replace("the path taken", "the iteration"),
-                    remedy="give it the same type and length before the loop and after each iteration",
-                )
+            wider[cell] = join(t, before[cell], layout_of(t, cell.value, horizon), horizon)
     return wider
+
+
+def refuse_conflicts(layouts: Mapping[Cell, Layout]) -> None:
+    for cell, layout in layouts.items():
+        if isinstance(layout, Conflict):
+            subject = f"`{cell.name}`" if cell.name else "a list, dict or attribute"
+            raise CompileError(
+                layout.problem.replace("this", subject, 1).replace("the path taken", "the iteration"),
+                remedy="give it the same type and length before the loop and after each iteration",
+            )
 
 
 def _strong(layouts: Mapping[Cell, Layout]) -> dict[Cell, Layout]:

@@ -292,7 +292,7 @@ class Differentiation:
 
     def reseed(self, first: View, last: Object, slot: Slot) -> None:
         """A slot has been given another array. What its shadow holds is the adjoint of that one."""
-        t, b = self.t, self.t.b
+        b = self.t.b
         if self.mode.split or not is_float_array(last):
             raise CompileError(
                 f"the function puts another array in {slot.label}", remedy="update it in place, with `[:] =`"

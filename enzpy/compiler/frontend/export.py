@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from enzpy.compiler.frontend.control import require
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.importer import ShadowArray
 from enzpy.compiler.frontend.layouts import same
@@ -15,6 +16,7 @@ from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
     UNBOUND,
+    UNCHANGED,
     Container,
     DType,
     Either,
@@ -97,6 +99,8 @@ class Exporter:
                 return ["text", x.template, self.each(x.details)]
             case Maybe() if is_number(x.absent):
                 return ["choice", self.position(x.present), [self.recipe(x.absent), self._if(x.present, x.value)]]
+            case Maybe() if x.absent is UNCHANGED:
+                return self.recipe(require(self.t, x))
             case Maybe(absent=None):
                 return ["choice", self.position(x.present), [["constant", None], self._if(x.present, x.value)]]
             case Enum() if x in self.t.importer.members:

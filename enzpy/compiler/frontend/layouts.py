@@ -18,6 +18,7 @@ from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
     DEAD,
     UNBOUND,
+    UNCHANGED,
     Container,
     DType,
     Either,
@@ -346,7 +347,7 @@ def join(t: Tracer, a: Layout, b: Layout, horizon: Horizon) -> Layout:
         return a
     if a == NOTHING or isinstance(b, Conflict):
         return b
-    for absent in (UNBOUND, None):
+    for absent in (UNBOUND, UNCHANGED, None):
         (a_may, a_inner), (b_may, b_inner) = _without(a, absent), _without(b, absent)
         if a_may or b_may:
             return Optional(absent, join(t, a_inner, b_inner, horizon))

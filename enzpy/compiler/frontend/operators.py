@@ -78,9 +78,9 @@ def is_array(x: Object) -> bool:
 
 def binary(t: Tracer, op: type[ast.AST], x: Object, y: Object) -> Object:
     name, _, symbol = BINARY[op]
-    if _may_be_a_number(x) and is_array(y):
+    if _may_be_a_number(x) and (is_array(y) or is_number(y)):
         return for_array_and_number(t, x, lambda case: binary(t, op, case, y))
-    if _may_be_a_number(y) and is_array(x):
+    if _may_be_a_number(y) and (is_array(x) or is_number(x)):
         return for_array_and_number(t, y, lambda case: binary(t, op, x, case))
     if op in (ast.Eq, ast.NotEq) and not (is_array(x) or is_array(y)) and not (is_number(x) and is_number(y)):
         same = equal(t, x, y)

@@ -7,7 +7,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from enzpy.compiler.frontend.control import Path, assign_built, at_end_of, flatten_cells, trace_path, widen
+from enzpy.compiler.frontend.control import (
+    Path,
+    assign_built,
+    at_end_of,
+    flatten_cells,
+    refuse_conflicts,
+    trace_path,
+    widen,
+)
 from enzpy.compiler.frontend.layouts import NOTHING, Conflict, Horizon, Layout, flatten, join, layout_of, same
 from enzpy.compiler.frontend.tracer import Restart, Tracer
 from enzpy.compiler.frontend.values import (
@@ -172,6 +180,7 @@ def _outline_call(t: Tracer, activation: _Activation, arguments: Mapping[str, Ob
         path = _trace_body(t, recursion, body, result)
         if not path.raises:
             cells = widen(t, recursion.cells, path, horizon, [result])
+            refuse_conflicts(cells)
             recursion.widened |= cells != recursion.cells
             recursion.cells = cells
         if not recursion.widened:

@@ -317,7 +317,7 @@ class Executor(Evaluator):
             raise CompileError("this kind of loop cannot be left early", remedy="use `continue`, or a plain `range`")
 
         def body(counter: Value) -> None:
-            if isinstance(stmt.target, ast.Name):
+            if isinstance(stmt.target, ast.Name) and counter.serial:
                 counter.name = stmt.target.id
             self.iteration(stmt, lambda: items.get(counter))
             if going:

@@ -13,6 +13,7 @@ from enzpy.compiler.frontend.numbers import as_ir, number, type_of
 from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
+    UNCHANGED,
     Annotated,
     Cell,
     Container,
@@ -128,7 +129,7 @@ def map_leaves(
             return with_children(x, [visit(*group) for group in zip(parts, *paired(), strict=True)])
         if isinstance(x, Either) and not ys:
             return replace(x, options=tuple(map(visit, x.options)))
-        if isinstance(x, Maybe) and is_number(x.absent):
+        if isinstance(x, Maybe) and (is_number(x.absent) or x.absent is UNCHANGED):
             return visit(require(t, x), *ys)
         if isinstance(x, Maybe):
             partners = (y.value if isinstance(y, Maybe) else y for y in ys)

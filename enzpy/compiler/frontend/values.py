@@ -55,6 +55,7 @@ class Absent:
 
 UNBOUND = Absent("nothing")  # a variable that has not been assigned
 DEAD = Absent("an unused value")  # what a variable holds on a path that will never read it
+UNCHANGED = Absent("its first value")  # what it holds if a loop that would have changed its type never ran
 
 
 @dataclass(frozen=True, slots=True)

@@ -112,7 +112,9 @@ class Builder:
 
     def emit(self, op: Op, *operands: Operand, type_: Type | None = None) -> Value:
         args = _coerce(op, operands)
-        if op.commutative and (not args[0].serial or 0 < args[1].serial < args[0].serial):
+        # A tie between floats passes its derivative to the first, which must be the same one in every mode.
+        ordered = op in (ops.MIN, ops.MAX) and args[0].type.is_float
+        if op.commutative and (not args[0].serial or (0 < args[1].serial < args[0].serial and not ordered)):
             args = (args[1], args[0])
         if type_ is None:
             type_ = BOOL if op.predicate else INT if op is ops.DISTANCE else args[op is ops.SELECT].type
