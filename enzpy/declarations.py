@@ -22,7 +22,7 @@ from enzpy.compiler.naming import parameter_names
 from enzpy.modes import Mode
 from enzpy.runtime.calls import Call, parse, require_mode, result_activity
 from enzpy.signatures import ArrayType, specimen
-from enzpy.structures import field_names, leaves, tree_map
+from enzpy.structures import field_names, is_frozen, leaves, tree_map
 
 _OLDEST_GPU = 75
 
@@ -110,6 +110,6 @@ def _count_immutable(x: Any) -> int:
         return sum(map(_count_immutable, x))
     if isinstance(x, ArrayType):
         return 0
-    if (names := field_names(x)) and dataclasses.is_dataclass(x) and x.__dataclass_params__.frozen:  # type: ignore[union-attr]
-        return sum(_count_immutable(getattr(x, name)) for name in names)
+    if is_frozen(x):
+        return sum(_count_immutable(getattr(x, name)) for name in field_names(x) or ())
     return isinstance(x, float | np.floating)

@@ -46,7 +46,7 @@ class FloatBox(Ref[Any], Leaf):  # type: ignore[misc]
 
 
 def is_array(x: object) -> bool:
-    return isinstance(x, np.ndarray) or hasattr(x, "__cuda_array_interface__")
+    return isinstance(x, np.ndarray) or (hasattr(x, "__cuda_array_interface__") and not isinstance(x, type))
 
 
 def declared_fields(x: object) -> tuple[str, ...] | None:
@@ -86,6 +86,11 @@ def declares_float(cls: type, name: str) -> bool:
     return getattr(declared, "__forward_arg__", declared) in (float, "float")
 
 
+def is_frozen(x: object) -> bool:
+    """Whether it is an instance of a frozen dataclass."""
+    return bool(getattr(getattr(type(x), "__dataclass_params__", None), "frozen", False))
+
+
 def is_closure(x: object) -> bool:
     return isinstance(x, types.FunctionType) and x.__closure__ is not None
 
@@ -115,7 +120,12 @@ def tree_map(transform: Callable[[Any], Any], tree: Any, *, separate: bool = Fal
 
 def leaves(tree: Any) -> list[Any]:
     found: list[Any] = []
-    tree_map(found.append, tree)
+
+    def note(leaf: Any) -> Any:
+        found.append(leaf)
+        return leaf
+
+    tree_map(note, tree)
     return found
 
 
@@ -148,7 +158,7 @@ class _Mapper:
         if isinstance(x, types.MethodType):
             return types.MethodType(x.__func__, self.visit(x.__self__))
         if isinstance(x, functools.partial):
-            return functools.partial(self.visit(x.func), *self.visit(x.args), **self.visit(x.keywords))
+            return functools.partial(self.visit(x.func) or x.func, *self.visit(x.args), **self.visit(x.keywords))
         if is_closure(x):
             return self.closure(x)
         if isinstance(x, list | dict):

@@ -6,14 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from enzpy.structures import tree_map
+from enzpy.structures import is_array, tree_map
 from enzpy.testing.paths import Path, is_immutable, walk
 
 Vector = NDArray[np.float64]
-
-
-def is_array(x: Any) -> bool:
-    return isinstance(x, np.ndarray) or (not isinstance(x, type) and hasattr(x, "__cuda_array_interface__"))
 
 
 def _to_device(x: Any) -> Any:

@@ -1,23 +1,19 @@
 """Addresses of the leaves of a structure, which pair it with its shadows and name its parts in messages."""
 
-import dataclasses
+import functools
 from collections.abc import Iterator
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
-from enzpy import Ref
+from enzpy.structures import field_names, is_filled, is_frozen
 
 Path = tuple[str, ...]
 """Steps from the root, each as Python spells it: `("[0]", ".mass")`."""
 
 
-def is_record(x: Any) -> bool:
-    return dataclasses.is_dataclass(x) and not isinstance(x, type)
-
-
 def is_immutable(x: Any) -> bool:
     """Whether `x` is a structure whose direct parts cannot be replaced."""
-    return isinstance(x, tuple) or (is_record(x) and x.__dataclass_params__.frozen)
+    return isinstance(x, tuple) or is_frozen(x)
 
 
 def parts(x: Any) -> dict[str, Any] | None:
@@ -26,10 +22,10 @@ def parts(x: Any) -> dict[str, Any] | None:
         return {f"[{i}]": item for i, item in enumerate(x)}
     if isinstance(x, dict):
         return {f"[{key!r}]": item for key, item in x.items()}
-    if isinstance(x, Ref):
-        return {".value": x.value}
-    if is_record(x):
-        return {f".{field.name}": getattr(x, field.name) for field in dataclasses.fields(x)}
+    if (names := field_names(x)) is not None:
+        return {f".{name}": getattr(x, name) for name in names}
+    if isinstance(x, functools.partial):
+        return {".func": x.func, ".args": x.args, ".keywords": x.keywords}
     if isinstance(x, MethodType):
         return {".__self__": x.__self__}
     if isinstance(x, FunctionType):
@@ -38,14 +34,8 @@ def parts(x: Any) -> dict[str, Any] | None:
 
 
 def filled_cells(function: FunctionType) -> dict[str, CellType]:
-    cells = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        try:
-            _ = cell.cell_contents
-        except ValueError:
-            continue
-        cells[name] = cell
-    return cells
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: cell for name, cell in cells if is_filled(cell)}
 
 
 def walk(x: Any, path: Path = (), ancestors: tuple[Any, ...] = ()) -> Iterator[tuple[Path, Any, Any]]:

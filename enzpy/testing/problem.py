@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from enzpy import Active, Const, Duplicated, Forward, MixedDuplicated, Reverse, Val, autodiff, grad
-from enzpy.structures import leaves, tree_map
+from enzpy.structures import is_array, leaves, tree_map
 from enzpy.testing.arguments import Argument
-from enzpy.testing.layout import Layout, Vector, as_array, is_array, is_float, is_single, widen
+from enzpy.testing.layout import Layout, Vector, as_array, is_float, is_single, widen
 from enzpy.testing.paths import is_immutable, parts
 from enzpy.testing.snapshot import Snapshot
 from enzpy.testing.weighting import weighted_sum

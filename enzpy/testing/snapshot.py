@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from enzpy import Ref
-from enzpy.testing.layout import as_array, is_array
+from enzpy.structures import is_array
+from enzpy.testing.layout import as_array
 from enzpy.testing.paths import filled_cells, is_immutable
 
 _LIBRARIES = sys.stdlib_module_names | {"cupy", "enzpy", "jax", "numba", "numpy", "scipy", "torch"}

@@ -4,14 +4,12 @@ They reduce any result to one float for reverse mode. The weights are captured, 
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
-from enzpy import Ref
-from enzpy.testing.layout import is_array
-from enzpy.testing.paths import Path, is_record, parts
+from enzpy.structures import field_names, is_array
+from enzpy.testing.paths import Path, parts
 
 Sum = Callable[..., Any]
 
@@ -28,10 +26,8 @@ def weighted_sum(example: Any, weights: Mapping[Path, Any], path: Path = ()) -> 
     if isinstance(example, list | dict):
         keys = example if isinstance(example, dict) else range(len(example))
         return _total([_of_item(key, term) for key, term in zip(keys, terms, strict=True)])
-    if isinstance(example, Ref):
-        return _of_value(terms[0])
-    if is_record(example):
-        return _total([_of_field(field.name, term) for field, term in zip(fields(example), terms, strict=True)])
+    if (names := field_names(example)) is not None:
+        return _total([_of_field(name, term) for name, term in zip(names, terms, strict=True)])
     raise TypeError("check_gradients cannot reach the floats in a closure that is returned, or differentiated twice")
 
 
@@ -53,10 +49,6 @@ def _unpacked(term: Sum) -> Sum:
 
 def _of_item(key: Any, term: Sum) -> Sum:
     return lambda x: term(x[key])
-
-
-def _of_value(term: Sum) -> Sum:
-    return lambda box: term(box.value)
 
 
 def _of_field(name: str, term: Sum) -> Sum:
