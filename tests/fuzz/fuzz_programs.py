@@ -37,8 +37,9 @@ def programs():
     return st.randoms(use_true_random=False).map(random_program)
 
 
-def random_program(random):
-    g = Patterns(random, budget=random.randint(2, 9))
+def random_program(random, statements=9):
+    """It has one pattern or loop, and roughly up to that many statements besides."""
+    g = Patterns(random, budget=random.randint(min(statements, 2), statements))
     names = [
         "x",
         *(name for name in "ywm" if g.chance(0.6)),

@@ -92,6 +92,7 @@ def main():
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("end", type=int, help="one past the last seed")
     parser.add_argument("--checks", nargs="+", choices=CHECKS, help="make these comparisons on every program")
+    parser.add_argument("--statements", type=int, default=9, help="how large programs may be; small ones are quick")
     parser.add_argument("--having", default="", help="take only the programs whose text matches this expression")
     parser.add_argument("--level", type=int, choices=range(4), help="LLVM's optimisation level for every program")
     parser.add_argument("--shrink", type=int, default=1, help="how many failures of each kind to shrink and print")
@@ -105,7 +106,7 @@ def main():
     counts, failures = Counter(), Counter()
     for start in range(options.first, options.end, _BATCH):
         seeds = range(start, min(start + _BATCH, options.end))
-        batch = {seed: replace(random_program(random.Random(seed)), **changes) for seed in seeds}
+        batch = {seed: replace(random_program(random.Random(seed), options.statements), **changes) for seed in seeds}
         batch = {seed: program for seed, program in batch.items() if re.search(options.having, program.source)}
         for (seed, program), result in zip(batch.items(), list(outcomes(list(batch.values())))):
             if "judged" in result:
