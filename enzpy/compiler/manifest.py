@@ -87,6 +87,8 @@ def follow(access: str, parent: Any, key: Any) -> Any:
         return next((vars(cls)[key] for cls in parent.__mro__ if key in vars(cls)), MISSING)
     if access == "unit axes":
         return "".join("1" if size == 1 else "n" for size in getattr(parent, "shape", ()))
+    if access == "extent":
+        return parent.shape[key] if key < len(getattr(parent, "shape", ())) else None
     if access == "known":
         return resolve(key)
     return RULES.get(id(parent), MISSING) if access == "rules" else parent[key]

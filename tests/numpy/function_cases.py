@@ -179,7 +179,7 @@ CASES = {
     # Sorting.
     "sort": lambda a: (np.sort(a, 0), np.argsort(a, kind="stable")),
     "partition": lambda v: (np.partition(v, 1)[1], v[np.argpartition(v, -1)[-1]], v[v.argpartition(0)[0]]),
-    "argsort": lambda a: (a.argsort(None, stable=True),),
+    "argsort": lambda a: (a.argsort(None, stable=True), np.lexsort((a[:, 0], a[:, -1] > 0))),
     "searchsorted": lambda v, a: (np.searchsorted(np.cumsum(v * v), a), np.cumsum(v * v).searchsorted(1, "right")),
     "digitize": lambda v: (np.digitize(v, [-1, 0, 2]), np.digitize(v, [1, 0], right=True), np.isin(v, [0, 1])),
     "bincount": lambda u, i: (np.bincount(i * i), np.bincount(abs(i), u, 3)),

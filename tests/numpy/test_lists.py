@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from reference import ALL_MODES, Programs, assert_close, check, differences, sample
 
-from enzpy import CompileError, grad, hessian, jit, jvp
+from enzpy import CompileError, cache_info, grad, hessian, jit, jvp
 
 X = sample(5)
 programs = Programs()
@@ -117,6 +117,25 @@ def pipelines(x):
     return np.array(list(itertools.islice(gaps, 1, 4, 2))) * sum(halves) * first
 
 
+@programs(sample(3))
+def a_table_of_lists(x):
+    table = [[0.0] * len(x) for _ in x]
+    last, same = table[-1], [[1.0] * len(x)] * len(x)
+    for i in range(len(x)):
+        table[i][0] = same[i][i] = x[i]
+        for j in range(1, i + 1):
+            table[i][j] += table[i][j - 1] * table[i - 1][j - 1]
+    return np.array(last) * np.array(same[0])
+
+
+@programs(X, 2)
+def records_are_taken_apart(x, k):
+    places, squares = zip(*[(i, x[i] * x[i]) for i in range(len(x))[1::2]])
+    best = min((-value, i) for i, value in enumerate(x))
+    ranked = sorted((value > 1, value) for value in x)
+    return np.array(places) * np.array(squares) * best[0] * {1: x[0], 2: x[1]}[k] * ranked[-1][1]
+
+
 @programs.each
 def test_programs(f, args):
     check(f, *args)
@@ -154,6 +173,44 @@ def test_a_list_that_was_passed_in_grows():
     log = [1.0]
     jit(f)(X, log)
     assert_close(log, [1.0, *(2 * X)])
+
+
+def test_an_array_is_spread_over_arguments():
+    def model(t, *coefficients):
+        return sum(c * t**k for k, c in enumerate(coefficients))
+
+    def loss(params, times):
+        scale, *rest = params
+        return np.sum(model(times, *params[1:]) ** 2) * scale * rest[0]
+
+    check(loss, sample(3), X, modes=("reverse",))
+    check(loss, sample(4), X, modes=("reverse",))
+    before = cache_info().compiles
+    check(loss, sample(3), sample(7), modes=("reverse",))
+    assert cache_info().compiles == before
+
+
+def test_a_write_that_a_copy_of_a_list_would_miss_is_refused():
+    def widened(x):
+        row = [0] * len(x)
+        table = [row for _ in x]
+        table[0][0] = x[0]
+        return row[0]
+
+    def detached(x):
+        row = [0.0, 1.0]
+        table = [row if value > 0 else [value] for value in x]
+        table[0][0] = x[0]
+        return row[0]
+
+    for f in (widened, detached):
+        with pytest.raises(CompileError, match="a list within a list"):
+            jit(f)(X)
+
+
+def test_a_dict_cannot_grow_on_only_some_paths():
+    with pytest.raises(CompileError):
+        jit(lambda x: dict(zip("ab", x))["a"])(X)
 
 
 def test_bad_indices_and_items():

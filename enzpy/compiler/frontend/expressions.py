@@ -14,7 +14,7 @@ from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.desugaring import Enters, Matches
 from enzpy.compiler.frontend.frames import Frame
 from enzpy.compiler.frontend.indexing import dict_key, get_item, set_item
-from enzpy.compiler.frontend.iteration import Stream, collect, fixed_items, for_each, unpack
+from enzpy.compiler.frontend.iteration import Stream, collect, fixed_items, for_each, unpack, zip_of_rows
 from enzpy.compiler.frontend.numbers import as_bool, boolean
 from enzpy.compiler.frontend.patterns import Matcher
 from enzpy.compiler.frontend.scopes import Definition, assigned, parameters
@@ -109,7 +109,8 @@ class Evaluator(Frame):
         mapping = require(self.t, self.evaluate(node))
         if not is_dict(mapping):
             raise CompileError(f"`**` needs a dict, but this is {describe(mapping)}")
-        return dict(zip(mapping.cell.value.keys, mapping.cell.value.values, strict=True))
+        entries = require(self.t, mapping.cell.value)
+        return dict(zip(entries.keys, entries.values, strict=True))
 
     # One method for each kind of node.
 
@@ -195,7 +196,11 @@ class Evaluator(Frame):
         return boolean(t.b.not_(holds) if isinstance(op, ast.IsNot | ast.NotIn) else holds)
 
     def _Call(self, node: ast.Call) -> Object:
-        function, args, kwargs = self.evaluate(node.func), self.items(node.args), dict[str, Object]()
+        function, kwargs = self.evaluate(node.func), dict[str, Object]()
+        match node.args:
+            case [ast.Starred(starred)] if function == Known("builtins.zip") and not node.keywords:
+                return zip_of_rows(self.t, self.evaluate(starred))
+        args = self.items(node.args)
         if isinstance(function, Known) and function.name == "builtins.super" and not args:
             args = (self.read("__class__"), self.read(parameters(self.function.tree()[0])[0]))
         for keyword in node.keywords:

@@ -41,7 +41,7 @@ from enzpy.compiler.frontend.values import (
 )
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir.fold import typed_literal
-from enzpy.compiler.ir.nodes import ONE, Extent, Failure, Value
+from enzpy.compiler.ir.nodes import Extent, Failure, Value, const
 from enzpy.compiler.ir.types import INT, MAX_EXTENT, NARROW_RANGES, pointer
 from enzpy.compiler.job import Parameter
 from enzpy.compiler.manifest import Kind, Step
@@ -264,18 +264,24 @@ class Importer:
             Value(INT, f"{name}_stride{axis}", -MAX_EXTENT, MAX_EXTENT) for axis in range(ndim * (not contiguous))
         ]
         self._add_parameter(Parameter(host.step, dtype.name, ndim, contiguous), [first, *shape, *strides])
-        if self.t.lessons.unit_axes:
-            shape = self._with_unit_axes(host, shape)
+        if self.t.lessons.unit_axes or self.t.lessons.fixed_extents:
+            shape = [self._extent(host, axis, size) for axis, size in enumerate(shape)]
         view = View.dense(self.t.b, first, dtype, shape) if contiguous else View.strided(first, dtype, shape, strides)
         self.extents[first], self.views[first] = Extent(view.shape, None if contiguous else view.strides), view
         return view
 
-    def _with_unit_axes(self, host: Host, shape: list[Value]) -> list[Value]:
-        pattern = self.load(host, "unit axes", None, STATIC, f"the axes of length 1 in {self._label(host)}")
-        units = [size for size, letter in zip(shape, pattern, strict=False) if letter == "1"]
-        for size in units:
-            self.t.b.check(self.t.b.eq(size, 1), Failure("ValueError", "this was compiled for an axis of length 1"))
-        return [ONE if size in units else size for size in shape]
+    def _extent(self, host: Host, axis: int, size: Value) -> Value:
+        """A literal in place of an extent, if an earlier attempt needed to know it."""
+        lessons, label, known = self.t.lessons, self._label(host), None
+        if size.name in lessons.fixed_extents:
+            known = self.load(host, "extent", axis, STATIC, f"{label}.shape[{axis}]")
+        elif lessons.unit_axes:
+            pattern = self.load(host, "unit axes", None, STATIC, f"the axes of length 1 in {label}")
+            known = 1 if pattern[axis : axis + 1] == "1" else None
+        if known is None:
+            return size
+        self.t.b.check(self.t.b.eq(size, known), Failure("ValueError", f"this was compiled for an extent of {known}"))
+        return const(INT, known)
 
     def _numbers(self, host: Host, kind: Kind, role: str) -> Object:
         if role == SHADOW:

@@ -5,20 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from enzpy.compiler.frontend.arithmetic import binary
 from enzpy.compiler.frontend.attributes import find_method
 from enzpy.compiler.frontend.control import for_each_option, require, switch
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.iteration import as_series, fitting, generated, items_of, range_length
-from enzpy.compiler.frontend.numbers import as_index, kind_of, static_int, static_value, stored
-from enzpy.compiler.frontend.series import Series, contents_of
+from enzpy.compiler.frontend.numbers import as_index, integer, kind_of, static_int, static_value, stored
+from enzpy.compiler.frontend.series import WRITTEN_THROUGH, Series, cannot_write_through, contents_of, note_hazard
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
+    Cell,
     Either,
     Entries,
     Known,
     Object,
     Partial,
     Range,
+    Scalar,
     Unusable,
     is_dict,
     is_list,
@@ -145,19 +148,40 @@ def get_item(t: Tracer, x: Object, key: Object) -> Object:
         return _of_series(t, series, key, is_list(x))
     if _fixed_kind(x) is None:
         raise CompileError(f"{describe(x)} cannot be indexed")
+    if is_dict(x) and isinstance(key, Scalar) and static_value(key) is None:
+        return _by_number(t, require(t, x.cell.value), key)
     if is_dict(x):
         return for_each_option(
             t, key, lambda known: require(t, x.cell.value.values[_position(t, x.cell.value, known)], "")
         )
-    if isinstance(x, Range) and not isinstance(key, slice):
-        items = items_of(t, x)
-        return items.get(checked_index(t.b, as_index(t, key), t.b.max(items.count, 0), "a range"))
+    if isinstance(x, Range):
+        return _of_range(t, x, key)
     items = x.cell.value if is_list(x) else x
     if isinstance(key, slice) and isinstance(items, tuple) and not _is_known(key):
         return _of_series(t, as_series(t, items), key, is_list(x))
     if isinstance(key, slice) and isinstance(items, tuple | str):
         return t.new_list(items[static_slice(t, key)]) if is_list(x) else items[static_slice(t, key)]
     return require(t, _at(t, items, key, lambda k: items[k]), "")
+
+
+def _by_number(t: Tracer, entries: Entries, key: Scalar) -> Object:
+    """The value of a dict at a key that is known only at run time."""
+    b, wanted = t.b, as_index(t, key, "a dict's key")
+    position: Value = const(INT, -1)
+    values = [value for known, value in zip(entries.keys, entries.values, strict=True) if isinstance(known, int)]
+    for k, known in enumerate(known for known in entries.keys if isinstance(known, int)):
+        position = b.select(b.eq(wanted, known), k, position)
+    b.check(b.le(0, position), Failure("KeyError", "{}"), wanted)
+    return require(t, _at(t, values, integer(position), values.__getitem__), "")
+
+
+def _of_range(t: Tracer, x: Range, key: Object) -> Object:
+    b, items = t.b, items_of(t, x)
+    if not isinstance(key, slice):
+        return items.get(checked_index(b, as_index(t, key), b.max(items.count, 0), "a range"))
+    start, count, step = slice_range(t, key, b.max(items.count, 0))
+    first, stride = items.get(start), binary(t, "multiply", x.step, integer(step))
+    return Range(first, binary(t, "add", first, binary(t, "multiply", stride, integer(count))), stride, x.attrs)
 
 
 def _of_series(t: Tracer, series: Series, key: Object, in_list: bool) -> Object:
@@ -185,8 +209,6 @@ def static_slice(t: Tracer, key: slice) -> slice:
 
 
 def _at(t: Tracer, items: Sequence[Object], key: Object, use: Callable[[int], Object]) -> Object:
-    if isinstance(items, Range):
-        raise CompileError("a range cannot be sliced", remedy="write the range that you want")
     index = as_index(t, static_value(key) if isinstance(key, bool) else key)
     known = literal(index)
     if not items or (known is not None and not -len(items) <= known < len(items)):
@@ -234,7 +256,8 @@ def set_item(t: Tracer, x: Object, key: Object, value: Object) -> None:
     elif isinstance(key, Either):
         for_each_option(t, key, lambda known: set_item(t, x, known, value))
     elif is_dict(x):
-        entries = dict(zip(x.cell.value.keys, x.cell.value.values, strict=True)) | {dict_key(t, key): value}
+        old = require(t, x.cell.value)
+        entries = dict(zip(old.keys, old.values, strict=True)) | {dict_key(t, key): value}
         t.mutate(x.cell, Entries(tuple(entries), tuple(entries.values())))
     elif _fixed_kind(x) is list and isinstance(key, slice):
         items = list(x.cell.value)
@@ -244,11 +267,21 @@ def set_item(t: Tracer, x: Object, key: Object, value: Object) -> None:
         old = x.cell.value
         _at(t, old, require(t, key), lambda k: t.mutate(x.cell, (*old[:k], value, *old[k + 1 :])))
     elif is_list(x) and not isinstance(key, slice):
-        series = fitting(t, require(t, x.cell.value), value)
-        t.mutate(x.cell, series)
-        series.put(t, checked_index(t.b, as_index(t, require(t, key)), series.length, "a list"), value)
+        _set_in_series(t, x.cell, require(t, key), value)
     else:
         raise CompileError(f"cannot assign to {'a slice' if is_list(x) else 'an item'} of {describe(x)}")
+
+
+def _set_in_series(t: Tracer, cell: Cell, key: Object, value: Object) -> None:
+    old = require(t, cell.value)
+    series = fitting(t, old, value)
+    series.put(t, checked_index(t.b, as_index(t, key), series.length, "a list"), value)
+    if not any(other.sealed for other in cell.kin or [cell]):
+        t.mutate(cell, series)
+    elif series == old or (series.columns == old.columns and not t.seen_float32):
+        note_hazard(t, WRITTEN_THROUGH)
+    else:
+        raise cannot_write_through()
 
 
 def _set_elements(t: Tracer, view: View, keys: Sequence[Object], value: Object) -> None:

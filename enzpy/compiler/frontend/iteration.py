@@ -12,11 +12,12 @@ from enzpy.compiler.frontend.attributes import find_method
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.layouts import Conflict, Fixed, common_item
 from enzpy.compiler.frontend.numbers import OVERFLOW, as_bool, as_index, integer
-from enzpy.compiler.frontend.series import Series
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import Cell, Container, Entries, Object, Range
+from enzpy.compiler.frontend.series import Series, contents_of
+from enzpy.compiler.frontend.tracer import Restart, Tracer
+from enzpy.compiler.frontend.values import Cell, Container, Entries, Known, Object, Range
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.builder import Kind
 from enzpy.compiler.ir.nodes import TRUE, ZERO, Failure, Value, const, literal
 from enzpy.compiler.ir.types import INT
 from enzpy.errors import CompileError
@@ -205,8 +206,41 @@ def fixed_items(t: Tracer, x: Object, purpose: str) -> tuple[Object, ...]:
     items = items_of(t, x)
     count = fixed_count(items, MOST_UNROLLED)
     if count is None or items.count.serial:
-        raise CompileError(f"{purpose} needs a length that is known when compiling, but this is {describe(x)}")
+        compile_in_extents(t, items.count)
+        raise CompileError(
+            f"{purpose} needs a short length that is known when compiling, but this is {describe(x)}",
+            remedy="index or unpack its items by name, or pass it whole",
+        )
     return tuple(items.get(const(INT, k)) for k in range(count))
+
+
+def compile_in_extents(t: Tracer, needed: Value) -> None:
+    """Trace again with the arguments' extents as literals, if that would make `needed` one."""
+    extents = {size for view in t.importer.views.values() for size in view.shape}
+    leaves, pending, seen = set(), [needed], set()
+    while pending:
+        if (value := pending.pop()).serial and value not in seen:
+            seen.add(value)
+            leaves |= set() if value.source else {value}
+            pending += value.source.args if value.source else ()
+    names = {size.name for size in leaves if size.name}
+    if leaves <= extents and not names <= t.lessons.fixed_extents:
+        t.lessons.fixed_extents |= names
+        raise Restart
+
+
+def zip_of_rows(t: Tracer, x: Object) -> Object:
+    """`zip(*x)`, which takes a list of tuples apart however long it is."""
+    rows = contents_of(collect(t, x))
+    if not isinstance(rows, Series):
+        return t.call(Known("builtins.zip"), *rows)
+    with t.b.inside(t.b.open(Kind.SEALED)):
+        width = len(fixed_items(t, rows.item_at(t, ZERO), "`zip(*...)`"))
+
+    def column(k: Value) -> Object:
+        return generated(t, rows.length, lambda row: fixed_items(t, rows.item_at(t, row), "")[literal(k)]).cell.value
+
+    return Stream(t, Items(t.b.select(t.b.lt(0, rows.length), width, 0), column, width))
 
 
 def unpack(t: Tracer, x: Object, count: int) -> list[Object]:

@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.numbers import convert, number, promote, type_of
-from enzpy.compiler.frontend.series import Series
+from enzpy.compiler.frontend.series import DETACHED, Series, note_hazard
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
     DEAD,
     UNBOUND,
     UNCHANGED,
+    Compound,
     Container,
     DType,
     Either,
@@ -163,7 +164,11 @@ class Copied(Bundle):
         if choice is not None:
             return _select(t, choice.which, [self.flatten(t, option) for option in choice.options])
         self._relate(t, value)
-        return super().flatten(t, tuple(cell.value for cell in value.cells().values()))
+        contents = tuple(cell.value for cell in value.cells().values())
+        for part, items in zip(self.parts, contents, strict=True):
+            if isinstance(part, SeriesOf) and not (isinstance(items, Series) and items.has_room_for(part.item)):
+                note_hazard(t, DETACHED)
+        return super().flatten(t, contents)
 
     def build(self, t: Tracer, parts: Iterator[Value]) -> Object:
         cells = {
@@ -379,6 +384,8 @@ def _join_alike(t: Tracer, a: Layout, b: Layout, horizon: Horizon) -> Layout | N
         return None if isinstance(array, Conflict) else ArrayOrNumber(array, scalar, in_loop)
     if isinstance(a, Bundle) and isinstance(b, Bundle) and _outline(a) == _outline(b):
         parts = tuple(join(t, x, y, horizon) for x, y in zip(a.parts, b.parts, strict=True))
+        if issubclass(a.cls, Compound) and any(isinstance(part, SeriesOf) for part in parts):
+            return None  # the keys of a dict, say
         return next((part for part in parts if isinstance(part, Conflict)), replace(a, parts=parts))
     if (items := _item_layouts(a)) is not None and (others := _item_layouts(b)) is not None:
         item = common_item(t, [*items, *others])

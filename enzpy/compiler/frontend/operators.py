@@ -67,6 +67,7 @@ UNARY: dict[type[ast.AST], tuple[str, str]] = {
     ast.Invert: ("invert", "invert"),
 }
 _REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+_ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 _LONGEST_REPEAT = 64  # a longer list is kept in memory
 _NOT_COMPARED = (Record, Container, View, Text, Range, Series)
 _AMBIGUOUS = Failure("ValueError", "the truth value of an array of {} elements is ambiguous; use a.any() or a.all()")
@@ -133,9 +134,23 @@ def _is_any_list(x: Object) -> bool:
     return is_list(x) or (isinstance(x, View) and x.sequence is list)
 
 
+def _compare_tuples(t: Tracer, op: type[ast.AST], x: tuple[Object, ...], y: tuple[Object, ...]) -> Object:
+    """The first items that differ decide."""
+    if not x or not y:
+        return binary(t, op, len(x), len(y))
+    return branch(
+        t,
+        equal(t, x[0], y[0]),
+        lambda: _compare_tuples(t, op, x[1:], y[1:]),
+        lambda: boolean(truth(t, binary(t, op, x[0], y[0]))),
+    )
+
+
 def _on_sequences(t: Tracer, op: type[ast.AST], x: Object, y: Object) -> Object:
     if op is ast.Add and isinstance(x, str | Text) and isinstance(y, str | Text):
         return concatenate([x, y])
+    if op in _ORDERINGS and isinstance(x, tuple) and isinstance(y, tuple):
+        return _compare_tuples(t, op, x, y)
     if op is ast.Mod and isinstance(x, str):
         return t.call(Known("str.__mod__"), x, y)
     result = t.new_list(())
@@ -282,7 +297,7 @@ def contains(t: Tracer, collection: Object, x: Object) -> Value:
         return truth(t, t.call(method, x))
     if isinstance(collection, str) and isinstance(x, str):
         return const(BOOL, x in collection)
-    items = collection.cell.value if is_list(collection) or is_dict(collection) else collection
+    items = require(t, collection.cell.value) if is_list(collection) or is_dict(collection) else collection
     items = items.keys if isinstance(items, Entries) else items
     if isinstance(items, tuple):
         return t.b.not_(_all(t, (t.b.not_(equal(t, x, item)) for item in items)))

@@ -17,8 +17,27 @@ from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.nodes import ONE, Access, Value, const
 from enzpy.compiler.ir.types import INT, MAX_EXTENT
+from enzpy.errors import CompileError
 
 _LEAST_GROWTH = 16
+DETACHED, WRITTEN_THROUGH = "detached", "written through"
+
+
+def note_hazard(t: Tracer, hazard: str) -> None:
+    """A list within a list is passed on as a copy that shares its memory, so an item can be replaced through either.
+
+    That fails if a copy had to be given memory of its own, in another layout. One program may not do both.
+    """
+    t.list_hazards.add(hazard)
+    if t.list_hazards >= {DETACHED, WRITTEN_THROUGH}:
+        raise cannot_write_through()
+
+
+def cannot_write_through() -> CompileError:
+    return CompileError(
+        "an item of a list within a list is replaced, but not all such lists hold items of one type from the start",
+        remedy="start a table of floats as `[0.0] * n`, not `[0] * n`, or use an array",
+    )
 
 
 @dataclass(frozen=True)
@@ -40,12 +59,17 @@ class Series:
             series = Series.allocate(b, item, const(INT, len(contents)), const(INT, len(contents)))
             for k, value in enumerate(contents):
                 series.put(t, const(INT, k), value)
-        elif contents.item == item:
-            series = contents
+        elif contents.has_room_for(item):
+            series = replace(contents, item=item)
         else:
             series = Series.allocate(b, item, contents.length, contents.length)
             b.loop(contents.length, (), lambda k, _: series.put(t, k, contents.item_at(t, k)))
         return series
+
+    def has_room_for(self, item: Any) -> bool:
+        """Whether its memory would do for another layout. Python's numbers and NumPy's are stored alike."""
+        numbers = hasattr(item, "weak") and hasattr(self.item, "weak")
+        return bool(item.dtype == self.item.dtype if numbers else item == self.item)
 
     def ir_values(self) -> Iterator[Value]:
         yield from (self.length, self.capacity, *self.columns)

@@ -37,6 +37,7 @@ class Lessons:
     # Which captured integers are compiled in: "none", those that are "globals", or "all".
     fixed_integers: str = "globals"
     unit_axes: bool = False  # whether it is compiled in which axes of the arguments have length 1
+    fixed_extents: set[str] = field(default_factory=set)  # the names of the arguments' extents that are compiled in
 
 
 class Tracer:
@@ -55,6 +56,7 @@ class Tracer:
         self.in_kernel = False  # where integers wrap, and `math` keeps float32
         self.launch: Any = None  # what `library/cuda.py` knows of that kernel
         self.seen_float32 = False
+        self.list_hazards: set[str] = set()  # see `series.note_hazard`
         self.loosening: tuple[Object, ...] = ()
         self.python_arrays: dict[Value, int] = {}  # the index of each result that Python allocated
         # For each time that two families of cells became kin: by when both had existed.

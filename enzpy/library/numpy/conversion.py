@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 
 from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.iteration import Stream, items_of
+from enzpy.compiler.frontend.iteration import Stream, compile_in_extents, items_of
 from enzpy.compiler.frontend.numbers import as_index, convert, static_int, static_value, type_of
 from enzpy.compiler.frontend.series import Series, contents_of
 from enzpy.compiler.frontend.tracer import Tracer
@@ -53,6 +53,7 @@ def as_tuple(t: Tracer, x: Object) -> tuple[Object, ...]:
     if isinstance(x, Range | Series) or (isinstance(x, View) and x.ndim):
         items = items_of(t, x)
         if (count := literal(items.count)) is None:
+            compile_in_extents(t, items.count)
             raise CompileError(f"the length of {describe(x)} must be known when compiling", remedy="use a tuple")
         return tuple(items.get(const(INT, k)) for k in range(count))
     return tuple(x) if isinstance(x, tuple) else (x,)

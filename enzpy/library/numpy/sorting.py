@@ -104,6 +104,15 @@ def sort_in_place(t: Tracer, a: Object, axis: Object = -1, kind: Object = None, 
     copy_to(t, a, sort(t, a, as_axis(t, axis, as_array(t, a).ndim), kind, stable=stable))
 
 
+@overload("numpy.lexsort")
+def lexsort(keys: Object) -> Object:
+    rows = np.asarray(keys)
+    order = np.arange(rows.shape[1])
+    for row in rows:
+        order = order[np.argsort(vector(row)[order])]
+    return order
+
+
 @overload("numpy.argpartition", "ndarray.argpartition")
 def argpartition(a: Object, kth: Object, axis: Object = -1) -> Object:
     """The sorted order is one of those that a partition allows."""
@@ -211,7 +220,8 @@ def isin(element: Object, test_elements: Object, *, invert: bool = False) -> Obj
 def sorted(iterable: Object, /, *, key: Object = None, reverse: bool = False) -> Object:
     items = list(iterable)
     keys = np.array(items if key is None else [key(item) for item in items])
-    order = len(items) - 1 - np.argsort(vector(keys)[::-1])[::-1] if reverse else np.argsort(vector(keys))
+    columns = keys[None] if keys.ndim == 1 else keys.T[::-1]  # a key may be a tuple of numbers
+    order = len(items) - 1 - np.lexsort(columns[:, ::-1])[::-1] if reverse else np.lexsort(columns)
     return [items[k] for k in order]
 
 
