@@ -25,7 +25,7 @@ class Fusion:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.delayed: set[Stmt] = set()
-        self.dependents: set[Stmt] = set()  # pure statements that must wait for a delayed one
+        self.dependents: set[Stmt] = set()  # statements that must wait for a delayed one
         self.replayed: set[Stmt] = set()
         self.restarts: dict[Stmt, Restart] = {}
         if not context.optimise:
@@ -57,7 +57,10 @@ class Fusion:
         reads, writes = aliases.effects(stmt)
         ordered = _is_ordered(stmt)
         for other in later:
-            if not late.isdisjoint(other.free):
+            if self._only_keeps(other, late):
+                writes |= aliases.effects(other).writes
+                dependents.append(other)
+            elif not late.isdisjoint(other.free):
                 if not self._can_wait(other, late):
                     return
                 late.add(other.result)
@@ -70,6 +73,12 @@ class Fusion:
                     return
         self.delayed.add(stmt)
         self.dependents.update(dependents)
+
+    def _only_keeps(self, stmt: Stmt, late: set[Value]) -> bool:
+        """Whether a thread on the GPU, where a tape is dear, does no more here than put a late value in memory."""
+        keeps = stmt.op in (ops.STORE, ops.ACCUMULATE) and stmt.args[-1] in late and stmt.args[-1].type.is_float
+        in_thread = self.context.aliases.function.on_device and self.context.settings.piece
+        return keeps and in_thread and late.isdisjoint(stmt.args[:-1])
 
     def _can_wait(self, stmt: Stmt, late: set[Value]) -> bool:
         """Whether the statement's adjoint can be taken without knowing the late values."""

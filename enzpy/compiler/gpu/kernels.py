@@ -8,16 +8,17 @@ from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import use_counts
 from enzpy.compiler.gpu.extremes import settle_extremes
 from enzpy.compiler.gpu.launches import is_collective, is_launch, is_phase
-from enzpy.compiler.gpu.literals import trip_count
+from enzpy.compiler.gpu.literals import evaluate, trip_count
 from enzpy.compiler.gpu.phases import cut
 from enzpy.compiler.gpu.workspaces import place_workspaces
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import Function, Stmt, Value, const
+from enzpy.compiler.ir.linear import linear
+from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value, const
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import INT
 from enzpy.compiler.passes.dead_code import drop_dead_code
 
-_MOST_UNROLLED = 12  # enough for a tree over the largest block
+_MOST_TRIPS, _MOST_STATEMENTS = 32, 2500  # of a loop that is written out
 
 
 def kernels_as_loops(function: Function) -> Function:
@@ -33,12 +34,14 @@ class _Preparation(Rewriter):
         super().__init__()
         self.uses = use_counts(function.body)
         self.checked = True
+        self.local_arrays: set[Value] | None = None  # in the present launch
 
     def copy(self, stmt: Stmt) -> Sequence[Value]:
         if is_launch(stmt):
-            self.checked = stmt.attrs["checked"]
+            allocations = (s for s in stmt.walk() if s.op is ops.ALLOC and not s.attrs.get("shared"))
+            self.checked, self.local_arrays = stmt.attrs["checked"], {s.result for s in allocations}
             super().copy(stmt)
-            self.checked = True
+            self.checked, self.local_arrays = True, None
             return ()
         if stmt.op is ops.CHECK and not self.checked and not stmt.attrs["failure"].explicit:
             return ()
@@ -46,14 +49,35 @@ class _Preparation(Rewriter):
         if is_sum and not self.uses[stmt.result]:
             self.b.accumulate(self.access(stmt), self[stmt.args[-1]])
             return stmt.results
-        if stmt.op in ops.LOOPS and not stmt.attrs and is_collective(stmt) and stmt.body.ops.isdisjoint(ops.LOOPS):
-            # Written out, the steps of a tree or a scan keep their tape in registers.
+        if self.local_arrays is not None and stmt.op in ops.LOOPS and not stmt.attrs and self.gains_by_unrolling(stmt):
             state = self.values(stmt.args)
-            if (trips := trip_count(stmt.replace(args=tuple(state)), _MOST_UNROLLED)) is not None:
+            trips = trip_count(stmt.replace(args=tuple(state)), _MOST_TRIPS)
+            if trips is not None and trips * _size(stmt.body) <= _MOST_STATEMENTS:
                 for trip in range(trips):
                     state[1:] = self.inline(stmt.body, [const(INT, trip), *state[1:]])
                 return state[1:]
         return super().copy(stmt)
+
+    def gains_by_unrolling(self, loop: Stmt) -> bool:
+        """Written out, a tree or a scan keeps its tape in registers, as does a local array, and a table folds away."""
+        if is_collective(loop):
+            return loop.body.ops.isdisjoint(ops.LOOPS)
+        counter = loop.body.params[0]
+        for stmt in loop.body.walk():
+            indexed = stmt.op.data_operands is not None and stmt.args[0] in (self.local_arrays or ())
+            if indexed and any(counter in linear(subscript).terms for subscript in stmt.access.subscripts):
+                return True
+            chooses = stmt.op in (ops.IF, ops.SELECT) and stmt.args[0] not in loop.free
+            if chooses and evaluate(stmt.args[0], {counter: 0}) is not None:
+                return True
+        return False
+
+
+def _size(block: Block) -> int:
+    """In statements, leaving out the arithmetic on indices, which folds."""
+    kept = (s for s in block.stmts if not s.op.pure or (s.result.type.is_float and s.op is not ops.SELECT))
+    repeats = {stmt: min(stmt.args[0].high, _MOST_TRIPS) if stmt.op in ops.LOOPS else 1 for stmt in kept}
+    return sum(1 + times * max(map(_size, stmt.blocks), default=0) for stmt, times in repeats.items())
 
 
 class _Phases(Rewriter):
