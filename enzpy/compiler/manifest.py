@@ -137,7 +137,7 @@ def matches(kind: Kind, x: Any) -> bool:
 def constant_kind(x: Any) -> Kind | None:
     """The kind that only this very value has, if it is a plain constant."""
     if isinstance(x, _CONSTANTS):
-        return ("constant", type(x).__name__, x.hex() if type(x) in (float, np.float64) else repr(x))
+        return ("constant", type(x).__name__, x.hex() if isinstance(x, float) else repr(x))
     return None
 
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 
 from enzpy import llvm
+from enzpy.compiler.analysis.costs import Machine
 from enzpy.compiler.autodiff.expand import Observer, expand, regions_of
 from enzpy.compiler.backend.vecmath import MathLibrary
 from enzpy.compiler.gpu.array_code import spread_array_code
@@ -16,6 +17,7 @@ from enzpy.compiler.ir.verifier import MalformedError, verify
 from enzpy.compiler.passes.allocation import allocate_results, hoist_allocations, resolve_snapshots
 from enzpy.compiler.passes.array_fusion import drop_marks, fuse_arrays
 from enzpy.compiler.passes.base_cases import inline_base_cases
+from enzpy.compiler.passes.boundaries import split_off_boundaries
 from enzpy.compiler.passes.dead_code import drop_dead_code
 from enzpy.compiler.passes.fresh_memory import trim_fresh_memory
 from enzpy.compiler.passes.hoisting import hoist_checks, hoist_loads
@@ -31,7 +33,7 @@ from enzpy.compiler.passes.threads import share_among_threads
 from enzpy.compiler.passes.time_steps import ignore_checkpoints, plan_time_steps
 from enzpy.compiler.passes.unclamp import unclamp
 from enzpy.compiler.passes.unroll_matrices import unroll_matrices
-from enzpy.compiler.passes.vectorise import Machine, vectorise
+from enzpy.compiler.passes.vectorise import vectorise
 from enzpy.compiler.passes.winners import drop_slopes, isolate_winners
 
 Pass = Callable[[Function], Function]
@@ -58,7 +60,8 @@ def _vectorise(function: Function) -> Function:
 
 _LAST: Sequence[Pass] = (
     *(sink_into_branches, drop_dead_code),
-    *(allocate_results, share_among_threads, unclamp, gather_stencils, speculate_products, _vectorise),
+    *(allocate_results, share_among_threads, unclamp, split_off_boundaries),
+    *(gather_stencils, speculate_products, _vectorise),
     *(hoist_allocations, simplify, drop_dead_code),
 )
 # The plain pipeline tapes everything and optimises nothing. Tests hold the other one to it.
@@ -68,6 +71,7 @@ _ONLY_FOR_THE_CPU: Sequence[Pass] = (
     share_among_threads,
     gather_stencils,
     unclamp,
+    split_off_boundaries,
     speculate_products,
     _vectorise,
 )

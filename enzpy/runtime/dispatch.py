@@ -49,7 +49,7 @@ class Site:
     def _remember(self, program: Program, found: Sequence[Any], form: Form) -> None:
         spelling = [type(x) if isinstance(x, Annotation) else None for x in form.given]
         pinned = [id(getattr(x, "__code__", None)) if callable(x) else type(x) for x in found]
-        identity = (program, form.key, *form.given[1 : 1 + form.skipped], *spelling, *pinned)
+        identity: Hashable = (program, form.key, *form.given[1 : 1 + form.skipped], *spelling, *pinned)
         if identity not in self._written:
             shortcut = write_shortcut(program, found, *form, self._any_layout)
             self._written = dict(list(self._written.items())[1 - _MOST_SHORTCUTS :]) | {identity: shortcut}

@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from enzpy.compiler.analysis.aliases import base_of
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import Extent, Function, Value
+from enzpy.compiler.ir.builder import Builder
+from enzpy.compiler.ir.nodes import Extent, Function, Value, const
+from enzpy.compiler.ir.types import INT
 
 
 class Whole(NamedTuple):
     base: Value  # the pointer through which it is reached here
-    root: Value  # its first element, which is `base` unless that is an input of a region
+    root: Value
     extent: Extent
+    offsets: tuple[Value, ...] = ()  # whose sum is how far into it `base` lies, if that is an input of a region
+
+    @property
+    def values(self) -> tuple[Value, ...]:
+        return (self.base, *self.offsets, *self.extent.shape, *(self.extent.strides or ()))
+
+    def start(self, b: Builder, get: Callable[[Value], Value]) -> Value:
+        """The offset of its first element from `base`."""
+        return b.dot([get(offset) for offset in self.offsets], [const(INT, -1)] * len(self.offsets))
 
 
 class Extents:
@@ -35,9 +46,11 @@ class Extents:
             if choice := base.made_by(ops.SELECT):
                 pending += choice.args[1:]
                 continue
-            while root in self._operands:
-                root = base_of(self._operands[root])
+            offsets: list[Value] = []
+            while (moved := root.made_by(ops.OFFSET)) or root in self._operands:
+                offsets += moved.args[1:] if moved else ()
+                root = moved.args[0] if moved else self._operands[root]
             if root not in self._known:
                 return None
-            found[base] = Whole(base, root, self._known[root])
+            found[base] = Whole(base, root, self._known[root], tuple(offsets))
         return sorted(found.values(), key=lambda whole: whole.base.serial)

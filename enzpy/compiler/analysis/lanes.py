@@ -204,7 +204,9 @@ class Lanes:
         """Whether what it yields is ready before it is first used, and so cannot depend on it."""
         body = self.loop.body
         param, yielded = body.params[1 + k], body.results[k]
-        if yielded in body.params[1:] or param in body.results:
+        for _ in body.results:  # it may pass through other delays
+            yielded = body.results[body.params.index(yielded) - 1] if yielded in body.params[1:] else yielded
+        if yielded in body.params[1:]:
             return False
         for stmt in body.stmts:
             if param in stmt.free:

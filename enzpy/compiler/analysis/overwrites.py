@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from functools import cache
 
-from enzpy.compiler.analysis.aliases import Aliases
-from enzpy.compiler.analysis.dependence import comparable, distance, never_equal
+from enzpy.compiler.analysis.aliases import Aliases, Roots
+from enzpy.compiler.analysis.dependence import comparable, distance
 from enzpy.compiler.analysis.flow import defined_inside
+from enzpy.compiler.analysis.ordering import misses
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Block, Stmt, Value
 
@@ -44,6 +45,16 @@ class Overwrites:
             for writer in reversed(self._writers.get(root, ()))
         )
 
+    def inputs_lost_after(self, loop: Stmt) -> Roots:
+        """The memory that a loop only reads, and that something changes afterwards."""
+        written = self._aliases.effects(loop).writes
+        return frozenset(
+            root
+            for stmt in loop.walk()
+            for root in self._aliases.roots_of(ops.pointers_read(stmt)) - written
+            if self.changes_after(stmt, root)
+        )
+
     def _may_follow(self, reader: Stmt, writer: Stmt, root: Value) -> bool:
         (read_at, read_loops), (write_at, write_loops) = self._places[reader], self._places[writer]
         elementwise = reader.op.data_operands is not None and writer.op.data_operands is not None
@@ -54,11 +65,18 @@ class Overwrites:
                 continue  # no block or thread of a kernel writes what another reads meanwhile
             if not elementwise or loop.op is ops.RECURSIVE:
                 return True
-            later = distance(reader.access, writer.access, loop, self._inside(loop))
-            if later != 0:
-                return later is None or later > 0
+            inside = self._inside(loop)
+            later = distance(reader.access, writer.access, loop, inside)
+            if later is None:
+                steady = comparable(reader.access, writer.access) and inside.isdisjoint(
+                    (reader.args[0], *reader.access.strides)
+                )
+                if not (steady and misses(reader.access, read_loops, writer.access, write_loops, loop, inside)):
+                    return True
+            elif later != 0:
+                return later > 0
         if write_at < read_at or (writer is reader and writer.op is ops.STORE):
             return False
         if not (elementwise and comparable(reader.access, writer.access)):
             return True
-        return not never_equal(reader.access, writer.access)
+        return not misses(reader.access, read_loops, writer.access, write_loops, None, ())

@@ -172,7 +172,8 @@ class Adjoints:
         def arm(block: Block) -> Callable[[], list[Value]]:
             return lambda: self.nested(block, self.seeds(pick(block.results), lanes), outer, totals)(outer)
 
-        self.write(outer, self.b.branch(self.primal(stmt.args[0]), *map(arm, stmt.blocks), attrs=stmt.attrs))
+        then, otherwise = map(arm, stmt.blocks)
+        self.write(outer, self.b.branch(self.primal(stmt.args[0]), then, otherwise, stmt.attrs))
 
     def loop(self, stmt: Stmt) -> None:
         b, body, context = self.b, stmt.body, self.context
@@ -189,13 +190,15 @@ class Adjoints:
             b.span = stmt.span
             return adjoints
 
+        def run() -> Sequence[Value]:
+            return b.loop(trips, start, iteration, ops.FOR, stmt.attrs)
+
         start = [*lanes, *self.read(outer)]
-        run = lambda: b.loop(trips, start, iteration, ops.FOR, stmt.attrs)  # noqa: E731
         if unordered and lanes and self.is_often_unused(stmt, pick(stmt.results)):
             any_seed: Value = FALSE
             for lane in lanes:
                 any_seed = b.or_(any_seed, b.ne(lane, 0.0))
-            finish = b.branch(any_seed, run, lambda: start)
+            finish: Sequence[Value] = b.branch(any_seed, run, lambda: start)
         else:
             finish = run()
         self.write(outer, finish[len(lanes) :])
@@ -302,6 +305,7 @@ class Adjoints:
         def piece(block: Block, args: Sequence[Value], totals: Sequence[Value]) -> list[Value]:
             return self.piece(copier, region, [*outer, *pointers], block, args, pick, totals)
 
+        results: Sequence[Value]
         if stmt.op is ops.IF:
             totals = self.read(outer)
             both = copier.branch(

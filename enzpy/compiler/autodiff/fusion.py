@@ -42,10 +42,7 @@ class Fusion:
 
     def _is_separable(self, stmt: Stmt) -> bool:
         context = self.context
-        if stmt.op is ops.IF:
-            worthwhile = not _NEED_TAPES.isdisjoint(stmt.ops)
-        else:
-            worthwhile = stmt.op in ops.LOOPS
+        worthwhile = stmt.op in ops.LOOPS or (stmt.op is ops.IF and not _NEED_TAPES.isdisjoint(stmt.ops))
         if not worthwhile or any(result.type.is_pointer for result in stmt.results):
             return False
         if not context.touches_derivatives(stmt) or _reaches_outside(stmt, context):

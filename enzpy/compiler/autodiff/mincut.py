@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Hashable
+from itertools import pairwise
 
 INFINITE = float("inf")
 
@@ -53,7 +54,7 @@ class Network:
                 path.pop()
                 if path:
                     onward[path[-1]].pop()
-        edges = list(zip(path, path[1:], strict=False))
+        edges = list(pairwise(path))
         flow = min((self._room[start][end] for start, end in edges), default=0)
         assert flow < INFINITE
         for start, end in edges:

@@ -39,9 +39,9 @@ class Restart:
         aliases, roots = context.aliases, context.aliases.roots
         written = aliases.effects(loop).writes - aliases.private_to(loop.body)
         wholes = extents.of(value for value in loop.free if roots(value) & written)
-        if wholes is None or any(result.type.is_pointer for result in loop.results):
+        if wholes is None or any(x.type.is_pointer for x in loop.results) or context.overwrites.inputs_lost_after(loop):
             raise CompileError(
-                "this checkpointed loop changes an array whose identity is not known until the code runs",
+                "this checkpointed loop uses an array that changes, and whose identity is not known until the code runs",
                 loop.span,
                 "give the loop a `.copy()` of that array",
             )
@@ -93,7 +93,8 @@ class Snapshots:
             bind(restart.last, ZERO)
             return b.loop(count, initial, saving)
         self.save(ZERO, ZERO, initial)
-        last, results = self.advance(ZERO, ZERO, count, count, initial, step)
+        # What follows the loop is like one more step, which is reversed first.
+        last, results = self.advance(ZERO, ZERO, count, b.add(count, 1), initial, step)
         bind(restart.last, last)
         return results
 
@@ -106,7 +107,7 @@ class Snapshots:
         carried: Sequence[Value],
         step: Callable[[Sequence[Value]], Sequence[Value]],
     ) -> tuple[Value, Sequence[Value]]:
-        """Run from `start`, which is saved in `slot`, to `stop`, with snapshots for reversing the steps before `end`."""
+        """Run from `start`, which `slot` holds, to `stop`, with snapshots for reversing the steps before `end`."""
         b, room = self.b, self.get(self.restart.room)
 
         def stretch(_: Value, state: Sequence[Value]) -> list[Value]:
@@ -127,7 +128,7 @@ class Snapshots:
 
     def transfer(self, whole: Whole, store: Value, slot: Value, saving: bool) -> None:
         b, base = self.b, self.get(whole.base)
-        first = base if whole.base is whole.root else b.offset(base, b.emit(ops.DISTANCE, self.get(whole.root), base))
+        first = b.offset(base, whole.start(b, self.get))
         shape, strides = b.layout(whole.extent, self.get)
 
         def element(index: tuple[Value, ...]) -> None:
@@ -173,11 +174,7 @@ def _first_stretch(b: Builder, steps: Value, slots: Value) -> Value:
 
 def reverse_steps(adjoints: Adjoints, restart: Restart) -> None:
     b, loop, body, context = adjoints.b, restart.loop, restart.loop.body, adjoints.context
-    described = (
-        x
-        for whole in (*restart.state, *restart.put_back)
-        for x in (*whole[:2], *whole.extent.shape, *(whole.extent.strides or ()))
-    )
+    described = (value for whole in (*restart.state, *restart.put_back) for value in whole.values)
     known = {value: adjoints.primal(value) for value in (loop.args[0], *body.free, *described, *restart.values)}
     snapshots, count = Snapshots(restart, b, lambda value: known.get(value, value)), known[loop.args[0]]
     outer, pick = adjoints.outer_floats(loop), adjoints.positions(body.params[1:])

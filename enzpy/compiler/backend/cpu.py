@@ -293,7 +293,7 @@ class CpuLowering(Lowering):
         saved: Sequence[Value] | None = None,
         restored: Sequence[Value] | None = None,
     ) -> None:
-        """Values that are `saved` go in a record whose address is one more result; `restored` ones come from `%record`."""
+        """What is `saved` goes in a record whose address is one more result; what is `restored` comes from it."""
         declared = ["ptr noalias %frame", "ptr noalias %results", *["ptr %record"] * (restored is not None)]
         declared += self.parameters(params)
         self.take("%record", restored or ())

@@ -59,11 +59,10 @@ class Gather:
         v, code, pointers = self.v, self.code, f"<{self.v.width} x ptr>"
         # Through memory, since a load is cheaper than moving a lane out of a vector register.
         spilled = code.slot(pointers, "addresses", 64)
-        code.do(
-            f"store volatile {pointers} {v.row_addresses(base, offsets, self.element, self.span)}, ptr {spilled}, align 64"
-        )
+        addresses = v.row_addresses(base, offsets, self.element, self.span)
+        code.do(f"store volatile {pointers} {addresses}, ptr {spilled}, align 64")
         starts = [code.let(f"load volatile ptr, ptr {code.at(spilled, 8 * lane)}") for lane in range(v.width)]
-        columns = {}
+        columns: dict[int, str] = {}
         for first, length in runs_in(self.span):
             rows = v.concatenated(self.element, [self.read(start, first, length) for start in starts], length)
             columns |= {first + k: self.column(rows, length, k) for k in range(length)}

@@ -7,10 +7,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from enzpy import llvm
 from enzpy.compiler.analysis.lanes import row_of
 from enzpy.compiler.backend.gathers import Gather
 from enzpy.compiler.backend.scatters import Scatter
 from enzpy.compiler.backend.text import memory_type, suffix
+from enzpy.compiler.backend.transposes import copy_rows
 from enzpy.compiler.backend.vectors import Vectors
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import ONE, Access, Block, Stmt, Value
@@ -218,6 +220,20 @@ class LaneMemory:
         gather = Gather(v, element, [_place(load) for load in loads], self.tag(start.pointer))
         for load, column in zip(loads, gather.load(*self.offsets(start), row_step), strict=True):
             v.vectors[load.result] = self.widened(element, column)
+
+    def transpose(self, loop: Stmt) -> bool:
+        """A loop that copies a dense row into padded scratch memory. Returns whether it is still of that form."""
+        v, counter = self.v, loop.body.params[0]
+        if [stmt.op for stmt in loop.body.stmts] != [ops.LOAD, ops.STORE] or v.divergent or self.lanes.diverges(loop):
+            return False
+        source, target = (stmt.access for stmt in loop.body.stmts)
+        if source.subscripts[-1:] != (counter,) or not self.lanes.is_interleaved(target.pointer):
+            return False
+        element = source.pointer.type.pointee
+        side = min(v.width, llvm.host().vector_bits // (8 * element.size))
+        where, scratch = self.offsets(_row_start(source)), self.scalar[target.pointer]
+        copy_rows(v, element, side, where, self.scalar[loop.args[0]], scratch, self.tag(target.pointer))
+        return True
 
     def add_rows(self, row: _Additions) -> None:
         if row.site not in self.scatters:

@@ -128,6 +128,8 @@ class LaneLoop(Vectors):
             for stmt in block.stmts:
                 if stmt.op.data_operands is not None or stmt.op in (ops.ALLOC, ops.OFFSET):
                     self.memory.lower(stmt)
+                elif stmt.attrs.get("transposes") and self.memory.transpose(stmt):
+                    pass
                 elif stmt.blocks:
                     (self.branch if stmt.op is ops.IF else self.loop)(stmt)
                 elif not self.lanes.varies(stmt.args) or (stmt.op.pure and stmt.result in self.lanes.steps):

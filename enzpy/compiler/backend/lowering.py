@@ -44,7 +44,7 @@ class Program:
     def alias_class(self, pointer: Value) -> str | None:
         """A name that two pointers share if they may point into the same memory."""
         root = next(iter(self.aliases.roots(pointer)), None)
-        return root and f"memory {self._numbers.setdefault(self._leader(root), len(self._numbers))}"
+        return None if root is None else f"memory {self._numbers.setdefault(self._leader(root), len(self._numbers))}"
 
 
 class Lowering:

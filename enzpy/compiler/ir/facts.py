@@ -43,7 +43,7 @@ class Facts:
             for part in stmt.args:
                 self.assume(part, truth, during)
         elif stmt.op.predicate and stmt.args[0].type is INT:
-            for form in _implied(stmt.op, *map(linear, stmt.args), truth):
+            for form in _implied(stmt.op, linear(stmt.args[0]), linear(stmt.args[-1]), truth):
                 self.assume_nonnegative(form, during)
 
     def truth(self, condition: Value) -> bool | None:

@@ -56,7 +56,7 @@ def linear_result(op: Op, args: Sequence[Value]) -> Linear | None:
     if op is ops.NEG:
         return -linear(args[0])
     if op is ops.MUL and isinstance(args[1], Const):
-        return linear(args[0]) * args[1].value
+        return linear(args[0]) * int(args[1].value)
     return None
 
 
@@ -234,15 +234,17 @@ def _wrapping(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
     return b.emit(_EXACT[op], x, y) if _cannot_overflow(b, _EXACT[op], x, y) else None
 
 
-@_rule(ops.FLOOR_DIV, ops.MOD)
+@_rule(ops.FLOOR_DIV, ops.MOD, ops.UNSIGNED_DIV, ops.UNSIGNED_MOD)
 def _division(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
+    divides = op in (ops.FLOOR_DIV, ops.UNSIGNED_DIV)
     if literal(y) == 1:
-        return x if op is ops.FLOOR_DIV else ZERO
+        return x if divides else ZERO
     if not (b.facts.nonnegative(linear(x)) and b.facts.nonnegative(linear(y))):
         return None
     if b.facts.nonnegative(linear(y) - linear(x) - 1):
-        return ZERO if op is ops.FLOOR_DIV else x
-    return b.emit(ops.UNSIGNED_DIV if op is ops.FLOOR_DIV else ops.UNSIGNED_MOD, x, y)
+        return ZERO if divides else x
+    unsigned = ops.UNSIGNED_DIV if divides else ops.UNSIGNED_MOD
+    return None if op is unsigned else b.emit(unsigned, x, y)
 
 
 @_rule(ops.IN_BOUNDS)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder, Kind, Scope
+from enzpy.compiler.ir.linear import Linear, linear
 from enzpy.compiler.ir.nodes import Access, Block, Function, Stmt, Value
 
 Arm = Callable[[], Sequence[Value]]
@@ -32,11 +33,16 @@ class Rewriter:
         pointer, subscripts, strides = stmt.access
         return Access(self[pointer], tuple(self.values(subscripts)), tuple(self.values(strides)))
 
+    def translated(self, form: Linear) -> Linear:
+        total = Linear({}, form.constant)
+        for atom, coefficient in form.terms.items():
+            total = total.plus(linear(self[atom]), coefficient)
+        return total
+
     def rebased(self, pointer: Value, bases: Mapping[Value, Value]) -> Value:
         """The pointer, had it been computed from other arrays."""
-        if pointer in bases or not pointer.type.is_pointer:
+        if pointer in bases or not pointer.type.is_pointer or pointer.source is None:
             return bases.get(pointer) or self[pointer]
-        assert pointer.source is not None
         return self.b.emit(pointer.source.op, *(self.rebased(arg, bases) for arg in pointer.source.args))
 
     def bind(self, old: Iterable[Value], new: Iterable[Value]) -> None:

@@ -32,9 +32,13 @@ def allocate_results(function: Function) -> Function:
 def copy_memory(b: Builder, pointer: Value, lowest: Value, elements: Value) -> Value:
     copy = b.alloc(pointer.type.pointee, elements, name=pointer.name)
     b.nest(
-        [elements], lambda i: b.store(Access(copy, i, (ONE,)), b.load(Access(pointer, (b.add(*i, lowest),), (ONE,))))
+        [elements], lambda i: b.store(Access(copy, i, (ONE,)), b.load(Access(pointer, (b.add(i[0], lowest),), (ONE,))))
     )
     return b.offset(copy, b.emit(ops.NEG, lowest))
+
+
+def fill_with_zeros(b: Builder, pointer: Value, elements: Value) -> None:
+    b.nest([elements], lambda i: b.store(Access(pointer, i, (ONE,)), zero(pointer.type.pointee.loaded)))
 
 
 class _Snapshots(Rewriter):
@@ -149,5 +153,5 @@ class _AllocationHoister(Rewriter):
                     wanted = b.select(b.lt(0, count), wanted, 0)
             buffer = b.alloc(stmt.result.type.pointee, wanted)
         if stmt.attrs.get("zeroed"):
-            b.nest([size], lambda i: b.store(Access(buffer, i, (ONE,)), zero(buffer.type.pointee.loaded)))
+            fill_with_zeros(b, buffer, size)
         return (buffer,)

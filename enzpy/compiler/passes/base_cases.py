@@ -9,7 +9,7 @@ from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value, const
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import BOOL
 
-_LARGEST, _MOST_CALLS = 24, 4  # statements in the base case, and places to copy it to
+_LARGEST, _MOST_CALLS = 32, 4  # statements in the base case, and places to copy it to
 
 
 def inline_base_cases(function: Function) -> Function:
@@ -41,7 +41,7 @@ class _Inliner(Rewriter):
 
 
 def _base_case(body: Block) -> tuple[Stmt, bool] | None:
-    impure = [stmt for stmt in body.stmts if not stmt.op.pure]
+    impure = [stmt for stmt in body.stmts if not stmt.op.pure and stmt.op is not ops.CHECK]
     if len(impure) != 1 or impure[0].op is not ops.IF or sum(s.op is ops.RECURSE for s in body.walk()) > _MOST_CALLS:
         return None
     for truth, arm in zip((True, False), impure[0].blocks, strict=True):

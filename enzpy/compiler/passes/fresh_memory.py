@@ -47,7 +47,7 @@ def _changed(block: Block, changes: Mapping[Stmt, Stmt | None]) -> Block:
 
 
 def _loops_around(outer: Stmt, uses: Sequence[Stmt]) -> list[Stmt] | None:
-    """The nest that holds the uses, if they are of one element in one block, and no other iteration comes back to it."""
+    """The nest that holds the uses, if they are of one element in one block, which no other iteration touches."""
     if any(use.op.data_operands is None or use.attrs or use.access != uses[0].access for use in uses):
         return None
     loops, stmt = [], outer

@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from enzpy.compiler.analysis.aliases import Aliases, base_of
 from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import ONE, ZERO, Access, Failure, Function, Stmt, Value, const, zero
+from enzpy.compiler.ir.nodes import ZERO, Failure, Function, Stmt, Value, const
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import INT
+from enzpy.compiler.passes.allocation import fill_with_zeros
 from enzpy.errors import CompileError
 
 _GROWS = Failure("ValueError", "an array that a checkpointed loop hands to its next step must not grow")
@@ -102,7 +103,7 @@ class _Rings(_Carriers):
             b.check(b.le(size, capacity), _GROWS)
             buffer = self.in_turn(buffers, self[loop.body.params[0]])
             if stmt.attrs.get("zeroed"):
-                b.nest([size], lambda i: b.store(Access(buffer, i, (ONE,)), zero(buffer.type.pointee.loaded)))
+                fill_with_zeros(b, buffer, size)
             return (buffer,)
         if not _needs_rings(stmt):
             return super().copy(stmt)

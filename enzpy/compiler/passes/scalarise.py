@@ -63,7 +63,7 @@ class _Scalariser(Rewriter):
                 self.bind(stmt.results, self.read([element]))
             else:
                 value = self[stmt.args[-1]]
-                self.contents[element] = value if stmt.op is ops.STORE else self.b.add(*self.read([element]), value)
+                self.contents[element] = value if stmt.op is ops.STORE else self.b.add(self.read([element])[0], value)
         elif stmt.blocks and (elements := self.changed_by(stmt)):
             results = self.through_if(stmt, elements) if stmt.op is ops.IF else self.through_loop(stmt, elements)
             self.bind(stmt.results, results[: len(stmt.results)])

@@ -85,14 +85,9 @@ class Simplifier(Rewriter):
         inside = set(body.defined()) - {body.params[0]}
         for k, (param, yielded) in enumerate(zip(body.params[1:], body.results, strict=True)):
             if param.type is INT and inside.isdisjoint((step := linear(yielded) - linear(param)).terms):
-                steps[k] = self.translate(step, body.params[0])
+                counter = body.params[0]
+                steps[k] = self.translated(step.without(counter)).plus(linear(counter), step.coefficient(counter))
         return steps
-
-    def translate(self, form: Linear, untouched: Value) -> Linear:
-        total = Linear({}, form.constant)
-        for atom, coefficient in form.terms.items():
-            total = total.plus(linear(atom if atom is untouched else self[atom]), coefficient)
-        return total
 
     def is_outside(self, step: Linear, loop: Stmt) -> bool:
         return not step.coefficient(loop.body.params[0])

@@ -6,7 +6,8 @@ results repeat. Additions that might meet go to a copy of the array for each tas
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.extents import Extents, Whole
@@ -18,6 +19,7 @@ from enzpy.compiler.ir.matrices import LINALG, MATMUL
 from enzpy.compiler.ir.nodes import ONE, TRUE, Access, Block, Function, Stmt, Value, const, zero
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import F64, INT
+from enzpy.compiler.passes.allocation import fill_with_zeros
 
 _ASSUMED_TRIPS = 16
 _LEAST_WORK = 50_000  # in additions; any less is done before another thread can start
@@ -105,11 +107,7 @@ class _Cutter(Rewriter):
         def task(number: Value, _: Sequence[Value]) -> None:
             first, own = b.eq(number, 0), {}
             for k, whole in enumerate(wholes):
-                start, nothing = b.mul(b.sub(number, 1), sizes[k]), zero(whole.base.type.pointee)
-                b.nest(
-                    [b.select(first, 0, sizes[k])],
-                    lambda i, k=k, s=start, z=nothing: b.store(Access(stores[k], (b.add(s, i[0]),), (ONE,)), z),
-                )  # type: ignore[misc]
+                fill_with_zeros(b, b.offset(stores[k], b.mul(b.sub(number, 1), sizes[k])), b.select(first, 0, sizes[k]))
                 own[whole.base] = copy_of(k, b.sub(number, 1))
             self.redirected, self.first, self.copies = adds, first, own
             start, stop = (self.cut(count, tasks, edge) for edge in (number, b.add(number, 1)))
@@ -124,7 +122,7 @@ class _Cutter(Rewriter):
         b.loop(tasks, (), task, attrs={"tasks": True})
         self.in_task, self.redirected, b.span = False, (), loop.span
         for k, whole in enumerate(wholes):
-            b.loop(b.sub(tasks, 1), (), lambda number, _, k=k, whole=whole: self.add_back(whole, copy_of(k, number)))  # type: ignore[misc]
+            self.add_back(whole, b.sub(tasks, 1), partial(copy_of, k))
 
         def add_up(number: Value, sums: Sequence[Value]) -> list[Value]:
             return [b.add(s, b.load(Access(total, (number,), (ONE,)))) for s, total in zip(sums, totals, strict=True)]
@@ -136,10 +134,12 @@ class _Cutter(Rewriter):
         each, over = b.emit(ops.UNSIGNED_DIV, count, tasks), b.emit(ops.UNSIGNED_MOD, count, tasks)
         return b.add(b.mul(each, number), b.min(number, over))
 
-    def add_back(self, whole: Whole, copy: Value) -> None:
+    def add_back(self, whole: Whole, copies: Value, copy_of: Callable[[Value], Value]) -> None:
         b, (shape, strides) = self.b, self.b.layout(whole.extent, self.__getitem__)
 
         def element(index: tuple[Value, ...]) -> None:
-            b.accumulate(Access(self[whole.base], index, strides), b.load(Access(copy, index, strides)))
+            b.accumulate(
+                Access(self[whole.base], index[1:], strides), b.load(Access(copy_of(index[0]), index[1:], strides))
+            )
 
-        b.nest(shape, element)
+        b.nest((copies, *shape), element)

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from enzpy.compiler.analysis.aliases import Aliases
+from enzpy.compiler.analysis.aliases import Aliases, Roots
 from enzpy.compiler.analysis.dependence import meet_only_in_sums
 from enzpy.compiler.analysis.extents import Extents, Whole
 from enzpy.compiler.analysis.flow import defined_inside
@@ -53,6 +53,7 @@ class _Planner(Rewriter):
         super().__init__()
         self.aliases, self.extents = Aliases(function), Extents(function)
         self.segmented: set[Stmt] = set()
+        self.lost: dict[Stmt, Roots] = {}
         self.copies: dict[Stmt, list[Value]] = {}  # the pointers that each loop is to read through copies
 
     def plan(self, region: Stmt) -> None:
@@ -78,13 +79,8 @@ class _Planner(Rewriter):
                 self.find_reuse(stmt.body)
 
     def overwritten_inputs(self, loop: Stmt) -> list[Value]:
-        """Pointers to what the loop only reads, but something changes later."""
-        roots, written = self.aliases.roots, self.aliases.effects(loop).writes
-        reads = ((stmt, pointer) for stmt in loop.walk() for pointer in ops.pointers_read(stmt))
-        lost = self.aliases.roots_of(
-            p for stmt, p in reads if not roots(p) & written and self.overwrites.changes_after(stmt, p)
-        )
-        return [value for value in loop.free if roots(value) & lost and not roots(value) & written]
+        lost = self.lost[loop] = self.overwrites.inputs_lost_after(loop)
+        return [value for value in loop.free if self.aliases.roots(value) & lost]
 
     def is_swept(self, whole: Whole, block: Block) -> bool:
         """Whether the block writes along the whole of the array's first axis, so that copying it costs no more."""
@@ -140,10 +136,10 @@ class _Planner(Rewriter):
         if not pointers:
             return super().copy(stmt)
         b, before, copies = self.b, self.values(pointers), {}
-        for base, root, extent in self.extents.of(pointers) or ():
-            lowest, elements = b.reach(*b.layout(extent, self.__getitem__))
-            lowest = lowest if base is root else b.add(lowest, b.emit(ops.DISTANCE, self[root], self[base]))
-            copies[base] = copy_memory(b, self[base], lowest, elements)
+        for whole in (x for x in self.extents.of(pointers) or () if x.root in self.lost[stmt]):
+            lowest, elements = b.reach(*b.layout(whole.extent, self.__getitem__))
+            lowest = b.add(lowest, whole.start(b, self.__getitem__))
+            copies[whole.base] = copy_memory(b, self[whole.base], lowest, elements)
         self.bind(pointers, [self.rebased(pointer, copies) for pointer in pointers])
         results = super().copy(stmt)
         self.bind(pointers, before)
