@@ -63,12 +63,12 @@ class Meaning:
         self.parameters = list(inspect.signature(self.f).parameters)
         self.active = [name for name in program.active if name in self.parameters]
 
-    def run(self, values):
+    def run(self, values, strict=False):
         """The result, under the name "f", and the final contents of the arrays."""
         is_complex = any(np.iscomplexobj(value) for value in values.values())
         inexact = values.keys() & {*ARRAYS, *FLOATS}
         copies = values | {name: np.array(values[name], complex if is_complex else float)[()] for name in inexact}
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore", over="raise" if strict else "ignore"):
             result = (self.complex_f if is_complex else self.real_f)(*self.in_order(copies))
         return {"f": result, **{name: copies[name] for name in copies if name in ARRAYS}}
 
@@ -91,8 +91,8 @@ class Point:
         self.weights = self.noise(name for name in meaning.active if name in ARRAYS) | {"f": 1.0}
         self.error = None
         try:
-            self.outputs = meaning.run(self.values)
-        except (*EXPECTED_ERRORS, OverflowError) as error:
+            self.outputs = meaning.run(self.values, strict=True)
+        except (*EXPECTED_ERRORS, OverflowError, FloatingPointError) as error:
             self.error = error
 
     def noise(self, names):

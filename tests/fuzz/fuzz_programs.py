@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from fuzz_patterns import Patterns
 from fuzz_scopes import Array, Scope
 from fuzz_statements import indented
-from hypothesis import strategies as st
 
 # `alias` is `x` itself, passed a second time. `picks` holds indices below `n`.
 ARRAYS = {"x": ("n",), "y": ("n",), "w": ("k",), "m": ("n", "k"), "c": ("k", "k"), "q": ("n", "3"), "alias": ("n",)}
@@ -31,10 +30,6 @@ class Program:
     def __repr__(self):
         fields = "".join(f"    {name}={value!r},\n" for name, value in vars(self).items() if name != "source")
         return f'Program(\n    """\n{self.source}""",\n{fields})'
-
-
-def programs():
-    return st.randoms(use_true_random=False).map(random_program)
 
 
 def random_program(random, statements=9):

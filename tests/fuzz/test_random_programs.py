@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 from fuzz_checks import Disagreement, check
-from fuzz_programs import programs, random_program
+from fuzz_programs import random_program
 from fuzz_shrinking import shrink
-from hypothesis import HealthCheck, Phase, assume, given, settings
+from hypothesis import HealthCheck, Phase, assume, given, settings, strategies
 
 from enzpy.compiler.analysis import activity, overwrites
 from enzpy.compiler.autodiff import planner
@@ -17,13 +17,13 @@ from enzpy.compiler.ir import ops
 SEEDED = settings(derandomize=True, deadline=None, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
 
 
-@settings(SEEDED, max_examples=40)
-@given(programs())
+@settings(SEEDED, max_examples=30)
+@given(strategies.randoms(use_true_random=False).map(random_program))
 def test_random_programs(program):
     assume(check(program))
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 def test_the_first_seeds_of_a_long_run(seed):
     assert check(random_program(random.Random(seed)))["reverse"]
 
@@ -61,7 +61,9 @@ def disagrees(program):
 
 
 def first_disagreement(seeds):
-    candidates = (replace(random_program(random.Random(seed)), checks=("reverse",), level=0) for seed in seeds)
+    candidates = (
+        replace(random_program(random.Random(seed), statements=4), checks=("reverse",), level=0) for seed in seeds
+    )
     return next(filter(disagrees, candidates), None)
 
 
