@@ -28,6 +28,8 @@ _CPUS = {
     "aarch64": dict.fromkeys(("generic", "cortex-a72", "neoverse-n1", "neoverse-v2", "apple-m1"), (True, 128)),
 }
 
+_LONGEST_PACKED = 200_000  # characters; the SLP vectoriser takes more than linear time
+
 
 class Host(NamedTuple):
     """The machine that code is generated for."""
@@ -101,13 +103,13 @@ def _module(text: str, level: int | None) -> Iterator[Any]:
         with binding.create_context() as context, binding.parse_assembly(target + text, context=context) as module:
             module.verify()
             if level is not None:
-                _run_pipeline(module, machine, level)
+                _run_pipeline(module, machine, level, packs_scalars=len(text) < _LONGEST_PACKED)
             yield module
 
 
-def _run_pipeline(module: Any, machine: Any, level: int) -> None:
+def _run_pipeline(module: Any, machine: Any, level: int, packs_scalars: bool) -> None:
     options = binding.create_pipeline_tuning_options(speed_level=level)
-    options.loop_vectorization = options.slp_vectorization = level >= 2
+    options.loop_vectorization, options.slp_vectorization = level >= 2, level >= 2 and packs_scalars
     # A pass manager aborts when it is run twice, so each module gets its own.
     with binding.create_pass_builder(machine, options) as builder, builder.getModulePassManager() as passes:
         passes.run(module, builder)

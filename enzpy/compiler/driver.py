@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,12 +23,14 @@ from enzpy.compiler.job import Arguments, Job
 from enzpy.errors import CompileError
 
 _RECURSION_LIMIT = 12_000  # the compiler recurses once or more for each level of nesting in the user's code
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000  # or the collector takes a third of the time, on IR that is still in use
 
 
 @contextmanager
-def _room_to_recurse() -> Iterator[None]:
+def _room_to_work() -> Iterator[None]:
     with llvm.lock:
-        limit = sys.getrecursionlimit()
+        limit, thresholds = sys.getrecursionlimit(), gc.get_threshold()
+        gc.set_threshold(thresholds[0] and max(thresholds[0], _OBJECTS_BETWEEN_COLLECTIONS), *thresholds[1:])
         sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
         try:
             yield
@@ -37,11 +40,12 @@ def _room_to_recurse() -> Iterator[None]:
             ) from None
         finally:
             sys.setrecursionlimit(limit)
+            gc.set_threshold(*thresholds)
 
 
 def trace_alone(job: Job, arguments: Arguments) -> Traced:
     """What the front end makes of a job, with no pass run on it."""
-    with _room_to_recurse():
+    with _room_to_work():
         return trace(job, arguments, fix_globals=False)
 
 
@@ -52,7 +56,7 @@ class Compilation:
         self, job: Job, arguments: Arguments, fix_globals: bool = True, observe: Observer | None = None
     ) -> None:
         self.job = job
-        with _room_to_recurse():
+        with _room_to_work():
             traced = trace(job, arguments, fix_globals)
             traced.interface.extras["differentiates"] = bool(regions_of(traced.function))
             function = replace(traced.function, on_device=gpu.uses_device(traced.interface))
@@ -81,7 +85,7 @@ class Compilation:
         """The module before LLVM has optimised it."""
         if self.ir.on_device:
             return self.for_gpu[0]
-        with _room_to_recurse():
+        with _room_to_work():
             text, self.interface.requests = lower_for_cpu(
                 self.ir, list(zip(self.interface.parameters, self._signature, strict=True)), self.job.native_entry
             )
@@ -90,7 +94,7 @@ class Compilation:
     @cached_property
     def for_gpu(self) -> tuple[str, str]:
         """The host's module as `llvm` gives it, and the device's after LLVM has optimised it."""
-        with _room_to_recurse():
+        with _room_to_work():
             return gpu.lower(
                 self.ir, list(zip(self.interface.parameters, self._signature, strict=True)), self.interface
             )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -31,7 +31,7 @@ class Site:
     def __init__(self, any_layout: bool = False) -> None:
         self.shortcuts: tuple[Shortcut, ...] = ()
         self._any_layout = any_layout
-        self._written: dict[Hashable, Shortcut] = {}
+        self._written: dict[tuple[Any, ...], Shortcut] = {}
         _SITES.add(self)
 
     def clear(self) -> None:
@@ -49,7 +49,7 @@ class Site:
     def _remember(self, program: Program, found: Sequence[Any], form: Form) -> None:
         spelling = [type(x) if isinstance(x, Annotation) else None for x in form.given]
         pinned = [id(getattr(x, "__code__", None)) if callable(x) else type(x) for x in found]
-        identity: Hashable = (program, form.key, *form.given[1 : 1 + form.skipped], *spelling, *pinned)
+        identity: tuple[Any, ...] = (program, form.key, *form.given[1 : 1 + form.skipped], *spelling, *pinned)
         if identity not in self._written:
             shortcut = write_shortcut(program, found, *form, self._any_layout)
             self._written = dict(list(self._written.items())[1 - _MOST_SHORTCUTS :]) | {identity: shortcut}
