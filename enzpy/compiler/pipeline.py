@@ -19,6 +19,7 @@ from enzpy.compiler.passes.array_fusion import drop_marks, fuse_arrays
 from enzpy.compiler.passes.base_cases import inline_base_cases
 from enzpy.compiler.passes.boundaries import split_off_boundaries
 from enzpy.compiler.passes.dead_code import drop_dead_code
+from enzpy.compiler.passes.flatten_nests import flatten_nests
 from enzpy.compiler.passes.fresh_memory import trim_fresh_memory
 from enzpy.compiler.passes.hoisting import hoist_checks, hoist_loads
 from enzpy.compiler.passes.memory_forwarding import forward_memory
@@ -60,7 +61,7 @@ def _vectorise(function: Function) -> Function:
 
 _LAST: Sequence[Pass] = (
     *(sink_into_branches, drop_dead_code),
-    *(allocate_results, share_among_threads, unclamp, split_off_boundaries),
+    *(allocate_results, share_among_threads, flatten_nests, unclamp, split_off_boundaries),
     *(gather_stencils, speculate_products, _vectorise),
     *(hoist_allocations, simplify, drop_dead_code),
 )
@@ -70,6 +71,7 @@ _ONLY_FOR_THE_CPU: Sequence[Pass] = (
     sink_into_branches,
     share_among_threads,
     gather_stencils,
+    flatten_nests,
     unclamp,
     split_off_boundaries,
     speculate_products,

@@ -123,6 +123,17 @@ def test_programs(f, args):
     check(f, *args)
 
 
+def test_a_nest_runs_flat_only_over_whole_arrays_of_one_shape():
+    def f(a, b, k):
+        a[:, :k] *= np.exp(b[:, :k])
+        return np.sum((a * b + a) ** 2)
+
+    for a, b in [(A, A + 1), (A, A[:1]), (A, A[:, :1].copy()), (A[:0], A[:1]), (A[:, :0], A[:, :1].copy())]:
+        for k in (2, 4):
+            check(f, a.copy(), b.copy(), k, modes=("jit", "reverse"))
+    check(f, sample(2, 3, 2), sample(2, 3, 4)[:, :, ::2], 3, modes=("jit",))
+
+
 def test_the_losers_of_max_may_have_infinite_derivatives():
     x = np.array([0.0, 4.0])
     assert_close(grad(lambda x: np.sqrt(x).max())(x), np.array([0.0, 0.25]))

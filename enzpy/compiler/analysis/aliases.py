@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 from enzpy.compiler.analysis.flow import Flows
@@ -56,11 +57,23 @@ class Aliases:
         """For two pointers that are in scope together."""
         if self.roots(first).isdisjoint(self.roots(second)):
             return False
+        older, newer = sorted(map(base_of, (first, second)), key=self._ranks.__getitem__)
+        if older is not newer and newer in self.makers and self.makers[newer].op is ops.ALLOC:
+            return False  # the older may point into what an earlier iteration allocated, but not into this
         left, right = (base_of(pointer).made_by(ops.SELECT) for pointer in (first, second))
         if left and right and left.args[0] is right.args[0]:
             return any(map(self.may_alias, left.args[1:], right.args[1:]))
         one, other = self._rotations.get(base_of(first)), self._rotations.get(base_of(second))
         return not (one and other and one[0] is other[0] and one[1] != other[1])
+
+    @cached_property
+    def _ranks(self) -> dict[Value, int]:
+        """Where in the program each value is defined."""
+        ranks = dict.fromkeys(self.function.body.params, -1)
+        for rank, stmt in enumerate(self.function.body.walk()):
+            ranks.update((value, rank) for value in stmt.results)
+            ranks.update((value, rank) for block in stmt.blocks for value in block.params)
+        return ranks
 
     def effects(self, stmt: Stmt) -> Effects:
         """What the statement may read and write, its blocks included."""

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from enzpy.compiler.analysis.aliases import Aliases, base_of
+from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.dependence import comparable
 from enzpy.compiler.ir import maps, ops
 from enzpy.compiler.ir.builder import Builder
@@ -235,11 +235,11 @@ class _Planner:
                 if writer.op.data_operands is None:
                     pointers = ops.pointers_written(writer) if not writer.blocks else ()
                     unknown = not pointers or writer.op is ops.SUSPEND or writer.attrs.get("fence")
-                    if unknown or any(self.may_alias(p, load.args[0]) for p in pointers for load in loads):
+                    if unknown or any(self.aliases.may_alias(p, load.args[0]) for p in pointers for load in loads):
                         return False
                     continue
                 for load in loads:
-                    if self.may_alias(writer.args[0], load.args[0]):
+                    if self.aliases.may_alias(writer.args[0], load.args[0]):
                         pointer, subscripts, strides = load.access
                         access = Access(pointer, self.evaluate(map_, site.subscripts, subscripts), strides)
                         if not (
@@ -257,14 +257,6 @@ class _Planner:
         for block in stmt.blocks:
             for nested in block.stmts:
                 yield from self.writers(nested, roots)
-
-    def may_alias(self, first: Value, second: Value) -> bool:
-        """A pointer from before an allocation cannot point into it, even if it may into an earlier iteration's."""
-        if not (first.serial and second.serial and self.aliases.may_alias(first, second)):
-            return False
-        older, newer = sorted(map(base_of, (first, second)), key=self.rank.__getitem__)
-        maker = self.aliases.makers.get(newer)
-        return older is newer or maker is None or maker.op is not ops.ALLOC
 
     def is_fixed_before(self, form: Linear, stmt: Stmt) -> bool:
         return all(self.rank.get(atom, self.rank[stmt]) < self.rank[stmt] for atom in form.terms)
