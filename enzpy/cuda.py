@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 import types
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -16,6 +17,7 @@ __all__ = [
     "atomic",
     "blockDim",
     "blockIdx",
+    "const",
     "grid",
     "gridDim",
     "gridsize",
@@ -27,11 +29,24 @@ __all__ = [
     "shfl_sync",
     "shfl_up_sync",
     "shfl_xor_sync",
+    "synchronize",
     "syncthreads",
     "syncwarp",
     "threadIdx",
     "warpsize",
 ]
+
+_USUAL_THREADS = 128
+# Numba's options that allow or ask for something which enzpy decides by itself, and that change no meaning.
+_HINTS = frozenset(("cache", "debug", "fastmath", "inline", "lineinfo", "opt"))
+_IN_CUPY = {
+    "to_device": "cupy.asarray",
+    "as_cuda_array": "cupy.asarray",
+    "device_array": "cupy.empty",
+    "device_array_like": "cupy.empty_like",
+    "stream": "cupy.cuda.Stream",
+    "is_available": "cupy.cuda.is_available",
+}
 
 
 class Kernel(Transformed):
@@ -51,6 +66,11 @@ class Kernel(Transformed):
                 f"write `{self.py_func.__name__}[blocks, threads]`, and then perhaps `stream, shared_bytes`"
             )
         return configure(self._function, *configuration, checked=bool(self._argnums))
+
+    def forall(self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0) -> Launch:
+        """A launch with at least `ntasks` threads, `tpb` to a block."""
+        threads = tpb or _USUAL_THREADS
+        return self[-(-ntasks // threads), threads, stream, sharedmem]
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         name = self.py_func.__name__
@@ -106,16 +126,30 @@ def _unpickled(kernel: Any, grid: Any, threads: Any, shared_bytes: int, checked:
     return configure(getattr(kernel, "py_func", kernel), grid, threads, None, shared_bytes, checked=bool(checked))
 
 
-def jit(function: Any = None, /, *, device: bool = False, boundscheck: bool = True) -> Any:
+def jit(function: Any = None, /, *, device: bool = False, boundscheck: bool = True, **hints: Any) -> Any:
     """Make a kernel of a function, or with `device=True` a helper for kernels, which any plain function is too.
 
     `boundscheck=False` drops the checks of indices, so that a launch need not wait for the device.
+    Numba's `cache`, `debug`, `fastmath`, `inline`, `lineinfo` and `opt` are hints, which change nothing.
     """
+    if unknown := hints.keys() - _HINTS:
+        raise TypeError(f"`cuda.jit` has no option `{min(unknown)}`")
     if function is None:
         return functools.partial(jit, device=device, boundscheck=boundscheck)
     if not isinstance(function, types.FunctionType):
         raise TypeError(f"`cuda.jit` takes a function and no signature, not {function!r}: types come from each launch")
     return function if device else Kernel(function, boundscheck)
+
+
+def synchronize() -> None:
+    """Wait for all the work on the current GPU, if one has been used."""
+    if (cupy := sys.modules.get("cupy")) and cupy.cuda.is_available():
+        cupy.cuda.Device().synchronize()
+
+
+def __getattr__(name: str) -> NoReturn:
+    advice = f"; enzpy leaves that to `{_IN_CUPY[name]}`" if name in _IN_CUPY else ""
+    raise AttributeError(f"module 'enzpy.cuda' has no attribute {name!r}{advice}")
 
 
 def _only_in_kernels(name: str, meaning: str) -> Callable[..., Any]:
@@ -176,6 +210,12 @@ class local:
     """Memory of one thread's own."""
 
     array = staticmethod(_only_in_kernels("local.array", "`array(shape, dtype)`."))
+
+
+class const:
+    """Constants."""
+
+    array_like = staticmethod(_only_in_kernels("const.array_like", "`array_like(ary)`: that array, read-only."))
 
 
 class atomic:

@@ -18,13 +18,12 @@ from enzpy.activities import (
     MixedDuplicated,
     Val,
 )
+from enzpy.compiler.launch_shape import OLDEST_GPU
 from enzpy.compiler.naming import parameter_names
 from enzpy.modes import Mode
 from enzpy.runtime.calls import Call, parse, require_mode, result_activity
 from enzpy.signatures import ArrayType, specimen
 from enzpy.structures import field_names, is_frozen, leaves, tree_map
-
-_OLDEST_GPU = 75
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,8 +49,8 @@ def declare(
     if arch is not None and (target != "cuda" or not re.fullmatch(r"sm_\d{2,3}[af]?", str(arch))):
         raise ValueError(f'`arch` goes with target="cuda" and is a name such as "sm_90", not {arch!r}')
     # One PTX serves every device from that one on, so the architecture is no part of the job.
-    if arch is not None and int(arch[3:].rstrip("af")) < _OLDEST_GPU:
-        raise ValueError(f"enzpy compiles for sm_{_OLDEST_GPU} and later, not for {arch}")
+    if arch is not None and int(arch[3:].rstrip("af")) < OLDEST_GPU:
+        raise ValueError(f"enzpy compiles for sm_{OLDEST_GPU} and later, not for {arch}")
     mode = None if mode is None else require_mode(mode)
     names = parameter_names(f.value if isinstance(f, Annotation) else f, len(types))
     widths = [len(entry.shadows) for entry in types if isinstance(entry, BatchDuplicated)]

@@ -97,6 +97,8 @@ def _seed(shadow: Any, cotangent: Any, label: str) -> None:
         shape = cotangent.shape if hasattr(cotangent, "shape") else np.shape(cotangent)
         if shape != shadow.shape:
             raise ValueError(f"{label} has the shape {shape}, but the result has {shadow.shape}")
+        if isinstance(shadow, np.ndarray) == hasattr(cotangent, "__cuda_array_interface__") and shape:
+            raise TypeError(f"{label} must be on the same device as the result")
         shadow[...] = cotangent
         return
     parts, given = _parts(shadow), _parts(cotangent)

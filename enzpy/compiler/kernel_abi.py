@@ -1,7 +1,7 @@
 """What compiled kernels and the runtime that launches them agree on.
 
 A kernel's parameters are those of `Variant.workspaces`, after the launch's operands, and then four more: the status
-record, the launch's serial number, and an arena with its size.
+record, the launch's serial number, and an arena with its size. The number is negative if no earlier launch can have failed.
 """
 
 from __future__ import annotations
@@ -43,6 +43,7 @@ class Kernel(NamedTuple):
     declared_shared_bytes: int
     types: str  # a letter of `struct` for each operand
     updated: list[int] | None  # the operands that point to what a second run would change again; None if unknown
+    doubt: int | None  # the operand without which no check can fail
     variants: list[Variant]  # the one that wants most shared memory comes first
 
     @staticmethod

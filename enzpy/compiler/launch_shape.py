@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
+OLDEST_GPU = 75
 MOST_THREADS = 1024
 LARGEST_GRID = (2**31 - 1, 65535, 65535)  # the first also bounds their product
 GRID_RULE = "a grid has from 0 to 2**31 - 1 blocks, and at most 65535 along y and z, but this one is ({}, {}, {})"
@@ -29,7 +30,10 @@ def extents(given: Any, what: str, as_index: Callable[[Any], T]) -> tuple[T, ...
     sizes = tuple(given) if isinstance(given, tuple | list) else (given,)
     if not 1 <= len(sizes) <= 3:
         raise ValueError(f"the {what} of a launch must be an integer or a tuple of one to three, not of {len(sizes)}")
-    return tuple(map(as_index, sizes))
+    try:
+        return tuple(map(as_index, sizes))
+    except TypeError:
+        raise TypeError(f"the {what} of a launch must be an integer or a tuple of them, not {given!r}") from None
 
 
 def grid_problem(grid: Sequence[int]) -> str | None:

@@ -247,6 +247,8 @@ def _class_shape(cls: type) -> object:
 
 def known_name(x: Any) -> str | None:
     """The public name of a function, class or module of a library that enzpy knows."""
+    if name := _cupy_name(x):
+        return name
     if isinstance(x, types.ModuleType):
         return x.__name__ if _is_trusted(x.__name__) else None
     if type(x).__name__ == "norm_gen" and getattr(sys.modules.get("scipy.stats"), "norm", None) is x:
@@ -259,6 +261,17 @@ def known_name(x: Any) -> str | None:
         if _is_trusted(home) and getattr(sys.modules.get(home), name, None) is x:
             return f"{_public_module(home)}.{name}"
     return None
+
+
+def _cupy_name(x: Any) -> str | None:
+    """In compiled code CuPy's functions mean what NumPy's do."""
+    cupy = sys.modules.get("cupy")
+    name = getattr(x, "__name__", None) if cupy and (callable(x) or isinstance(x, types.ModuleType)) else None
+    if name in ("cupy", "cupy.linalg") and isinstance(x, types.ModuleType):
+        return "numpy" + name.removeprefix("cupy")
+    if not isinstance(name, str) or vars(cupy).get(name) is not x or isinstance(x, type):
+        return None
+    return f"cupy.{name}" if name == "get_array_module" else f"numpy.{name}"
 
 
 def _is_trusted(module: str) -> bool:

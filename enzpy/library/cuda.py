@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -33,7 +33,7 @@ from enzpy.compiler.launch_shape import (
     too_much_shared_memory,
 )
 from enzpy.errors import CompileError
-from enzpy.library.numpy.conversion import as_dtype, as_shape
+from enzpy.library.numpy.conversion import as_array, as_dtype, as_shape
 
 _AXES = "xyz"
 
@@ -136,6 +136,14 @@ def launch(
         raise CompileError("a kernel cannot change a variable or an object from outside it", remedy="write to an array")
 
 
+@intrinsic(*_names("synchronize"))
+def synchronize(t: Tracer) -> None:
+    """Compiled code already waits for the device wherever it needs to."""
+
+
+intrinsic("cupy.get_array_module")(lambda t, *args: Known("numpy", np))
+
+
 def _checked_grid(b: Builder, given: Sequence[Value]) -> tuple[list[Value], Value]:
     """The extents and their product, each clamped to what the check allows so that its range is known."""
     grid = [b.min(b.max(size, 0), most) for size, most in zip(given, LARGEST_GRID, strict=True)]
@@ -171,7 +179,7 @@ def _position(name: str, axis: int, t: Tracer, owner: Object) -> Object:
     return integer(_POSITIONS[name](t.b, t.launch, axis))
 
 
-for _name in (*_POSITIONS, "shared", "local", "atomic"):
+for _name in (*_POSITIONS, "shared", "local", "const", "atomic"):
     attribute(*_names(_name))(partial(lambda name, t, owner: Known(f"enzpy.cuda.{name}"), _name))
 for _name in _POSITIONS:
     for _axis, _letter in enumerate(_AXES):
@@ -228,6 +236,11 @@ def shared_array(t: Tracer, shape: Object, dtype: Object) -> View:
 @_in_kernel("local.array")
 def local_array(t: Tracer, shape: Object, dtype: Object) -> View:
     return View.empty(t.b, as_dtype(t, dtype), as_shape(t, shape))
+
+
+@_in_kernel("const.array_like")
+def constant_array(t: Tracer, ary: Object) -> View:
+    return replace(as_array(t, ary), readonly=True)
 
 
 def _atomic(kind: str, t: Tracer, array: Object, index: Object, value: Object) -> Object:

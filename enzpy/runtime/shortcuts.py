@@ -121,6 +121,10 @@ class _Writer:
         if kind[0] == "array" and "ptx" not in self.program.interface.extras and isinstance(live, np.ndarray):
             # The native entry tests the rest. A contiguous array deserves the faster code that is made for it.
             return None if kind[3] == "C" or self.any_layout else f"{same_class} and not {x}.flags.c_contiguous"
+        if kind[0] == "array" and kind[3] == "C" and type(live).__module__ == "cupy":
+            return (
+                f"{same_class} and {x}.dtype == {name(live.dtype)} and {x}.ndim == {kind[2]} and {x}.flags.c_contiguous"
+            )
         return in_full
 
     def check_distinct(self) -> None:

@@ -121,12 +121,64 @@ def test_an_assertion_in_a_kernel(put):
         positive[2, 8](put(X))
 
 
-def test_a_launch_without_checks_does_not_wait(emulator, cupy):
-    x, y = cupy.array(X), cupy.zeros(20)
-    with emulator.record() as recorded:
-        cuda.jit(boundscheck=False)(square.py_func)[3, 8](x, y)
-    assert (recorded.total.launches, recorded.total.transfers, recorded.total.array_ops) == (1, 0, 0)
-    np.testing.assert_allclose(y.get(), X * X)
+SCALES = np.array([2.0, 3.0])
+
+
+def gather(x, index, y):
+    y[cuda.grid(1)] = x[index[cuda.grid(1)]] * cuda.const.array_like(SCALES)[1]
+
+
+def test_a_launch_waits_only_for_checks_that_may_fail(emulator, cupy):
+    def transfers(launch, *args):
+        launch(*args)
+        with emulator.record() as recorded:
+            launch(*args)
+        return recorded.total.transfers
+
+    x, index, y = cupy.array(X), cupy.arange(20), cupy.zeros(20)
+    assert transfers(square[3, 8], x, y) == 0
+    assert transfers(cuda.jit(gather)[5, 4], x, index, y) == 1
+    assert transfers(cuda.jit(gather, boundscheck=False)[5, 4], x, index, y) == 0
+    np.testing.assert_allclose(y.get(), 3 * X)
+
+
+def test_a_captured_table_counts_as_it_is_at_the_call(put, monkeypatch):
+    monkeypatch.setitem(globals(), "SCALES", SCALES.copy())
+    for SCALES[1] in (3.0, 5.0):
+        cuda.jit(gather)[5, 4](put(X), put(np.arange(20)), y := put(0 * X))
+        np.testing.assert_allclose(fetch(y), SCALES[1] * X)
+
+
+@cuda.jit
+def shifted(x, y, offset):
+    i = cuda.grid(1)
+    if i < y.size:
+        y[i] = x[i + offset]
+
+
+@pytest.mark.parametrize("offset", [5, -21, 2**63 - 1, -(2**63)])
+def test_the_host_vouches_only_for_indices_that_fit(put, offset):
+    for fitting in (4, -20):
+        shifted[2, 8](put(X), y := put(np.zeros(16)), fitting)
+        np.testing.assert_array_equal(fetch(y), X[np.arange(16) + fitting])
+    with pytest.raises(IndexError):
+        shifted[2, 8](put(X), y, offset)
+
+
+def test_what_numba_scripts_write(put):
+    cuda.jit(cache=True, fastmath=True)(square.py_func).forall(20)(put(X), y := put(0 * X))
+    cuda.synchronize()
+    np.testing.assert_allclose(fetch(y), X * X)
+    with pytest.raises(TypeError, match="no option `link`"):
+        cuda.jit(link=["other.cu"])
+    with pytest.raises(AttributeError, match=r"cupy\.asarray"):
+        cuda.to_device(X)
+
+
+def test_an_error_about_an_array_can_show_its_arguments(cupy):
+    with pytest.raises(ValueError, match="shape") as caught:
+        autodiff(Reverse, square[3, 8], Duplicated(cupy.ones(20), cupy.ones(19)), cupy.ones(20))
+    assert "<array on the GPU" in str(caught.getrepr(funcargs=True))
 
 
 def test_a_mix_of_devices_changes_nothing(cupy):
@@ -179,6 +231,11 @@ def test_a_launch_runs_on_its_stream(cupy, monkeypatch):
         square[3, 8](x, y)
     square[3, 8](x, y)
     assert [used == stream for used in seen] == [True, True, True, False]
+    chosen = cupy.cuda.Stream().use()
+    square[3, 8, stream](x, y)
+    after = cupy.cuda.get_current_stream()
+    cupy.cuda.Stream.null.use()
+    assert after == chosen
 
 
 def test_new_grids_and_lengths_compile_nothing(put):

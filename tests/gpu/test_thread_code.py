@@ -134,7 +134,7 @@ def running_total(x, total, y):
 
 @pytest.mark.parametrize("mode", [enzpy.Forward, Reverse])
 def test_a_value_that_depends_on_the_order_of_threads_has_no_derivative(mode):
-    with pytest.raises(enzpy.CompileError, match=r"cuda\.atomic\.add"):
+    with pytest.raises(enzpy.CompileError, match="order of threads"):
         autodiff(mode, running_total[1, 4], *(Duplicated(np.ones(4), np.ones(4)) for _ in range(3)))
 
 

@@ -1,10 +1,12 @@
 """Ordinary functions, given arrays on the GPU."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
 from kernel_reference import ALL_MODES, check, fetch, noise
+from reference import run_script
 
 import enzpy.testing
 from enzpy import checkpointed, cuda, prange
@@ -132,9 +134,27 @@ def test_the_convenience_layer(cupy):
     np.testing.assert_allclose(fetch(enzpy.hessian(lambda x: np.sum(x**3))(cupy.array(x))), np.diag(6 * x))
 
 
+def test_cupy_functions_mean_what_those_of_numpy_do(cupy):
+    zeros_like = cupy.zeros_like
+
+    def f(u):
+        out = zeros_like(u, dtype=cupy.float64)
+        advect[1, 8](u, out, 0.0)
+        cuda.synchronize()
+        return cupy.sum(cupy.get_array_module(u).sin(out) * cupy.pi)
+
+    np.testing.assert_allclose(enzpy.grad(f)(cupy.arange(5.0)).get(), np.pi * np.cos(np.arange(5.0)))
+
+
 def test_empty_arrays(put):
     assert enzpy.value_and_grad(stepping)(put(np.zeros(0)), 0.2, 3)[0] == 0.0
 
 
 def test_check_gradients_takes_a_launch(put):
     enzpy.testing.check_gradients(advect[1, 8], put(noise(6)[0]), put(np.zeros(6)), 0.3)
+
+
+def test_the_example_recovers_its_plate(tmp_path):
+    output = run_script(tmp_path, (Path(__file__).parents[2] / "examples/recover_with_a_kernel.py").read_text())
+    errors = [float(line.split()[-1]) for line in output.splitlines()[1:]]
+    assert errors[-1] < 0.02 < errors[0]

@@ -80,6 +80,12 @@ class Context:
             return
         if self.touches_derivatives(stmt) and any(map(self.active.varies, stmt.args)):
             name, mode = stmt.attrs.get("name", stmt.op.name), self.stmt.op.name
+            if stmt.op is ops.ATOMIC:
+                raise CompileError(
+                    f"cannot differentiate this `{name}`: what is read from its array depends on the order of threads",
+                    stmt.span,
+                    "leave its result unused, and read the array only after a barrier or in a later launch",
+                )
             raise CompileError(
                 f"cannot differentiate `{name}`: it has no {mode} rule",
                 stmt.span,

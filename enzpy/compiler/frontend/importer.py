@@ -229,7 +229,7 @@ class Importer:
     def _unusable(self, host: Host, kind: Kind, role: str) -> Unusable:
         label = self._label(host)
         if kind[0] == "refused":
-            remedy = kind[2] if kind[2:] else "pass a plain NumPy array of float64, float32, integers or bools"
+            remedy = kind[2] if kind[2:] else "pass a plain array of float64, float32, integers or bools"
             return Unusable(f"`{label}` is {kind[1]}, which enzpy cannot take", remedy, TypeError)
         if callable(host.object):
             name = getattr(host.object, "__name__", label)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from enzpy.compiler.backend.entry import Signature
 from enzpy.compiler.gpu import nvptx
 from enzpy.compiler.gpu.array_code import prepare_products
+from enzpy.compiler.gpu.assurance import vouch_for_checks
 from enzpy.compiler.gpu.host import lower_for_gpu
 from enzpy.compiler.gpu.offloading import offload
 from enzpy.compiler.gpu.transposition import transpose_tile_sums
@@ -15,7 +16,15 @@ from enzpy.compiler.manifest import Step
 from enzpy.compiler.passes.dead_code import drop_dead_code
 from enzpy.compiler.passes.simplify import simplify
 
-LAST_PASSES = (simplify, transpose_tile_sums, prepare_products, offload, spell_out_zeroing, drop_dead_code)
+LAST_PASSES = (
+    simplify,
+    transpose_tile_sums,
+    prepare_products,
+    offload,
+    spell_out_zeroing,
+    vouch_for_checks,
+    drop_dead_code,
+)
 
 
 def uses_device(interface: Interface) -> bool:

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from enzpy.compiler import kernel_abi as abi
 from enzpy.compiler.backend.lowering import Program
 from enzpy.compiler.backend.text import Module, llvm_type
+from enzpy.compiler.gpu.assurance import DOUBT
 from enzpy.compiler.gpu.launches import MOST_BLOCKS
 from enzpy.compiler.gpu.memory import MemoryLowering
 from enzpy.compiler.gpu.storage import Home, Place, Storage
 from enzpy.compiler.gpu.threads import Numbering
+from enzpy.compiler.gpu.warps import when
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Stmt, Value, literal
 from enzpy.compiler.ir.types import BOOL, F32, F64, INT, INT_MAX, INT_MIN
@@ -34,7 +36,14 @@ def define_kernel(program: Program, module: Module, launch: Stmt, number: Number
             variants.append(_Entry(program, module, storage, number).define(follows))
     types = "".join({F64: "d", F32: "f", BOOL: "?"}.get(value.type, "q") for value in operands(launch))
     name, threads, declared = launch.attrs["name"], launch.attrs["threads"], launch.attrs.get("shared_bytes", 0)
-    return abi.Kernel(name, threads, declared, types, _updated(program, launch), variants)
+    return abi.Kernel(name, threads, declared, types, _updated(program, launch), _doubt(launch), variants)
+
+
+def _doubt(launch: Stmt) -> int | None:
+    branches = [stmt for stmt in launch.walk() if stmt.attrs.get(DOUBT)]
+    vouched = {nested for branch in branches for nested in branch.walk()}
+    whole = branches and all(stmt in vouched for stmt in launch.walk() if stmt.op is ops.CHECK)
+    return operands(launch).index(branches[0].args[0]) if whole else None
 
 
 def _updated(program: Program, launch: Stmt) -> list[int] | None:
@@ -132,11 +141,12 @@ class _Entry(MemoryLowering):
         self.thread = self.register("tid.x", 0, self.threads)
         self.real_block = code.let(f"zext nneg i32 {self.register('ctaid.x', 0, MOST_BLOCKS)} to i64", "block")
         if follows:
-            failed = code.let("load i32, ptr %status")
-            sound = f"or i1 {code.let(f'icmp eq i32 {failed}, 0')}, {code.let(f'icmp eq i32 {failed}, %serial')}"
-            onward = code.unless(code.let(sound))
-            code.do("ret void")
-            code.begin(onward)
+            with when(code, code.let("icmp sgt i32 %serial, 0")):
+                failed = code.let("load i32, ptr %status")
+                sound = f"or i1 {code.let(f'icmp eq i32 {failed}, 0')}, {code.let(f'icmp eq i32 {failed}, %serial')}"
+                onward = code.unless(code.let(sound))
+                code.do("ret void")
+                code.begin(onward)
 
     def run_blocks(self, strides: bool) -> None:
         code, body = self.code, self.launch.body

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
 from enzpy.compiler.kernel_abi import STATUS_BYTES, Kernel, Variant
-from enzpy.compiler.launch_shape import too_much_shared_memory
+from enzpy.compiler.launch_shape import OLDEST_GPU, too_much_shared_memory
 from enzpy.errors import CompileError
 
 _FREE_SHARED_BYTES = 48 << 10  # a kernel must ask for any more
@@ -25,13 +25,22 @@ def cupy() -> Any:
 
 
 def using(stream: Any) -> AbstractContextManager[Any]:
-    if stream is None:
-        return nullcontext()
-    return stream if hasattr(stream, "ptr") else cupy().cuda.Stream.from_external(stream)  # type: ignore[no-any-return]
+    return nullcontext() if stream is None else _made_current(stream)
+
+
+@contextmanager
+def _made_current(stream: Any) -> Iterator[None]:
+    """`with stream:` would afterwards forget a stream that the user had chosen by its `use`."""
+    before = cupy().cuda.get_current_stream()
+    (stream if hasattr(stream, "ptr") else cupy().cuda.Stream.from_external(stream)).use()
+    try:
+        yield
+    finally:
+        before.use()
 
 
 def as_array(x: Any) -> Any:
-    """Any array on the GPU as one of CuPy's, without a copy."""
+    """Any array on the GPU as one of CuPy's. Only one on another device than the current is copied."""
     return x if isinstance(x, cupy().ndarray) else cupy().asarray(x)
 
 
@@ -47,12 +56,16 @@ class Loaded:
 
     def __init__(self, ptx: str, kernels: Sequence[Kernel], source: str | None) -> None:
         cuda = cupy().cuda
+        if int(capability := cuda.Device().compute_capability) < OLDEST_GPU:
+            raise RuntimeError(f"enzpy needs a GPU of sm_{OLDEST_GPU} or later, but this one is sm_{capability}")
         limit = cuda.Device().attributes["MaxSharedMemoryPerBlockOptin"]
         for kernel in kernels:
             if kernel.declared_shared_bytes > limit:
                 raise too_much_shared_memory(kernel.name, kernel.declared_shared_bytes, limit)
         self.variants: list[Variant] = [next(v for v in k.variants if v.shared_bytes <= limit) for k in kernels]
-        self.idle_status = cupy().empty(STATUS_BYTES, "u1")  # for kernels that never look at it
+        self.idle_status = cupy().zeros(STATUS_BYTES, "u1")  # for launches that cannot fail
+        cuda.get_current_stream().synchronize()  # since other streams will read that
+        self.constants: dict[int, tuple[tuple[Any, ...], Any]] = {}  # captured tables, and what each was made from
         try:
             module = cuda.function.Module()
             module.load(ptx.encode())

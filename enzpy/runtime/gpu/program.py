@@ -47,7 +47,7 @@ class DeviceProgram(Program):
 
     def fit(self, found: Sequence[Any]) -> Fitted:
         with using(_stream(found)):
-            return DeviceFitted(self.interface, found, self.job.overlap == "any")
+            return DeviceFitted(self.interface, found, self.job.overlap == "any", self.loaded())
 
     def run(self, fitted: Fitted) -> Any:
         assert isinstance(fitted, DeviceFitted)
@@ -66,10 +66,16 @@ class DeviceProgram(Program):
 
     def _tape(self, numbers: tuple[Any, ...], fitted: DeviceFitted, session: Session) -> Tape:
         record, handle = numbers[-2:]
+        with using(_stream(fitted.found)):
+            first_stream = cupy().cuda.get_current_stream()
 
         def resume(found: Sequence[Any], seeds: Sequence[float]) -> Any:
             session.found = found
             with using(_stream(found)):
+                # The tape was written on the first pass's stream, and goes back to that stream's pool.
+                switched = (stream := cupy().cuda.get_current_stream()).ptr != first_stream.ptr
+                if switched:
+                    first_stream.synchronize()
                 # The code works in the memory that the first pass saw, so other shadows take that over for the while.
                 moved = [(buffer, buffer.copy(), given, given.copy()) for buffer, given in self._moved(fitted, found)]
                 for buffer, _, _, incoming in moved:
@@ -82,6 +88,8 @@ class DeviceProgram(Program):
                         outgoing[...], buffer[...] = buffer, saved
                     for _, _, given, outgoing in moved:
                         given[...] = outgoing
+                    if switched:
+                        stream.synchronize()
             return self.finishers[1](results, found, found, session.made)
 
         without_arrays = dataclasses.replace(self.interface, parameters=[])  # the tape would take them for NumPy's
@@ -89,13 +97,13 @@ class DeviceProgram(Program):
 
     def _moved(self, fitted: DeviceFitted, found: Sequence[Any]) -> list[tuple[Any, Any]]:
         """Each array that the second pass will write, with the shadow that has been given in its place."""
-        moved, seen = [], {k: fitted.values[k] for k in fitted.arrays}
+        moved, seen = [], {k: outline(array, array) for k, array in fitted.arrays.items()}
         for k, parameter in enumerate(self.interface.parameters):
             given, label = found[parameter.step], self.interface.labels[parameter.step]
             if parameter.shadow_of is not None and parameter.written and given is not fitted.arrays[k]:
-                array = device_shadow(given, fitted.values[k], label, written=True)
+                array, first = device_shadow(given, seen[k], label, written=True), seen[k]
                 seen[k] = outline(given, array)
-                if seen[k].__array_interface__ != fitted.values[k].__array_interface__:
+                if seen[k].__array_interface__ != first.__array_interface__:
                     moved.append((k, array))
         for k, _ in moved:
             if any(j != k and shares_memory(seen[k], other) for j, other in seen.items()):

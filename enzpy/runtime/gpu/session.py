@@ -153,19 +153,25 @@ class Session:
             args.append(self._new(size if workspace.lasting else size * blocks))
             if workspace.lasting:
                 self._keep(args[-1], size, pointed_to=True)
-        if self._status is None and self.program.failures:
-            self._status = cupy().zeros(abi.STATUS_BYTES, "u1")
         if variant.uses_arena:
             self._run_until_it_fits(number, blocks, args)
-        else:
-            self._run(number, blocks, args, None, 0)
+            return
+        may_fail = variant.may_fail and (kernel.doubt is None or operands[kernel.doubt])
+        if may_fail and self._status is None:
+            self._status = cupy().zeros(abi.STATUS_BYTES, "u1")
+        self._run(number, blocks, args, None, 0)
+        self._unsettled |= may_fail
 
     def _run(self, number: int, blocks: int, args: Sequence[Any], arena: Any, capacity: int) -> None:
         variant, threads = self.loaded.variants[number], self.program.kernels[number].threads
         status = self.loaded.idle_status if self._status is None else self._status
-        more = status, np.int32(next(self._serials) % (2**31 - 1) + 1), arena, np.int64(capacity)
+        more = (
+            status,
+            np.int32(next(self._serials) % (2**31 - 1) + 1 if self._unsettled else -1),
+            arena,
+            np.int64(capacity),
+        )
         self.loaded.functions[number]((blocks,), (threads,), (*args, *more), shared_mem=variant.shared_bytes)
-        self._unsettled |= variant.may_fail
 
     def _run_until_it_fits(self, number: int, blocks: int, args: Sequence[Any]) -> None:
         """Nobody knows how much of an arena the kernel will claim. If it runs out, what it changed is put back."""
