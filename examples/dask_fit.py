@@ -1,4 +1,4 @@
-"""Fit a model of volatility to many series of returns, which are made on the workers of a Dask cluster and stay there."""
+"""Fit a model of volatility to many series of returns, which stay on the workers of a Dask cluster."""
 
 import math
 

@@ -48,10 +48,8 @@ def main():
     w1, b1 = jax.random.normal(jax.random.key(0), (2, 8))
     params = {"w1": w1, "b1": b1, "w2": jnp.zeros(8), "b2": jnp.zeros(())}
     trained = train(params, jnp.linspace(5, 25, 16))
-    unseen = jnp.array([6.0, 13.0, 22.0])
-    print(
-        f"largest miss in metres: from {abs(misses(params, unseen)).max():.3f} to {abs(misses(trained, unseen)).max():.3f}"
-    )
+    before, after = (abs(misses(each, jnp.array([6.0, 13.0, 22.0]))).max() for each in (params, trained))
+    print(f"largest miss in metres, at new distances: from {before:.3f} to {after:.3f}")
 
 
 if __name__ == "__main__":

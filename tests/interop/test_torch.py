@@ -16,8 +16,8 @@ from torch.autograd import forward_ad  # noqa: E402
 from enzpy.torch import function, graphs  # noqa: E402
 
 
-def leaf(x, dtype=torch.float64):
-    return torch.tensor(x, dtype=dtype, requires_grad=True)
+def leaf(x, dtype=torch.float64, device="cpu"):
+    return torch.tensor(x, dtype=dtype, device=device, requires_grad=True)
 
 
 def test_gradcheck_in_both_modes_and_to_second_order():
@@ -237,3 +237,39 @@ def test_what_a_graph_cannot_hold_runs_beside_it(compile_):
 def test_a_tensor_given_to_enzpy_itself_points_here():
     with pytest.raises(TypeError, match=r"enzpy\.torch"):
         enzpy.grad(energy)(torch.tensor(X))
+
+
+# CUDA.
+
+
+def rows_of_products(x, gain):
+    out = np.empty(x.shape[0])
+    for i in enzpy.prange(x.shape[0]):
+        p = gain
+        for j in range(x.shape[1]):
+            p *= x[i, j]
+        out[i] = p
+    return out, np.sum(out)
+
+
+def check_on_device(device):
+    x, gain = leaf(np.stack([X, V]), device=device), leaf(1.5, device=device)
+    out, total = function(rows_of_products)(x, gain)
+    assert out.device == total.device == x.device
+    for _ in range(2):  # from the tape, and then without
+        dx, dgain = torch.autograd.grad(out[0] + 2 * total, (x, gain), retain_graph=True)
+        close(dx.cpu(), 1.5 * np.stack([3 * X.prod() / X, 2 * V.prod() / V]))
+        close(dgain.cpu(), 3 * X.prod() + 2 * V.prod())
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_cuda_tensors():
+    check_on_device("cuda")
+
+
+def test_operands_on_the_device_by_way_of_copies(monkeypatch):
+    """All of the way to the GPU but DLPack, so that it can run where CuPy is emulated and PyTorch has no CUDA."""
+    cupy = pytest.importorskip("cupy")
+    monkeypatch.setattr("enzpy.torch.runs.as_array", lambda tensor: cupy.asarray(tensor.numpy(force=True)))
+    monkeypatch.setattr("enzpy.torch.runs.as_tensor", lambda array: torch.from_numpy(np.asarray(array.get())))
+    check_on_device("cpu")

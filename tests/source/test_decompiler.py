@@ -1,6 +1,7 @@
 """Bytecode back to source: the same program for the supported language, and a refusal for anything else."""
 
 import ast
+import itertools
 import textwrap
 import warnings
 from pathlib import Path
@@ -68,6 +69,8 @@ BODIES = [
     "global G\nG = a\ndef h():\n    global a\n    return a",
     "import math\nimport os.path\nimport a.b.c as x\nimport numpy as np\nfrom ..p import q, r as s\nreturn math.sin(a)",
     "return super(G, a).method(b)",
+    "return (*(a, b, c), d), [*(1, 2, g())]",
+    "for x in a:\n    yield x\n    yield from g(x)\nyield 1",
 ]
 
 
@@ -88,6 +91,56 @@ def code_of(body):
 @pytest.mark.parametrize("body", BODIES, ids=lambda body: body[:40])
 def test_the_corpus_comes_back_as_written(body):
     assert ast.unparse(decompile(code_of(body)).tree) == ast.unparse(ast.parse(definition(body)))
+
+
+@pytest.mark.parametrize(
+    "body, flat",
+    [
+        ("with g(a) as (x, y), b:\n    c += x\nreturn c", "with g(a) as (x, y): pass\nwith b: pass\nc += x\nreturn c"),
+        ("with a:\n    if b:\n        return c + 1\n    return d", "with a: pass\nif b: return c + 1\nreturn d"),
+        (
+            "for x in a:\n    with x:\n        if b: break\n        if c: return x\n    g()\nreturn g(a, b, c)",
+            "for x in a:\n    with x: pass\n    if b: break\n    if c: return x\n    g()\nreturn g(a, b, c)",
+        ),
+    ],
+)
+def test_a_with_is_entered_in_its_place_and_its_body_follows_it(body, flat):
+    assert ast.unparse(decompile(code_of(body)).tree) == ast.unparse(ast.parse(definition(flat)))
+
+
+PATTERNS = [
+    *("1", "-2.5", "'text'", "G.member", "None", "True", "1 | 2 | None", "(1 | 2) as x", "x", "_"),
+    *(
+        "[]",
+        "[x]",
+        "[_, _]",
+        "[x, 3, *rest]",
+        "[*_]",
+        "[*rest]",
+        "[x, *_]",
+        "[1, _, *_, x, _]",
+        "[[x, y], (0 | 1) as z]",
+    ),
+    *("{}", "{'k': x}", "{'k': 1, G.key: [x], **rest}", "{**rest}"),
+    *("float()", "int(x)", "G.Point(x, y=None)", "G(x=_, y=G(0, z)) as whole"),
+    *("[x, 0] | [0, x]", "G(x, y) | [y, x] | {1: x, 2: y}"),
+]
+MATCHES = [
+    "match g(a):\n    case {0}{1}:\n        b = 1\nreturn g(a, b, c)",
+    "match a, b:\n    case 0:\n        return 1\n    case {0}{1}:\n        return 2\n    case _:\n        raise G",
+    "match a:\n    case 0:\n        return\n    case {0} if d:\n        b = 1\n    case {0} if not c or b:\n        pass\n    case y:\n        g(y)",
+    "for e in a:\n    match e:\n        case 0:\n            pass\n        case {0} if d:\n            g()\n            continue\n"
+    "        case 7:\n            if b:\n                break\n        case {0}{1}:\n            c += 1\n    g(c)",
+]
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_patterns_come_back_wherever_they_stand(pattern):
+    spelling = ast.unparse(ast.parse(f"match a:\n case {pattern}: pass").body[0].cases[0].pattern)
+    guards = (" if c and d",) if pattern in ("x", "_") else ("", " if c and d")
+    for template, guard in itertools.product(MATCHES, guards):
+        text = ast.unparse(decompile(code_of(template.format(pattern, guard))).tree)
+        assert f"case {spelling}" in text or template is MATCHES[0], text  # A lone case may come back as an `if`.
 
 
 def test_random_functions_behave_the_same_or_are_refused():
@@ -131,8 +184,8 @@ def test_the_check_tells_near_misses_apart(one, other):
 @pytest.mark.parametrize(
     "body, reason",
     [
-        ("try:\n    return a / b\nexcept ZeroDivisionError:\n    return 0", "`try` or `with`"),
-        ("def h():\n    with a:\n        g()", "`try` or `with`"),
+        ("try:\n    return a / b\nexcept ZeroDivisionError:\n    return 0", "a `try`"),
+        ("def h():\n    try:\n        g()\n    finally:\n        pass", "a `try`"),
         ("class C:\n    pass", "a class"),
         ("a < g() < b", "cannot be rebuilt"),  # Read as two comparisons, it would call `g` twice.
     ],
@@ -144,9 +197,9 @@ def test_the_rest_is_refused(body, reason):
 
 def is_outside_the_language(node):
     match node:
-        case ast.Try() | ast.TryStar() | ast.With() | ast.Match() | ast.ClassDef() | ast.AsyncFunctionDef():
+        case ast.Try() | ast.TryStar() | ast.ClassDef() | ast.AsyncFunctionDef():
             return True
-        case ast.Yield() | ast.YieldFrom() | ast.Expr(ast.Compare(ops=[_, _, *_])):
+        case ast.Expr(ast.Compare(ops=[_, _, *_])):
             return True
         case ast.IfExp(ast.BoolOp(values=tests)) | ast.comprehension(ifs=[ast.BoolOp(values=tests)]):
             return any(isinstance(test, ast.Constant) for test in tests)  # It leaves a test that decides nothing.

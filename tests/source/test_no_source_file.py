@@ -82,5 +82,5 @@ def test_a_file_edited_after_import_is_not_believed(tmp_path, monkeypatch):
 
 
 def test_a_refusal_says_what_to_do():
-    with pytest.raises(SourceUnavailable, match=r"`f`.*`try` or `with`.*put the function in a file"):
-        source_of(made_by_exec("def f(x):\n    with x:\n        return 1"))
+    with pytest.raises(SourceUnavailable, match=r"`f`.*a `try`.*put the function in a file"):
+        source_of(made_by_exec("def f(x):\n    try:\n        return 1 / x\n    except ValueError:\n        pass"))

@@ -3,6 +3,7 @@
     decoding     bytecode -> a graph of steps, the same on every version
     canonical    undo the optimiser's choices: threaded jumps and copied code
     reading      steps -> blocks of statements (with `evaluation`, `statements` and `conditions`)
+    cases        `match`, before and after the reading (with `patterns`)
     structuring  blocks -> `if`, `for` and `while`
     functions    statements -> a `def`, a lambda or a comprehension
     checking     compile the result, and compare its steps with the original's

@@ -1,6 +1,7 @@
 """Turn bytecode into steps. What differs between versions of Python ends here."""
 
 import dis
+import itertools
 import sys
 import types
 from collections.abc import Hashable, Iterator
@@ -36,6 +37,7 @@ class _Slot(Enum):
     VALUE = auto()
     CALL = auto()  # The NULL or the method that a call will consume.
     SPARE = auto()  # Only ever popped or restored: a loop's iterator, a shadowed variable, the `b` of `a < b < c`.
+    EXIT = auto()  # What a `with` calls as it is left.
 
 
 _Stack = tuple[_Slot, ...]
@@ -45,8 +47,9 @@ def decode(code: types.CodeType) -> Step:
     """Return the first step of `code`."""
     instructions = list(dis.get_instructions(code))
     # Handlers are not reached by any jump, so they would be lost without a trace.
-    if any(instruction.opname == "PUSH_EXC_INFO" for instruction in instructions):
-        raise Unsupported("has a `try` or `with` statement")
+    for first, second in itertools.pairwise(instructions):
+        if first.opname == "PUSH_EXC_INFO" and second.opname != "WITH_EXCEPT_START":
+            raise Unsupported("has a `try` statement")
     return _without_nops(_Decoder(code, instructions).run())
 
 
@@ -79,7 +82,7 @@ class _Decoder:
         name, last = instruction.opname, self._entries[index]
 
         def step(op: str, arg: object, *successors: Step) -> Step:
-            return Step(op, arg, list(successors), instruction.offset, self._place(index, op, arg))
+            return Step(op, arg, list(successors), instruction.offset, self._place(index, op, arg), len(stack))
 
         def onward(*, jump: bool = False) -> Step:
             target = self._index_at[instruction.argval] if jump else index + 1
@@ -100,7 +103,18 @@ class _Decoder:
             elif name.endswith("_NONE"):
                 branch = step("LOAD_CONST", Constant(None), step("COMPARE", "is", branch))
             last.successors = [branch]
-        elif self._is_run(index, "SWAP", "COPY") and self._instructions[index + 1].arg == 2:
+        elif name == "BEFORE_WITH" or self._is_run(index, "COPY", "LOAD_SPECIAL"):
+            length, exits = (1, 1) if name == "BEFORE_WITH" else (6, 2)
+            inside = self._entry(index + length, (*stack[:-1], *[_Slot.EXIT] * exits, _Slot.VALUE))
+            last.successors = [step("ENTER", None, inside)]
+        elif stack[-1:] == (_Slot.EXIT,) and (length := self._exit_length(index)):
+            # Where a `with` ends is dropped: the front end takes only managers that do nothing as they are left.
+            last.successors = [self._entry(index + length, stack[: -2 if sys.version_info >= (3, 14) else -1])]
+        elif name == "GET_YIELD_FROM_ITER":
+            send = next(each for each in self._instructions[index:] if each.opname == "SEND")
+            done = self._index_at[send.argval]
+            last.successors = [step("YIELD_FROM", None, self._entry(done + self._is_run(done, "END_SEND"), stack))]
+        elif self._is_run(index, "SWAP", "COPY") and self._starts_link(index):
             link = step("COMPARE_LINK", _comparison(self._instructions[index + 2]))
             link.successors = [self._entry(index + 3, (*stack[:-2], _Slot.SPARE, _Slot.VALUE))]
             last.successors = [link]
@@ -119,6 +133,18 @@ class _Decoder:
 
     def _is_run(self, index: int, *names: str) -> bool:
         return tuple(each.opname for each in self._instructions[index : index + len(names)]) == names
+
+    def _starts_link(self, index: int) -> bool:
+        copy, comparison = self._instructions[index + 1 : index + 3]
+        return copy.arg == 2 and comparison.opname in ("COMPARE_OP", *_COMPARISONS)
+
+    def _exit_length(self, index: int) -> int:
+        """How many instructions call the `__exit__` that is on top of the stack; 0 if these are others."""
+        run = [
+            each for each in self._instructions[index : index + 12] if each.opname not in ("EXTENDED_ARG", "PRECALL")
+        ]
+        is_exit = [each.opname for each in run[:5]] == [*["LOAD_CONST"] * 3, "CALL", "POP_TOP"]
+        return self._index_at[run[4].offset] + 1 - index if is_exit else 0
 
     def _place(self, index: int, op: str, arg: Any) -> Hashable:
         # A jump's own position may be its statement's, or differ between copies; that of its test does not.
@@ -144,7 +170,7 @@ class _Decoder:
                 yield from self._access(name, value, stack)
             case "POP_TOP" if stack[-1] is _Slot.SPARE:
                 pass
-            case "SWAP" if sum(slot is not _Slot.SPARE for slot in stack[-arg:]) < 2:
+            case "SWAP" if sum(slot not in (_Slot.SPARE, _Slot.EXIT) for slot in stack[-arg:]) < 2:
                 pass
             case "LOAD_CONST" if isinstance(value, types.CodeType):
                 yield "LOAD_CODE", value

@@ -4,7 +4,7 @@ import ast
 import types
 from typing import Any
 
-from .literals import literal, slice_of, text_of
+from .literals import is_folded, literal, slice_of, text_of
 from .stack import Iteration, Link, Stack, expect
 from .steps import Step, Unsupported
 
@@ -17,7 +17,7 @@ _COMPARISONS = {
     "is": ast.Is, "is not": ast.IsNot, "in": ast.In, "not in": ast.NotIn,
 }  # fmt: skip
 _UNARY = {"UNARY_NEGATIVE": ast.USub, "UNARY_POSITIVE": ast.UAdd, "UNARY_INVERT": ast.Invert, "UNARY_NOT": ast.Not}
-_FAMILIAR_NAMES = {"LOAD_BUILD_CLASS": "a class", "GET_YIELD_FROM_ITER": "`yield from`"}
+_FAMILIAR_NAMES = {"LOAD_BUILD_CLASS": "a class"}
 
 # CPython builds longer displays and argument lists piece by piece.
 _STACK_USE_GUIDELINE = 30
@@ -43,6 +43,10 @@ def _result(op: str, arg: Any, stack: Stack) -> object:
             return Iteration(stack.pop_iterable())
         case "YIELD_VALUE":
             return ast.Yield(stack.pop_expression())
+        case "YIELD_FROM":
+            return ast.YieldFrom(stack.pop_expression())
+        case "ENTER":
+            return ast.withitem(stack.pop_expression())
         case "LOAD_ATTR" | "BINARY_SUBSCR" | "BINARY_SLICE":
             return pop_element(op, arg, stack)
         case "LOAD_SUPER_ATTR":
@@ -123,7 +127,7 @@ def _display(op: str, arg: Any, stack: Stack) -> ast.expr | None:
 
 def _spread(added: ast.expr, *, first: bool) -> list[ast.expr]:
     """`[1, 2, 3]` is compiled as `[*(1, 2, 3)]`."""
-    if first and isinstance(added, ast.Tuple | ast.Set) and len(added.elts) > 2:
+    if first and isinstance(added, ast.Tuple | ast.Set) and len(added.elts) > 2 and is_folded(added):
         return added.elts
     return [ast.Starred(added)]
 

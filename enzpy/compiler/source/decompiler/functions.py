@@ -23,14 +23,14 @@ _DEFAULTS, _KEYWORD_DEFAULTS, _ANNOTATIONS, _CLOSURE, _LAZY_ANNOTATIONS = 1, 2, 
 def build_function(code: types.CodeType, outer_names: frozenset[str] = frozenset()) -> Function:
     """`outer_names` are the variables of the functions around this one."""
     entry = canonical_steps(code)
-    body = _body(code, entry, outer_names)
+    declarations, body = _declarations(entry, outer_names), _body(code, entry, outer_names)
     if code.co_name == "<lambda>":
         return ast.Lambda(_parameters(code), _returned(body))
     definition = expect(ast.parse("def function(): pass").body[0], ast.FunctionDef)  # Its fields vary by version.
     if code.co_name.isidentifier() and not keyword.iskeyword(code.co_name):
         definition.name = code.co_name
     definition.args = _parameters(code)
-    definition.body = [*_declarations(entry, outer_names), *body] or definition.body
+    definition.body = [*declarations, *body] or definition.body
     return definition
 
 

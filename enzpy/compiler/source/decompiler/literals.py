@@ -32,6 +32,11 @@ def slice_of(lower: ast.expr, upper: ast.expr, step: ast.expr | None = None) -> 
     return ast.Slice(None if is_none(lower) else lower, None if is_none(upper) else upper, step)
 
 
+def is_folded(node: ast.expr) -> bool:
+    """Whether it may have come from `literal`."""
+    return not any(isinstance(each, ast.Name | ast.List | ast.Dict | ast.Starred) for each in ast.walk(node))
+
+
 def is_none(node: ast.expr) -> bool:
     return isinstance(node, ast.Constant) and node.value is None
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from .blocks import Block
+from .cases import collapse_patterns, fold_matches, run_case_step
 from .comprehensions import comprehension_of, element_of
 from .conditions import fold_branches
 from .evaluation import evaluate
@@ -23,8 +24,9 @@ _NONE = ast.Constant(None)  # One node for every `return None`, so that their st
 
 
 def read_body(entry: Step, nested: NestedCode, *, is_expression: bool) -> list[ast.stmt]:
+    collapse_patterns(entry)
     order = source_order(entry)
-    return _Reader(order, _joins(order), nested, is_expression).read(entry, Stack())
+    return fold_matches(_Reader(order, _joins(order), nested, is_expression).read(entry, Stack()))
 
 
 def _joins(order: dict[Step, int]) -> set[Step]:
@@ -104,7 +106,11 @@ class _Reader:
                 stack.append(_NONE)
             elif element := element_of(step, stack):
                 block.statements.append(element)
-            elif not (self._nested(step, stack) or execute(step, stack, block.statements)):
+            elif not (
+                self._nested(step, stack)
+                or run_case_step(step, stack, block.statements)
+                or execute(step, stack, block.statements)
+            ):
                 evaluate(step, stack)
             block.at = step.next if step.successors else None
 

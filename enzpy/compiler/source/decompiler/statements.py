@@ -78,6 +78,8 @@ def _store(value: object, target: ast.expr, stack: Stack, statements: list[ast.s
                 _store(unpacking.whole, ast.Tuple([*filter(None, unpacking.targets)]), stack, statements)
         case ast.For():
             value.target = target
+        case ast.withitem():
+            statements.append(ast.With([ast.withitem(value.context_expr, target)], [ast.Pass()]))
         case ast.AugAssign():
             statements.append(value)
         case ast.FunctionDef():
@@ -109,6 +111,8 @@ def _discard(step: Step, stack: Stack, statements: list[ast.stmt]) -> None:
     value = stack.pop()
     if isinstance(value, ast.expr) and not stack:
         statements.append(ast.Expr(value))
+    elif isinstance(value, ast.withitem):
+        statements.append(ast.With([value], [ast.Pass()]))
     elif isinstance(value, ast.expr | Part):
         # Since 3.13, the first store of `_, _ = pair` is a pop.
         while step.op == "POP_TOP":

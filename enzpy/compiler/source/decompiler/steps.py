@@ -1,6 +1,7 @@
 """A function as a graph of instructions, in which an unconditional jump is just an edge."""
 
 import heapq
+import sys
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -46,6 +47,7 @@ class Step:
     successors: list["Step"] = field(default_factory=list, repr=False)
     offset: int = 0
     place: Hashable = None  # Shared by the copies that CPython made of one instruction.
+    depth: int = sys.maxsize  # Of the stack as its instruction begins, where that is known.
 
     @property
     def next(self) -> "Step":
@@ -59,7 +61,7 @@ class Step:
 
     def become_copy_of(self, other: "Step") -> None:
         self.become(other.op, other.arg, other.successors)
-        self.offset, self.place = other.offset, other.place
+        self.offset, self.place, self.depth = other.offset, other.place, other.depth
 
     @property
     def loads_none_to_return(self) -> bool:

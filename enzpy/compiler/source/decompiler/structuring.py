@@ -69,7 +69,7 @@ class _Writer:
         if self._rank(second, inner) < self._rank(first, inner):
             test, first, second = negated(test), second, first
         body = self.sequence(first, inner)
-        if meeting is None and _always_leaves(body):
+        if meeting is None and always_leaves(body):
             statements.append(_conditional(test, body, []))
             return second
         statements.append(_conditional(test, body, self.sequence(second, inner)))
@@ -115,10 +115,10 @@ def _conditional(test: ast.expr, body: list[ast.stmt], orelse: list[ast.stmt]) -
     return ast.If(test, body or [ast.Pass()], orelse)
 
 
-def _always_leaves(statements: list[ast.stmt]) -> bool:
+def always_leaves(statements: list[ast.stmt]) -> bool:
     match statements:
         case [*_, ast.Return() | ast.Raise() | ast.Break() | ast.Continue() | ast.Assert(ast.Constant(False))]:
             return True
         case [*_, ast.If(_, body, orelse)]:
-            return _always_leaves(body) and _always_leaves(orelse)
+            return always_leaves(body) and always_leaves(orelse)
     return False
