@@ -1,5 +1,6 @@
 """`check_gradients` passes right derivatives, fails wrong ones by name, and changes nothing."""
 
+import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -267,3 +268,17 @@ def test_the_edge_of_the_domain_is_reported():
 def test_bad_requests(error, message, args, options):
     with pytest.raises(error, match=message):
         check_gradients(*args, **options)
+
+
+class Neuron:
+    def __init__(self, gate):
+        self.weights, self.bias, self.gate = sample(2), 0.3, gate
+
+    def __call__(self, x):
+        return np.tanh(np.sum(self.weights * x) + self.gate(self.bias))
+
+
+def test_plain_objects_and_partials_are_structures():
+    check_gradients(lambda model, x: model(x), Neuron(functools.partial(np.multiply, 0.7)), sample(2))
+    with pytest.raises(AssertionError, match=r"with respect to model\.bias"):
+        check_gradients(lambda model, x: model(x), Neuron(skewed), sample(2))

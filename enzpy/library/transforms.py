@@ -7,7 +7,7 @@ from functools import partial
 
 from enzpy import activities
 from enzpy.compiler.frontend.control import require
-from enzpy.compiler.frontend.copies import faithful_copy, independent_copy, sparing_globals
+from enzpy.compiler.frontend.copies import Preserved, independent_copy
 from enzpy.compiler.frontend.derivatives import Request, autodiff_result
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.iteration import fixed_items
@@ -20,6 +20,7 @@ from enzpy.compiler.frontend.trees import (
     is_branch,
     leaves,
     map_leaves,
+    with_arrays_for_series,
     zero_like,
 )
 from enzpy.compiler.frontend.values import Annotated, Function, Known, Object, Partial, Record, is_number
@@ -198,18 +199,24 @@ def vjp(t: Tracer, f: Object, *primals: Object) -> Object:
     """Inside compiled code the pullback runs `f` again, so that it can be called any number of times."""
     primals = tuple(independent_copy(t, with_declared_floats(t, x), separate=True) for x in _plain(primals))
     chosen = tuple(k for k, x in enumerate(primals) if _is_data(x) and any(map(has_derivative, leaves(t, x))))
-    pullback = Partial(primitive(_pullback), (faithful_copy(t, f), primals, chosen))
-    return t.call(f, *(independent_copy(t, x) for x in primals)), pullback
+
+    def call() -> Object:
+        return t.call(f, *(independent_copy(t, x) for x in primals))
+
+    pullback = Partial(primitive(_pullback), (Preserved.of(t, f, call), primals, chosen))
+    return call(), pullback
 
 
 def _is_data(x: Object) -> bool:
     return not isinstance(x, Function | Partial)
 
 
-def _pullback(t: Tracer, f: Object, primals: Sequence[Object], chosen: Sequence[int], cotangent: Object) -> Object:
-    flat, point, inputs = _on_leaves(t, faithful_copy(t, f), primals, chosen, {})
+def _pullback(
+    t: Tracer, preserved: Preserved, primals: Sequence[Object], chosen: Sequence[int], cotangent: Object
+) -> Object:
     seed = independent_copy(t, cotangent)
-    with sparing_globals(t):
+    with preserved.resumed(t) as f:
+        flat, point, inputs = _on_leaves(t, f, primals, chosen, {})
         _, (adjoints,) = pull_back(t, flat, inputs, cotangents=lambda _: [seed])
     found = dict(zip(chosen, _with_leaves(t, point, adjoints, _nothing), strict=True))
     return tuple(found.get(k) for k in range(len(primals)))
@@ -235,14 +242,16 @@ def _jacobian(
     chosen = _positions(t, argnums, len(args))
     _, point, inputs = _on_leaves(t, f, args, chosen, kwargs)
 
-    def at(t: Tracer, values: Sequence[Object]) -> Object:
-        flat, _, _ = _on_leaves(t, faithful_copy(t, f), args, chosen, kwargs)
-        with sparing_globals(t):
-            return t.call(flat, *(independent_copy(t, value) for value in values))
-
     met: list[Rules] = []
     with t.setting(rules_met=met):
-        y = at(t, inputs)
+        preserved = Preserved.of(t, f, partial(_call_for_effects, t, f, argnums, args, kwargs))
+
+    def at(t: Tracer, values: Sequence[Object]) -> Object:
+        with preserved.resumed(t) as resumed:
+            flat, _, _ = _on_leaves(t, resumed, args, chosen, kwargs)
+            return t.call(flat, *(independent_copy(t, value) for value in values))
+
+    y = with_arrays_for_series(t, at(t, inputs))
     if t.rules_met is not None:
         t.rules_met += met
     # A rule for only one direction decides, since the other would go round it.

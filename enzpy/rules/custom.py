@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -50,11 +51,14 @@ class External:
         return f"external({self.__name__})"
 
 
-def external(function: Callable[..., Any], *, returns: Any) -> Callable[..., Any]:
+def external(function: Callable[..., Any] | None = None, *, returns: Any) -> Callable[..., Any]:
     """Wrap a function that cannot be compiled. `returns` is the type of its result, or None.
 
     It must not change the arrays that it is given, and is differentiable once it has a rule.
+    Without `function` it is a decorator.
     """
+    if function is None:
+        return functools.partial(external, returns=returns)
     _require_callable(function, "external")
     return External(function, returns)
 

@@ -6,6 +6,7 @@ The expressions read the numbers from `r`, and the arrays that Python has alloca
 from __future__ import annotations
 
 import ctypes
+import functools
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -77,6 +78,9 @@ class RecipeWriter:
     def _method(self, function: Any, owner: Any) -> str:
         return self.snippet.call(types.MethodType, self.write(function), self.write(owner))
 
+    def _partial(self, original: Any, arguments: Any) -> str:
+        return self.snippet.call(_new_partial, self.write(original), self.write(arguments))
+
     def _record(self, cls: Any, contents: dict[str, Any]) -> str:
         fields = self._dict([["constant", name] for name in contents], list(contents.values()))
         return self.snippet.call(_new_record, self.write(cls), fields)
@@ -104,6 +108,10 @@ class RecipeWriter:
 
 def _as_list(contents: Any) -> list[Any]:
     return contents.tolist() if isinstance(contents, np.ndarray) else list(contents)
+
+
+def _new_partial(original: functools.partial[Any], arguments: tuple[Any, Any]) -> Any:
+    return functools.partial(original.func, *arguments[0], **arguments[1])
 
 
 def _new_record(cls: type, fields: dict[str, Any]) -> Any:

@@ -13,7 +13,7 @@ Path = tuple[str, ...]
 
 def is_immutable(x: Any) -> bool:
     """Whether `x` is a structure whose direct parts cannot be replaced."""
-    return isinstance(x, tuple) or is_frozen(x)
+    return isinstance(x, tuple | functools.partial) or is_frozen(x)
 
 
 def parts(x: Any) -> dict[str, Any] | None:
@@ -25,7 +25,8 @@ def parts(x: Any) -> dict[str, Any] | None:
     if (names := field_names(x)) is not None:
         return {f".{name}": getattr(x, name) for name in names}
     if isinstance(x, functools.partial):
-        return {".func": x.func, ".args": x.args, ".keywords": x.keywords}
+        given = {f".args[{k}]": item for k, item in enumerate(x.args)}
+        return {".func": x.func} | given | {f".keywords[{key!r}]": item for key, item in x.keywords.items()}
     if isinstance(x, MethodType):
         return {".__self__": x.__self__}
     if isinstance(x, FunctionType):

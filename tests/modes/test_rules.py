@@ -1,5 +1,6 @@
 """Users' rules. Most are attached to bodies that hide their derivative, so only the rule can give the right one."""
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -7,8 +8,8 @@ import numpy as np
 import pytest
 from reference import ALL_MODES, Programs, assert_close, check, sample
 
-from enzpy import Array, CompileError, Const, Ref, grad, hessian, jit, jvp, prange, stop_gradient
-from enzpy.rules import external, forward_rule, inactive, reverse_rule, split_rule
+from enzpy import Array, CompileError, Const, Ref, grad, hessian, jacobian, jit, jvp, prange, stop_gradient
+from enzpy.rules import custom, external, forward_rule, inactive, reverse_rule, split_rule
 
 X, V = sample(4), sample(4, low=-1.0, seed=1)
 
@@ -66,7 +67,11 @@ def _(args, y, dy):
     return Oscillator(dy["p"] * o.state[0], state), np.sum(dy["rest"][0] * o.state)
 
 
-exponential = external(lambda a: math.exp(a), returns=float)
+@external(returns=float)
+def exponential(a):
+    return math.exp(a)
+
+
 forward_rule(exponential)(lambda args, y, tangents: y * tangents[0])
 reverse_rule(exponential)(lambda args, y, dy: (y * dy,))
 
@@ -242,8 +247,6 @@ def test_a_rule_for_a_compiled_function():
 
 
 def test_a_rule_for_a_callable_object_and_a_partial():
-    import functools
-
     class Square:
         def __call__(self, a):
             return a * a
@@ -254,8 +257,6 @@ def test_a_rule_for_a_callable_object_and_a_partial():
 
 
 def test_a_rule_for_a_library_function(monkeypatch):
-    from enzpy.rules import custom
-
     assert grad(lambda a: np.floor(a) + math.floor(a))(2.5) == 0.0
     monkeypatch.setitem(custom.RULES, id(np.floor), custom.Rules())
     reverse_rule(np.floor)(lambda args, y, dy: (dy,))
@@ -352,6 +353,14 @@ def test_nothing_that_an_inactive_function_returns_or_writes_has_a_derivative():
     assert_close((grad(f)(X), jvp(f, (X,), (V,))[1]), (slope, slope @ V))
 
 
+def test_an_inactive_generator():
+    @inactive
+    def squares(a):
+        yield a * a
+
+    assert grad(lambda a: a * sum(squares(a)))(3.0) == 9.0
+
+
 def test_an_external_runs_once_for_each_call_and_in_order():
     seen = []
     log = inactive(external(lambda *args, **named: seen.append((args, named)), returns=None))
@@ -416,8 +425,6 @@ def test_an_external_without_a_rule_for_the_mode():
 
 
 def test_a_jacobian_takes_the_direction_that_has_a_rule():
-    from enzpy import jacobian
-
     sine = external(math.sin, returns=float)
     reverse_rule(sine)(lambda args, y, dy: (dy * math.cos(args[0]),))
     assert_close(

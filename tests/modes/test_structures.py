@@ -186,6 +186,36 @@ def test_an_integer_in_a_float_field_is_differentiated():
     assert autodiff(Forward, f, Duplicated(bodies, [Body(1, np.zeros(1))])) == (6.0,)
 
 
+def test_an_integer_whose_shadow_is_a_float_is_differentiated():
+    def f(p, out):
+        out[0] = p[0] * p[1]
+
+    shadow = [0.0, 0.0]
+    autodiff(Reverse, f, Duplicated([2, 3.0], shadow), Duplicated([0], [1.0]))
+    assert shadow == [3.0, 2.0]
+    assert autodiff(Forward, lambda r: r.value**2, Duplicated(Ref(3), Ref(1.0))) == (6.0,)
+
+
+def test_unless_it_is_used_as_an_integer():
+    shadow = {"x": np.zeros(3), "k": 0.0}
+    autodiff(Reverse, lambda p: p["x"][p["k"]], Duplicated({"x": X, "k": 1}, shadow))
+    assert_close(shadow, {"x": np.eye(3)[1], "k": 0.0})
+
+
+def test_a_duplicated_list_grows():
+    def f(items, n):
+        for _ in range(n):
+            items.append(items[-1] ** 2)
+        return items[-1]
+
+    items, shadow = [3.0], [1.0]
+    autodiff(Forward, f, Duplicated(items, shadow), 2)
+    assert (items, shadow) == ([3.0, 9.0, 81.0], [1.0, 6.0, 108.0])
+    items, shadow = [3.0], [0.0]
+    autodiff(Reverse, lambda items: items.append(items[0] ** 2) or items[1], Duplicated(items, shadow))
+    assert (items, shadow) == ([3.0, 9.0], [6.0])
+
+
 def test_a_shadow_may_start_as_integers():
     shadow, box = [0, 0], Ref(0)
     autodiff(Reverse, lambda p, r: p[0] * p[1] * r.value, Duplicated([0.5, 3.0], shadow), Duplicated(Ref(0.5), box))

@@ -1,5 +1,6 @@
 """`grad` and its kin: what they take, what they return, and that they change nothing."""
 
+import functools
 import math
 import pickle
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 from reference import assert_close, differences, sample
 
-from enzpy import Val, grad, hessian, hvp, jacobian, jit, jvp, stop_gradient, value_and_grad, vjp
+from enzpy import CompileError, Val, grad, hessian, hvp, jacobian, jit, jvp, stop_gradient, value_and_grad, vjp
 
 X, V, M = sample(5), sample(5, low=-1.0, seed=1), sample(2, 3)
 
@@ -205,6 +206,54 @@ def test_stop_gradient_on_structures_and_views():
         return frozen["all"][1] * x[1] + frozen["first"] * x[0]
 
     assert_close(grad(f)(X), X * [1, 1, 0, 0, 0])
+
+
+def test_stop_gradient_truncates_a_recurrence():
+    def f(x, n):
+        h = x
+        for i in range(n):
+            h = np.sin(h * x)
+            if i == 1:
+                h = stop_gradient(h)
+        return h[0]
+
+    h = np.sin(np.sin(X[0] ** 2) * X[0])
+    assert_close(grad(f)(X, 3)[0], h * np.cos(h * X[0]))
+
+
+@pytest.mark.parametrize("x", [X, [1.0, 2.0]], ids=["array", "list"])
+def test_a_write_through_stop_gradient_is_refused(x):
+    def f(x):
+        stop_gradient(x)[0] = 0.5
+        return x[0] * x[1]
+
+    with pytest.raises(CompileError, match="changed"):
+        grad(f)(x)
+
+
+def test_a_result_that_is_a_list_of_any_length():
+    def f(x):
+        return [v * v for v in x]
+
+    assert_close(np.array(jacobian(f)(X)), np.diag(2 * X))
+    assert_close((jvp(f, (X,), (V,))[1], vjp(f, X)[1](list(V))), (list(2 * X * V), 2 * X * V))
+
+
+STATE = np.ones(1)
+
+
+def test_a_jacobian_changes_a_global_array_once():
+    def f(x):
+        STATE[0] += 1
+        return x * STATE[0]
+
+    before = STATE[0]
+    assert_close((jacobian(f)(X), STATE[0]), ((before + 1) * np.eye(5), before + 1))
+
+
+def test_a_gradient_with_respect_to_a_partial():
+    got = grad(lambda f: f(2.0))(functools.partial(lambda a, b, *, c: a * b * c, 3.0, c=5.0))
+    assert (got.args, got.keywords) == ((10.0,), {"c": 6.0})
 
 
 @jit

@@ -73,6 +73,7 @@ class Companions(Rewriter):
         """Emit the region's body, and return its results."""
         context, region = self.context, self.context.region
         context.refuse_ambiguous_aliases()
+        context.refuse_writes_without_derivatives()
         for param, partners in zip(context.body.params, region.partners, strict=True):
             self.put([(param, lane) for lane in context.lanes][: len(partners)], self.values(partners))
         for pointer in context.borrowed_pointers():

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import product
 
 from enzpy.compiler.analysis.activity import Activity
 from enzpy.compiler.analysis.aliases import Aliases
+from enzpy.compiler.analysis.flow import Flows, reachable
 from enzpy.compiler.analysis.overwrites import Overwrites
 from enzpy.compiler.analysis.sums import Sums
 from enzpy.compiler.ir import ops
@@ -74,6 +77,26 @@ class Context:
                 self.stmt.span,
                 "pass the same shadow wherever the array is passed, or pass a copy",
             )
+
+    def refuse_writes_without_derivatives(self) -> None:
+        """A write through `stop_gradient(x)` would go unnoticed by the shadow of `x`."""
+        stopped = [
+            stmt.result for stmt in self.body.walk() if stmt.op is ops.STOP_ARRAY and stmt.args[0] in self.active
+        ]
+        if not stopped:
+            return
+        flows, copies = Flows(), defaultdict(list)
+        for stmt in self.body.walk():
+            for source, target in product(stmt.args, stmt.results) if stmt.op.pure else flows.of(stmt):
+                copies[source] += [target] * target.type.is_pointer
+        views = reachable(stopped, copies)
+        for writer in self.body.walk():
+            if writer.op is not ops.CLOBBER and not views.isdisjoint(ops.pointers_written(writer)):
+                raise CompileError(
+                    "this array is changed through a view that has no derivative, while another view of it has one",
+                    writer.span,
+                    "copy what `stop_gradient` or the inactive function returned",
+                )
 
     def refuse_opaque(self, stmt: Stmt) -> None:
         if stmt.op is ops.ATOMIC and stmt.attrs.get("inactive"):

@@ -85,6 +85,8 @@ def _call_body(t: Tracer, function: Object, args: Sequence[Object], kwargs: Mapp
         return instantiate(t, function, args, kwargs)
     if (method := find_method(t, function, "__call__")) is not None:
         return call(t, method, args, kwargs)
+    if isinstance(function, Record) and function.cls == Known("enzpy.Derivative"):
+        raise CompileError("a precompiled derivative cannot be called in compiled code", remedy="call `autodiff`")
     remedy = "call the plain function behind it, or wrap it as `enzpy.rules.external(..., returns=...)`"
     raise CompileError(f"cannot call {describe(function)}", remedy=remedy if isinstance(function, Record) else None)
 

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 
+from enzpy.compiler.frontend.control import trace_path
+from enzpy.compiler.frontend.iteration import Stream, collect
+from enzpy.compiler.frontend.numbers import as_ir
 from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.trees import is_branch, leaves, map_leaves
-from enzpy.compiler.frontend.values import Cell, Entity, Object, Record
+from enzpy.compiler.frontend.trees import is_branch, is_float, is_float_array, like, map_leaves
+from enzpy.compiler.frontend.values import Cell, Compound, Entity, Object, Record, RemoteCell
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.builder import Kind
 from enzpy.compiler.ir.nodes import Value
 
 
@@ -28,11 +32,67 @@ def independent_copy(t: Tracer, tree: Object, separate: bool = False) -> Object:
     )
 
 
-def faithful_copy(t: Tracer, tree: Object) -> Object:
-    """Arrays that shared memory share it again. It is for running a function once more, from the state it has now."""
+def stopped(t: Tracer, tree: Object) -> Object:
+    """The same values, with no derivative."""
+    b, made = t.b, dict[Entity | Cell, Object]()
+
+    def stop(leaf: Object) -> Object:
+        if isinstance(leaf, Stream):
+            return stopped(t, collect(t, leaf))
+        if is_float_array(leaf):
+            lowest, elements = b.reach(leaf.shape, leaf.axis_strides(b))
+            args = (leaf.pointer, b.add(b.dot(leaf.origin, leaf.strides), lowest), elements)
+            return replace(leaf, pointer=b.add_stmt(ops.STOP_ARRAY, args, (leaf.pointer.like(),))[0])
+        return like(leaf, b.emit(ops.STOP, as_ir(t, leaf))) if is_float(leaf) else leaf
+
+    result = map_leaves(t, stop, tree, made=made)
+    for original, twin in made.items():
+        if isinstance(original, Cell) and not isinstance(original, RemoteCell):
+            t.relate(original, twin)  # in Python they are one
+    return result
+
+
+@dataclass(frozen=True)
+class Preserved(Compound):
+    """A function with a copy of the state that it uses, so that it can be run from that state any number of times."""
+
+    function: Object
+    variables: tuple[Cell, ...]  # the global ones
+    values: tuple[Object, ...]
+
+    @staticmethod
+    def of(t: Tracer, function: Object, rehearsal: Callable[[], object]) -> Preserved:
+        """The rehearsal calls the function. It is thrown away, having brought in all that the function reads."""
+        trace_path(t, t.b.open(Kind.SEALED), rehearsal)
+        variables = tuple(cell for cell, (_, _, access, _) in t.importer.slots.items() if access == "item")
+        function, values = _faithful_copy(t, (function, tuple(cell.value for cell in variables)))
+        return Preserved(function, variables, values)
+
+    @contextmanager
+    def resumed(self, t: Tracer) -> Iterator[Object]:
+        """Gives the function. What it changes within is forgotten."""
+        function, values = _faithful_copy(t, (self.function, self.values))
+        present = [cell.value for cell in self.variables]
+        for cell, value in zip(self.variables, values, strict=True):
+            t.assign(cell, value)
+        yield function
+        for cell, value in zip(self.variables, present, strict=True):
+            t.assign(cell, value)
+
+
+def _faithful_copy(t: Tracer, tree: Object) -> Object:
+    """Arrays that shared memory share it again. Attributes that have never been read are left out."""
     b, groups = t.b, dict[Value, list[View]]()
-    for view in (leaf for leaf in leaves(t, tree) if isinstance(leaf, View)):
-        groups.setdefault(view.pointer, []).append(view)
+
+    def each_array(change: Callable[[View], object]) -> Object:
+        return map_leaves(
+            t,
+            lambda x: change(x) if isinstance(x, View) else x,
+            tree,
+            cells_of=lambda x: dict(x.attributes) if isinstance(x, Record) else x.cells(),
+        )
+
+    each_array(lambda view: groups.setdefault(view.pointer, []).append(view))
 
     def snapshot(views: list[View]) -> Value:
         reaches = [(b.dot(view.origin, view.strides), *b.reach(view.shape, view.axis_strides(b))) for view in views]
@@ -41,17 +101,7 @@ def faithful_copy(t: Tracer, tree: Object) -> Object:
         return b.add_stmt(ops.SNAPSHOT, (views[0].pointer, start, b.sub(end, start)), (views[0].pointer.like(),))[0]
 
     copies = {pointer: snapshot(views) for pointer, views in groups.items()}
-    return map_leaves(t, lambda x: replace(x, pointer=copies[x.pointer]) if isinstance(x, View) else x, tree)
-
-
-@contextmanager
-def sparing_globals(t: Tracer) -> Iterator[None]:
-    """Undo the assignments to global variables that are made within."""
-    before = {cell: cell.value for cell in t.importer.slots}
-    yield
-    for cell, (first, _, access, _) in t.importer.slots.items():
-        if access == "item" and cell.value is not before.get(cell, first):
-            t.assign(cell, before.get(cell, first))
+    return each_array(lambda view: replace(view, pointer=copies[view.pointer]))
 
 
 class _Copier:

@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from enzpy.compiler.frontend.control import Meeting, branch, require, trace_path, when
+from enzpy.compiler.frontend.copies import stopped
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.export import Exporter
+from enzpy.compiler.frontend.iteration import Stream, collect
 from enzpy.compiler.frontend.layouts import Horizon, same
 from enzpy.compiler.frontend.numbers import as_bool, as_ir, convert, number, type_of
 from enzpy.compiler.frontend.tracer import Tracer, Unreachable
-from enzpy.compiler.frontend.trees import has_derivative, is_float, leaves, like, map_leaves, moved, stopped
+from enzpy.compiler.frontend.trees import has_derivative, is_float, leaves, like, map_leaves, moved
 from enzpy.compiler.frontend.values import DEAD, Cell, Foreign, Known, Maybe, Object, is_list, is_number, storage
 from enzpy.compiler.frontend.views import View, require_same_shape
 from enzpy.compiler.ir import ops
@@ -52,6 +54,7 @@ def _call_inactive(t: Tracer, args: Sequence[Object], body: Body) -> Object:
     born = t.tick()
     with t.setting(modes=(None,) * len(t.modes), inert=True), t.journal() as writes:
         result = body(*args)
+        result = collect(t, result) if isinstance(result, Stream) else result
     for cell, value in writes.items():
         cell.value, before = value, cell.value
         if cell.born < born:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from enzpy.compiler.frontend.control import Meeting, require, trace_path
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.export import python_zeros
 from enzpy.compiler.frontend.layouts import Horizon, same
 from enzpy.compiler.frontend.numbers import as_ir, convert, type_of
+from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.shadows import Gathered, Inputs, Pending, Slot, own_leaves
 from enzpy.compiler.frontend.tracer import Tracer, Unreachable
 from enzpy.compiler.frontend.trees import (
@@ -21,6 +23,7 @@ from enzpy.compiler.frontend.trees import (
     leaves,
     like,
     map_leaves,
+    with_arrays_for_series,
     with_children,
 )
 from enzpy.compiler.frontend.values import DEAD, FLOAT64, Annotated, Entity, Known, Maybe, Object, is_number
@@ -187,8 +190,8 @@ class Differentiation:
         y = y.load(t.b, ()) if isinstance(y, View) and y.ndim == 0 and returns in (None, "Active") else y
         if self.request.cotangents:
             with t.b.outside(self.outer):
-                cotangents = self.request.cotangents(y)
-            map_leaves(t, self.seed_leaf, y, *cotangents)
+                cotangents = with_arrays_for_series(t, tuple(self.request.cotangents(y)))
+            map_leaves(t, self.seed_leaf, with_arrays_for_series(t, y), *cotangents)
         elif returns is not None and "Duplicated" in returns:
             if not self.mode.split:
                 raise TypeError(f"a `{returns}` result needs a split mode; use `Active` for a float, or `vjp`")
@@ -209,7 +212,7 @@ class Differentiation:
 
     def seed_later(self, y: Object) -> Object:
         """Shadows of a split mode's result. They are Python's to fill, so the floats in them are boxed in arrays."""
-        t = self.t
+        t, y = self.t, with_arrays_for_series(self.t, y)
 
         def shadow(leaf: Object) -> Object:
             if is_float(leaf) and self.request.returns != "AnyDuplicated":
@@ -268,7 +271,8 @@ class Differentiation:
         if not self.mode.reverse:
             for leaf in own_leaves(final) if changed else ():
                 if id(leaf) not in self.inputs.originals or is_float(leaf):
-                    self.list_tangent(leaf)
+                    for part in leaves(self.t, leaf) if isinstance(leaf, Series | Maybe) else (leaf,):
+                        self.list_tangent(part)
             return
 
         def mismatch() -> Exception:
@@ -276,6 +280,11 @@ class Differentiation:
 
         def visit(first: Object, last: Object, others: Sequence[Object]) -> None:
             if (parts := children(first)) is not None:
+                if isinstance(first, tuple) and isinstance(last, tuple | Series) and not first:
+                    return
+                last = (
+                    last[: len(first)] if type(first) is type(last) is tuple else last
+                )  # what is appended has no shadow
                 columns = (corresponding(first, x, mismatch) for x in (last, *others))
                 for item, final_item, *seeds in zip(parts, *columns, strict=True):
                     visit(item, final_item, seeds)
@@ -333,30 +342,32 @@ class Differentiation:
         return tuple(None if s is None else self.pack([filled(s, k) for k in range(self.width)]) for s in structures)
 
     def finish_forward(self, lanes: Iterator[Lanes]) -> Object:
-        t, b, y = self.t, self.t.b, self.result.value
+        tangents = self.tangents_of(self.result.value, lanes) if self.tangent_wanted else None
+        for k, final in self.changed.items():
+            self.update_tangents(self.inputs.slots[k], final, lanes)
+        return tangents and self.pack(tangents)
 
-        def tangent(leaf: Object, ir: Value | None) -> Object:
-            if ir is not None:
-                return like(leaf.plain(b) if isinstance(leaf, View) else leaf, ir)
+    def tangents_of(self, tree: Object, lanes: Iterator[Lanes]) -> list[Object]:
+        """A structure like it for each lane."""
+        t, b = self.t, self.t.b
+        own = [next(lanes) if has_derivative(leaf) else None for leaf in leaves(t, tree)]
+
+        def tangent(lane: int, remaining: Iterator[Lanes | None], leaf: Object) -> Object:
+            if group := next(remaining):
+                return like(leaf.plain(b) if isinstance(leaf, View) else leaf, group[lane])
             if isinstance(leaf, View):
                 return View.empty(b, FLOAT64, leaf.shape, zeroed=True)
             return 0.0 if is_number(leaf) else None
 
-        own = [next(lanes) if has_derivative(leaf) else None for leaf in leaves(t, y)] if self.tangent_wanted else []
-        for k, final in self.changed.items():
-            self.update_tangents(self.inputs.slots[k], final, lanes)
-
-        def lane_of(lane: int) -> Object:
-            remaining = iter(own)
-            return map_leaves(t, lambda leaf: tangent(leaf, (group := next(remaining)) and group[lane]), y)
-
-        return self.pack([lane_of(lane) for lane in range(self.width)]) if self.tangent_wanted else None
+        return [map_leaves(t, partial(tangent, lane, iter(own)), tree) for lane in range(self.width)]
 
     def update_tangents(self, slot: Slot, final: Object, lanes: Iterator[Lanes]) -> None:
         t, inputs, columns = self.t, self.inputs, []
         for inside, outside in zip(own_leaves(final), own_leaves(slot.cell.value), strict=True):
             if is_float_array(inside) and id(inside) in inputs.originals:
                 columns.append(inputs.shadow_of[inside.pointer])
+            elif isinstance(inside, Series | Maybe):
+                columns.append(self.tangents_of(outside, lanes))
             elif has_derivative(inside):
                 plain = outside.plain(t.b) if isinstance(outside, View) else outside
                 columns.append([like(plain, ir) for ir in next(lanes)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from enum import Enum
 from typing import Any
@@ -117,8 +118,12 @@ class Exporter:
                 return ["known", x.name]
             case np.dtype():
                 return ["dtype", x.name]
+            case Partial(origin=Namespace(object=functools.partial())):
+                return ["partial", self.recipe(x.origin), self.recipe((x.args, self.t.new_dict(dict(x.keywords))))]
             case Partial(origin=Namespace()):
                 return self.recipe(x.origin)
+            case Partial(function=None):  # the derivative with respect to a bound method
+                return self.recipe(x.args[0])
             case Partial(args=(_,), keywords=()):
                 return ["method", *self.each((x.function, *x.args))]
             case Entity():

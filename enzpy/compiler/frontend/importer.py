@@ -245,7 +245,11 @@ class Importer:
         self.t.seen_float32 |= parameter.dtype == FLOAT32.name
 
     def _name(self, host: Host) -> str:
-        return "".join(c if c.isalnum() else "_" for c in self._label(host)).strip("_").replace("__", "_")
+        return (
+            "".join(c if c.isalnum() else "_" for c in self._label(host).replace("the shadow of", "d"))
+            .strip("_")
+            .replace("__", "_")
+        )
 
     def _scalar(self, host: Host, dtype: np.dtype[Any], weak: bool) -> Scalar:
         assert host.step is not None

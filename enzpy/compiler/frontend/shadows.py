@@ -210,6 +210,15 @@ class Inputs:
         if _is_long_tuple(x) and x.is_float and self.reverse:
             self._require_mixed(label)
             return self._long_tuple(x, label)
+        if x is None and any(is_float(shadow) or isinstance(shadow, View | ShadowArray) for shadow in shadows):
+            raise TypeError(f"{label} is None, so its shadow must be None too")
+        if (
+            is_integer(x)
+            and t.lessons.shadows_make_floats
+            and all(map(is_float, shadows))
+            and (in_slot or not self.reverse)
+        ):
+            x, t.made_floats = as_float(t, x), True
         if is_float_array(x):
             return self._array(x, shadows, label), None
         if is_float(x):

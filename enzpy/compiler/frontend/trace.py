@@ -43,10 +43,12 @@ def trace(job: Job, arguments: Arguments, fix_globals: bool = True) -> Traced:
         except Restart:
             continue
         except CompileError:
-            # It may have needed the value of an integer that was left to run time.
-            if not t.importer.varying_integers:
+            if t.importer.varying_integers:  # it may have needed the value of one
+                lessons.fixed_integers = "all"
+            elif t.made_floats:
+                lessons.shadows_make_floats = False
+            else:
                 raise
-            lessons.fixed_integers = "all"
 
 
 def _refuse_stray_annotations(value: Object, label: str) -> None:

@@ -36,6 +36,8 @@ class Lessons:
     recursive: set[object] = field(default_factory=set)  # the calls that cannot be inlined
     # Which captured integers are compiled in: "none", those that are "globals", or "all".
     fixed_integers: str = "globals"
+    # Whether an int in a structure is differentiated when its shadow is a float. It may prove to be needed as an int.
+    shadows_make_floats: bool = True
     unit_axes: bool = False  # whether it is compiled in which axes of the arguments have length 1
     fixed_extents: set[str] = field(default_factory=set)  # the names of the arguments' extents that are compiled in
 
@@ -56,6 +58,7 @@ class Tracer:
         self.in_kernel = False  # where integers wrap, and `math` keeps float32
         self.launch: Any = None  # what `library/cuda.py` knows of that kernel
         self.seen_float32 = False
+        self.made_floats = False  # see `Lessons.shadows_make_floats`
         self.list_hazards: set[str] = set()  # see `series.note_hazard`
         self.loosening: tuple[Object, ...] = ()
         self.python_arrays: dict[Value, int] = {}  # the index of each result that Python allocated

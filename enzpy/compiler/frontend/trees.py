@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from enzpy.compiler.frontend.chosen import as_one_object
 from enzpy.compiler.frontend.control import require
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.numbers import as_ir, number, type_of
-from enzpy.compiler.frontend.series import Series
+from enzpy.compiler.frontend.series import Series, contents_of
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
     UNCHANGED,
@@ -32,7 +33,6 @@ from enzpy.compiler.frontend.values import (
     recompose,
 )
 from enzpy.compiler.frontend.views import View
-from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Value
 from enzpy.errors import CompileError
 
@@ -100,6 +100,7 @@ def map_leaves(
     opens: Callable[[Object], bool] = is_branch,
     separate: bool = False,
     made: dict[Entity | Cell, Object] | None = None,
+    cells_of: Callable[[Entity], Mapping[Any, Cell]] = lambda x: x.cells(),
 ) -> Object:
     """A new structure like `tree`, of `transform` applied to each leaf and to its counterparts in `others`.
 
@@ -115,7 +116,7 @@ def map_leaves(
         if opens(x):
             if x in made:
                 return made[x]
-            cells = x.cells()
+            cells = cells_of(x)
             fresh = [cell for cell in cells.values() if cell not in made]
             made.update((cell, t.cell(None, cell.name)) for cell in fresh)
             twin = made[x] = x.with_cells({name: made[cell] for name, cell in cells.items()}, t.clock)
@@ -138,7 +139,7 @@ def map_leaves(
             if ys or (numbers := x.numbers(t.b)) is None:
                 raise CompileError(f"{describe(x)} cannot be used here", remedy="make it an array with `np.array`")
             result = transform(numbers)
-            return x.holding(result) if isinstance(result, View) else result
+            return x.holding(result) if isinstance(result, View) and result.ndim == 1 else result
         return transform(x, *ys)
 
     return visit(tree, *others)
@@ -181,15 +182,13 @@ def zero_like(t: Tracer, leaf: Object) -> Object:
     return like(leaf, t.b.cast(as_ir(t, 0.0), as_ir(t, leaf).type)) if is_float(leaf) else leaf
 
 
-def stopped(t: Tracer, tree: Object) -> Object:
-    """The same values, with no derivative."""
-    b = t.b
+def with_arrays_for_series(t: Tracer, tree: Object) -> Object:
+    """With an array for each list of numbers whose length is known only at run time."""
 
-    def stop(leaf: Object) -> Object:
-        if is_float_array(leaf):
-            lowest, elements = b.reach(leaf.shape, leaf.axis_strides(b))
-            args = (leaf.pointer, b.add(b.dot(leaf.origin, leaf.strides), lowest), elements)
-            return replace(leaf, pointer=b.add_stmt(ops.STOP_ARRAY, args, (leaf.pointer.like(),))[0])
-        return like(leaf, b.emit(ops.STOP, as_ir(t, leaf))) if is_float(leaf) else leaf
+    def is_series(x: Object) -> bool:
+        return isinstance(contents := contents_of(x), Series) and contents.numbers(t.b) is not None
 
-    return map_leaves(t, stop, tree)
+    def leaf(x: Object) -> Object:
+        return contents_of(x).numbers(t.b) if is_series(x) else x
+
+    return map_leaves(t, leaf, tree, opens=lambda x: is_branch(x) and not is_series(x))
