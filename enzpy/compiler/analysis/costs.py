@@ -12,7 +12,8 @@ from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.nodes import Block, Stmt, Value, const
 from enzpy.compiler.ir.types import F64
 
-LOOP_OVERHEAD, REDUCTION = 6, 6
+_LOOP_OVERHEAD, _VECTOR_OVERHEAD = 6, 10  # the second has a masked end
+_REDUCTION, _FINAL_REDUCTION = 6, 12  # across the lanes; what follows a loop must wait for the second
 _GATHER, _SCATTER = 1.5, 3.0  # for each lane
 _TRANSPOSE = 4  # for each register
 _ONE_LANE_AT_A_TIME = (ops.FLOOR_DIV, ops.MOD, ops.UNSIGNED_DIV, ops.UNSIGNED_MOD, ops.MUL_FITS)
@@ -30,7 +31,7 @@ class Cost:
     repeated: tuple[tuple[Stmt, int, Cost], ...] = ()  # a loop, how many iterations it does at once, and their cost
 
     @staticmethod
-    def of_loop(loop: Stmt, lanes: int, body: Cost, overhead: float = LOOP_OVERHEAD) -> Cost:
+    def of_loop(loop: Stmt, lanes: int, body: Cost, overhead: float = _LOOP_OVERHEAD) -> Cost:
         return Cost(overhead, ((loop, lanes, Cost(body.fixed + 1, body.repeated)),))
 
     @staticmethod
@@ -66,7 +67,7 @@ class LaneCosts:
     def whole(self) -> Cost:
         loop = self.lanes.loop
         return Cost.of_loop(
-            loop, self.width, self.block(loop.body, False), LOOP_OVERHEAD + REDUCTION * len(loop.results)
+            loop, self.width, self.block(loop.body, False), _VECTOR_OVERHEAD + _FINAL_REDUCTION * len(loop.results)
         )
 
     def block(self, block: Block, inner: bool) -> Cost:
@@ -90,7 +91,7 @@ class LaneCosts:
     def access(self, stmt: Stmt, inner: bool) -> float:
         lanes, access = self.lanes, stmt.access
         if not lanes.is_interleaved(access.pointer) and not lanes.varies(access.args):
-            return 1 if stmt.op is ops.LOAD else REDUCTION + self.registers
+            return 1 if stmt.op is ops.LOAD else _REDUCTION + self.registers
         if lanes.is_regular(access) or stmt in self.staged:
             only_once = stmt in self.staged and not self.staged[stmt][1]
             return self.registers * (1 + _TRANSPOSE * only_once)
