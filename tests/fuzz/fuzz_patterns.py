@@ -161,9 +161,9 @@ class Patterns(Statements):
         return [f"{v} = {u}.copy()", f"for {step} in {steps}:", *indented(body + self.perhaps(inner, 0.4))]
 
     def recursion(self, scope):
-        if len(scope.loops) > 1 or not scope.vectors():
+        if len(scope.loops) > 1 or not (arrays := scope.vectors("n") + scope.vectors("k")):
             return None
-        array, name, result = self.pick(scope.vectors()), self.fresh("recurse"), self.fresh("v")
+        array, name, result = self.pick(arrays), self.fresh("recurse"), self.fresh("v")
         (extent,), p, v = array.extents, self.fresh("p"), self.fresh("v")
         inner = Scope(arrays=[replace(array, name=p, view=True)], depth=3, parallel=scope.parallel)
         inner.declare(v)

@@ -82,9 +82,11 @@ def _sizes(g, choices, has_steps):
     leading = g.pick(("n", "n", "n", "k", *["steps"] * 3 * has_steps))
     sizes = {"n": g.pick((3, 5, 9, 17)), "k": g.pick((2, 3, 4, 9)), "steps": g.pick((2, 3, 5))}
     sizes[leading] = g.pick(choices)
-    while max((math.prod(sizes.get(x) or int(x in sizes or x) for x in nest) for nest in g.nests), default=0) > (
-        _MOST_ITERATIONS
-    ):
+
+    def iterations(nest):
+        return math.prod(int(extent) if extent.isdigit() else sizes.get(extent, sizes["n"]) for extent in nest)
+
+    while max(map(iterations, g.nests), default=0) > _MOST_ITERATIONS:
         others = [name for name in sizes if name != leading and sizes[name] > 3]
         name = max(others or sizes, key=sizes.get)
         if sizes[name] < 2:

@@ -77,7 +77,22 @@ class Expressions:
     def constant(self):
         return self.pick(("0.5", "0.25", "0.75", "1.25", "0.3", "-0.6", "2.0", "1.0"))
 
+    def integer(self, scope, depth=2):
+        """Of either sign, and small."""
+        if not depth or self.chance(0.25):
+            return self.pick([*[counter.name for counter in scope.counters] * 3, "n", "k", "1", "2", "3", "-2"])
+        first, second = self.integer(scope, depth - 1), self.integer(scope, depth - 1)
+        forms = (
+            *("({} + {})", "({} - {})", "({} * {})", "min({}, {})", "max({}, {})", "abs({} - {})", "({} & {})"),
+            *("({} ^ {})", "({} // 2)", "({} // -3)", "({} % 3)", "({} % -4)", "({} >> 1)", "({} << 2)", "(-{})"),
+            *("({} // (abs({}) + 1))", "({0} if {0} < {1} - 1 else {1})", "({0} + ({0} >= {1}))"),
+        )
+        return self.pick(forms).format(first, second)
+
     def index(self, scope, extent):
+        if self.chance(0.05):
+            forms = ("{0} % {1}", "{0} % {1} - {1}", "max(0, min({0}, {1} - 1))", "min(abs({0}), {1} - 1)")
+            return self.pick(forms).format(self.integer(scope), extent)
         own = [counter for counter in scope.counters if counter.extent == extent]
         if own and not self.chance(0.06):
             counter = self.recent(own)
@@ -108,7 +123,7 @@ class Expressions:
         if scope.elements and self.chance(0.3):
             return self.pick(scope.elements)
         if scope.counters and self.chance(0.05):
-            return f"0.125 * {self.pick(scope.counters).name}"
+            return f"0.125 * {self.integer(scope, 1)}"
         return self.recent(scope.floats) if scope.floats and not self.chance(0.08) else self.constant()
 
     def number(self, scope, depth=2):
@@ -134,7 +149,9 @@ class Expressions:
 
     def condition(self, scope):
         """Floats are compared across an odd gap, so that rounding decides nothing."""
-        if self.chance(0.3):
+        if self.chance(0.12):
+            test = f"{self.integer(scope)} {self.pick(('<', '<=', '==', '!='))} {self.integer(scope, 1)}"
+        elif self.chance(0.25):
             i = self.recent(scope.counters).name if scope.counters else self.pick("nk")
             test = self.pick((f"{i} % 2 == 0", f"{i} > 0", f"{i} % 3 != 1", f"{i} < k", f"{i} == 2", f"{i} > 8"))
         else:

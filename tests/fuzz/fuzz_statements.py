@@ -15,7 +15,16 @@ class Statements(Expressions):
     WEIGHTS = {
         **{"define": 5, "assign": 4, "add": 8, "store": 10, "loop": 8, "branch": 3, "leave": 2, "while_loop": 1},
         **{"allocate": 2, "view": 2, "swap": 1, "exchange": 1, "call": 2, "guarded": 1, "walk": 1},
-        **{"whole_array": 3, "rebind": 1, "collect": 1, "compact": 1, "closure": 1, "delayed": 1, "flat_view": 1},
+        **{
+            "whole_array": 3,
+            "rebind": 1,
+            "collect": 1,
+            "compact": 1,
+            "closure": 1,
+            "delayed": 1,
+            "flat_view": 1,
+            "window": 2,
+        },
     }
 
     def __init__(self, random, budget):
@@ -61,6 +70,7 @@ class Statements(Expressions):
             outer = [counter.name for counter in scope.counters if counter.extent == extent]
             triangles = [form.format(j) for j in outer for form in ("{}", "{} + 1, " + end)]
             forms = [f"1, {end} - 1", f"1, {end}", f"{end} - 1, -1, -1", f"0, {end}, 2", f"2, {end} - 2", *triangles]
+            forms += [f"{self.integer(scope, 1)} % {end}, {ends}" for ends in (f"{end}, 3", "-1, -2")]
             bounds = self.pick(forms)
             margin = {forms[0]: 1, forms[4]: 2}.get(bounds, 0)
         inner = scope.looping(Counter(i, extent, margin))
@@ -182,6 +192,15 @@ class Statements(Expressions):
         scope.arrays.append(Array(name, extents, view=True, writable=writable))
         return [f"{name} = {array.name}{suffix}"]
 
+    def window(self, scope):
+        """A slice, whose length is a new extent."""
+        if scope.vectors():
+            array, name, extent = self.pick(scope.vectors()), self.fresh("p"), self.fresh("e")
+            start, stop = (self.pick(("", "", usual, self.integer(scope, 1))) for usual in ("1", "-1"))
+            step = self.pick(("", "", "2", "-1", "-2", "k % 3 + 1"))
+            scope.arrays.append(Array(name, (extent,), view=True, writable=array.writable))
+            return [f"{name} = {array.name}[{start}:{stop}:{step}]", f"{extent} = len({name})"]
+
     def swap(self, scope):
         """A view trades places only with a view, so that what is not a view never shares memory."""
         if arrays := [array for array in scope.arrays if array.writable]:
@@ -258,6 +277,7 @@ class Statements(Expressions):
 
     def call(self, scope):
         arrays = [self.pick(scope.arrays) for _ in range(self.random.randrange(3)) if scope.arrays]
+        arrays = [array for array in arrays if not array.extents[0].startswith("e")]  # a helper is told only n and k
         inner = Scope(loops=scope.loops, depth=scope.depth + 1, parallel=scope.parallel)
         inner.arrays = [replace(array, name=self.fresh("p"), view=True) for array in arrays]
         inner.declare(self.fresh("v"))

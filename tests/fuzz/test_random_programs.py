@@ -1,6 +1,7 @@
 """A seeded share of the random programs, and proof that they would notice a faulty compiler."""
 
 import random
+import re
 from dataclasses import replace
 
 import pytest
@@ -60,27 +61,27 @@ def disagrees(program):
     return False
 
 
-def first_disagreement(seeds):
+def first_disagreement(seeds, having=""):
     candidates = (
         replace(random_program(random.Random(seed), statements=4), checks=("reverse",), level=0) for seed in seeds
     )
-    return next(filter(disagrees, candidates), None)
+    return next((p for p in candidates if re.search(having, p.source) and disagrees(p)), None)
 
 
 @pytest.mark.parametrize(
-    "plant",
+    ("plant", "having"),  # to save time, only the programs that could show the fault are compiled
     [
-        reload_whatever_has_been_overwritten,
-        overlook_the_writes_of_later_iterations,
-        lose_activity_in_a_select,
-        lose_activity_in_a_store,
-        forget_that_a_branch_guards_a_nan,
+        (reload_whatever_has_been_overwritten, ""),
+        (overlook_the_writes_of_later_iterations, "steps"),
+        (lose_activity_in_a_select, ""),
+        (lose_activity_in_a_store, ""),
+        (forget_that_a_branch_guards_a_nan, r"= np\.sqrt"),
     ],
 )
-def test_a_planted_fault_is_found(plant):
+def test_a_planted_fault_is_found(plant, having):
     with pytest.MonkeyPatch.context() as patch:
         plant(patch)
-        found = first_disagreement(range(300))
+        found = first_disagreement(range(1000), having)
     assert found
     assert check(found)
 
