@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from enzpy.compiler.frontend import trees
+from enzpy.compiler.frontend import copies
 from enzpy.compiler.frontend.numbers import NumberType, convert, promote
 from enzpy.compiler.frontend.registry import intrinsic, primitive
 from enzpy.compiler.frontend.tracer import Tracer
@@ -286,7 +286,7 @@ def _floats(t: Tracer, x: Object) -> Object:
 @primitive
 def _shift(t: Tracer, x: Object, axis: Object) -> Object:
     with t.setting(modes=()):  # so that it does not look for where the largest is
-        largest = call(t, "max", trees.stopped(t, x), axis=axis, keepdims=True, initial=-math.inf)
+        largest = call(t, "max", copies.stopped(t, x), axis=axis, keepdims=True, initial=-math.inf)
     return call(t, "where", call(t, "isfinite", largest), largest, 0.0)
 
 
