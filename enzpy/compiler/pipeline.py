@@ -19,6 +19,7 @@ from enzpy.compiler.passes.array_fusion import drop_marks, fuse_arrays
 from enzpy.compiler.passes.base_cases import inline_base_cases
 from enzpy.compiler.passes.boundaries import split_off_boundaries
 from enzpy.compiler.passes.dead_code import drop_dead_code
+from enzpy.compiler.passes.dependent_loops import serialise_dependent_loops
 from enzpy.compiler.passes.flatten_nests import flatten_nests
 from enzpy.compiler.passes.fresh_memory import trim_fresh_memory
 from enzpy.compiler.passes.hoisting import hoist_checks, hoist_loads
@@ -44,7 +45,7 @@ _BEFORE_DIFFERENTIATION: Sequence[Pass] = (
     *(drop_dead_code, simplify, resolve_snapshots, unroll_matrices, inline_base_cases),
     *(hoist_checks, scalarise, forward_memory, drop_dead_code),
     *(hoist_loads, privatise, scalarise, forward_memory, rotate_buffers, isolate_winners, drop_dead_code),
-    plan_time_steps,
+    *(serialise_dependent_loops, plan_time_steps),
 )
 _AFTER_DIFFERENTIATION: Sequence[Pass] = (
     *(ignore_checkpoints, drop_slopes),
@@ -66,7 +67,7 @@ _LAST: Sequence[Pass] = (
     *(hoist_allocations, simplify, drop_dead_code),
 )
 # The plain pipeline tapes everything and optimises nothing. Tests hold the other one to it.
-_PLAIN: Sequence[Pass] = (resolve_snapshots,)
+_PLAIN: Sequence[Pass] = (resolve_snapshots, serialise_dependent_loops)
 _ONLY_FOR_THE_CPU: Sequence[Pass] = (
     sink_into_branches,
     share_among_threads,

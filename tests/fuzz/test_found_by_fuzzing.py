@@ -1,8 +1,12 @@
-"""The smallest case of each fault that random programs have found."""
+"""The smallest case of each fault that the hunt for wrong gradients has found."""
 
+import numpy as np
 import pytest
+import reference
 from fuzz_checks import check
 from fuzz_programs import Program
+
+from enzpy import prange
 
 CASES = {
     "a_masked_load_moved_past_a_store": Program(
@@ -85,3 +89,51 @@ def f(x, a, steps):
 @pytest.mark.parametrize("name", CASES)
 def test_the_fault_is_gone(name):
     assert check(CASES[name]).keys() == set(CASES[name].checks)
+
+
+not_independent = reference.Programs()
+X = reference.sample(9)
+
+
+@not_independent(X)
+def a_product(x):
+    s = 1.0
+    for i in prange(len(x)):
+        s *= x[i]
+    return s
+
+
+@not_independent(X)
+def the_last_value(x):
+    s = 0.0
+    for i in prange(len(x)):
+        s = x[i] * x[i]
+    return s
+
+
+@not_independent(X)
+def shared_scratch(x):
+    t, s = np.zeros(len(x)), 0.0
+    for i in prange(len(x)):
+        t[0] = x[i] ** 2
+        s += t[0] * x[i]
+    return s + t[0]
+
+
+@not_independent(X, 0.7)
+def a_recurrence(x, a):
+    for i in prange(1, len(x)):
+        x[i] = a * x[i - 1]
+
+
+@not_independent(X)
+def products_in_bins(x):
+    t = np.ones(len(x))
+    for i in prange(len(x)):
+        t[i % 2] *= x[i]
+    return t[0] + 2 * t[1]
+
+
+@not_independent.each
+def test_a_prange_that_is_plainly_not_independent_runs_in_order(f, args):
+    reference.check(f, *args, modes=("jit", "reverse"))
