@@ -38,7 +38,9 @@ def _module_of(implementation: Any) -> str:
 
 def entries() -> list[Entry]:
     """What users can write. enzpy's own functions are described elsewhere."""
-    found = [Entry(name, usage(f, bound=name.partition(".")[0] in _TYPES), _module_of(f)) for name, f in FUNCTIONS.items()]
+    found = [
+        Entry(name, usage(f, bound=name.partition(".")[0] in _TYPES), _module_of(f)) for name, f in FUNCTIONS.items()
+    ]
     found += [Entry(name, None, _module_of(getter)) for name, getter in ATTRIBUTES.items()]
     hidden = ("enzpy", "numba", "Mode")
     return sorted(

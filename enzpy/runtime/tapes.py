@@ -23,7 +23,13 @@ class Tape:
     __slots__ = ("_held", "_interface", "_nbytes", "_owner")
 
     def __init__(
-        self, interface: Interface, handle: int, found: Sequence[Any], values: Sequence[Any], resume: Resume, elsewhere: int = 0
+        self,
+        interface: Interface,
+        handle: int,
+        found: Sequence[Any],
+        values: Sequence[Any],
+        resume: Resume,
+        elsewhere: int = 0,
     ) -> None:
         holding = Holding(handle)
         self._interface, self._nbytes = interface, holding.nbytes + elsewhere

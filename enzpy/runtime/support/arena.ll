@@ -50,7 +50,7 @@ define internal void @count_idle(ptr %arena, ptr %block, i64 %sign) nounwind alw
 }
 
 ; Returns a block to the system.
-define internal void @discard(ptr %block) nounwind noinline {
+define internal void @discard(ptr %block) nounwind noinline optnone {
   %is_stack = call i1 @is_stack(ptr %block)
   %reserved.at = getelementptr %Block, ptr %block, i32 0, i32 3
   %reserved = load i64, ptr %reserved.at
@@ -66,7 +66,7 @@ done:
 }
 
 ; Discards the free blocks that were last needed `age` or more calls ago.
-define internal void @trim(ptr %arena, i64 %age) nounwind noinline optsize {
+define internal void @trim(ptr %arena, i64 %age) nounwind noinline optnone {
 entry:
   %calls.at = getelementptr %Arena, ptr %arena, i32 0, i32 2
   %calls = load i64, ptr %calls.at
@@ -141,7 +141,7 @@ done:
 }
 
 ; As @obtain, but idle blocks make way: those of earlier calls once there are 128 MiB, and all of them before failing.
-define internal ptr @reserve(ptr %arena, ptr %pages, i64 %old_bytes, i64 %bytes) nounwind noinline {
+define internal ptr @reserve(ptr %arena, ptr %pages, i64 %old_bytes, i64 %bytes) nounwind noinline optnone {
   %missing = icmp eq ptr %arena, @no_arena
   br i1 %missing, label %refuse, label %weigh
 weigh:

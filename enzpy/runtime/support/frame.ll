@@ -7,7 +7,7 @@
 @no_arena = internal global %Arena zeroinitializer
 
 ; Called once, before anything else. Returns an errno.
-define i32 @enzpy_start() nounwind {
+define i32 @enzpy_start() nounwind noinline optnone {
   %error = call i32 @pthread_key_create(ptr @arena_key, ptr @close_arena)
   ret i32 %error
 }
@@ -64,7 +64,7 @@ define internal ptr @this_threads_arena() nounwind alwaysinline {
   ret ptr %arena
 }
 
-define internal ptr @open_arena() nounwind noinline cold {
+define internal ptr @open_arena() nounwind cold noinline optnone {
   %size = ptrtoint ptr getelementptr (%Arena, ptr null, i32 1) to i64
   %arena = call ptr @calloc(i64 1, i64 %size)
   %failed = icmp eq ptr %arena, null
@@ -84,7 +84,7 @@ refuse:
 }
 
 ; Runs as the thread exits.
-define internal void @close_arena(ptr %arena) nounwind {
+define internal void @close_arena(ptr %arena) nounwind noinline optnone {
   call void @trim(ptr %arena, i64 0)
   call void @free(ptr %arena)
   ret void
@@ -92,7 +92,7 @@ define internal void @close_arena(ptr %arena) nounwind {
 
 ; Leaves a quarter of the stack, up to 512 KiB, for libm, BLAS, callbacks and signal handlers. An unlimited stack
 ; counts as 256 MiB, so that runaway recursion stops before memory runs out.
-define internal ptr @stack_limit() nounwind {
+define internal ptr @stack_limit() nounwind noinline optnone {
   %low.at = alloca ptr
   %size.at = alloca i64
   %guess = getelementptr i8, ptr %low.at, i64 -131072

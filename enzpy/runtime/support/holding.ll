@@ -23,7 +23,7 @@ join:
   ret ptr %handle
 }
 
-define i64 @enzpy_held_bytes(ptr %handle) nounwind {
+define i64 @enzpy_held_bytes(ptr %handle) nounwind noinline optnone {
 entry:
   %chain = call ptr @chain_of(ptr %handle)
   br label %each_block

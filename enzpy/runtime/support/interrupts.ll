@@ -62,7 +62,7 @@ carry_on:
   ret i1 false
 }
 
-define internal i1 @run_handlers() nounwind {
+define internal i1 @run_handlers() nounwind noinline optnone {
 entry:
   %gil = call i32 @PyGILState_Ensure()
   %signalled = call i32 @PyErr_CheckSignals()
@@ -80,7 +80,7 @@ done:
 
 ; A handler raised while the main thread waited for workers, and they finished without noticing. No status reports
 ; the exception, so put it aside until the next poll, ours or the interpreter's.
-define internal void @defer_exception() nounwind cold {
+define internal void @defer_exception() nounwind cold noinline optnone {
   %value.at = getelementptr ptr, ptr @deferred_exception, i32 1
   %traceback.at = getelementptr ptr, ptr @deferred_exception, i32 2
   %gil = call i32 @PyGILState_Ensure()
@@ -90,7 +90,7 @@ define internal void @defer_exception() nounwind cold {
   ret void
 }
 
-define internal i32 @raise_deferred_exception(ptr %unused) nounwind cold {
+define internal i32 @raise_deferred_exception(ptr %unused) nounwind cold noinline optnone {
   %value.at = getelementptr ptr, ptr @deferred_exception, i32 1
   %traceback.at = getelementptr ptr, ptr @deferred_exception, i32 2
   %type = load ptr, ptr @deferred_exception

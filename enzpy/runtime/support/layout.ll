@@ -1,5 +1,6 @@
 ; The records that the rest of the library shares, and what it needs from libc and Python.
 ; Throughout, `%name.at` is the address of the field `name`.
+; What runs seldom, or only around a system call, is `optnone`: the first call on a machine waits for this to compile.
 
 ; One native call's state: 256 bytes of its stack, of which this much is used.
 %Frame = type {

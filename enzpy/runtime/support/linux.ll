@@ -11,7 +11,7 @@ declare i32 @pthread_attr_getstack(ptr, ptr, ptr)
 declare i32 @pthread_getattr_np(ptr, ptr)
 
 ; Stores the lowest address and the size of this thread's stack, or leaves them alone if they are unknown.
-define internal void @find_stack(ptr %low.at, ptr %size.at) nounwind {
+define internal void @find_stack(ptr %low.at, ptr %size.at) nounwind noinline optnone {
   %attributes = alloca [128 x i8], align 16
   %thread = call ptr @pthread_self()
   %error = call i32 @pthread_getattr_np(ptr %thread, ptr %attributes)
@@ -33,7 +33,7 @@ define internal i64 @whole_pages(i64 %bytes) nounwind alwaysinline {
 }
 
 ; Fresh pages, or null. From 2 MiB up they start on a huge page's boundary: map more, and cut off both ends.
-define internal ptr @map_pages(i64 %bytes) nounwind {
+define internal ptr @map_pages(i64 %bytes) nounwind noinline optnone {
   %length = call i64 @whole_pages(i64 %bytes)
   %huge = icmp uge i64 %length, 2097152
   %slack = select i1 %huge, i64 2097152, i64 0
@@ -60,7 +60,7 @@ refuse:
 }
 
 ; Lengthens a mapping without copying it. On null the old one still stands.
-define internal ptr @remap_pages(ptr %pages, i64 %old_bytes, i64 %bytes) nounwind {
+define internal ptr @remap_pages(ptr %pages, i64 %old_bytes, i64 %bytes) nounwind noinline optnone {
   %old_length = call i64 @whole_pages(i64 %old_bytes)
   %length = call i64 @whole_pages(i64 %bytes)
   %moved = call ptr (ptr, i64, i64, i32, ...) @mremap(ptr %pages, i64 %old_length, i64 %length, i32 1) ; may move
@@ -69,14 +69,14 @@ define internal ptr @remap_pages(ptr %pages, i64 %old_bytes, i64 %bytes) nounwin
   ret ptr %result
 }
 
-define internal void @unmap_pages(ptr %pages, i64 %bytes) nounwind {
+define internal void @unmap_pages(ptr %pages, i64 %bytes) nounwind noinline optnone {
   %length = call i64 @whole_pages(i64 %bytes)
   call i32 @munmap(ptr %pages, i64 %length)
   ret void
 }
 
 ; Only the huge pages that `used` bytes fill completely, so that none adds to resident memory.
-define internal void @prefer_huge_pages(ptr %pages, i64 %used) nounwind {
+define internal void @prefer_huge_pages(ptr %pages, i64 %used) nounwind noinline optnone {
   %filled = and i64 %used, -2097152
   %none = icmp eq i64 %filled, 0
   br i1 %none, label %done, label %advise
@@ -88,7 +88,7 @@ done:
 }
 
 ; glibc keeps freed memory in the middle of its heap until it is asked to let go.
-define internal void @shrink_heap() nounwind {
+define internal void @shrink_heap() nounwind noinline optnone {
   %absent = icmp eq ptr @malloc_trim, null
   br i1 %absent, label %done, label %shrink
 shrink:

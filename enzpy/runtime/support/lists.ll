@@ -102,7 +102,7 @@ define internal ptr @own(ptr %frame, i32 %list, ptr %block, i64 %bytes) nounwind
   ret ptr %data
 }
 
-define internal ptr @create_block(ptr %arena, i64 %class, i64 %capacity, i64 %bytes) nounwind noinline cold {
+define internal ptr @create_block(ptr %arena, i64 %class, i64 %capacity, i64 %bytes) nounwind cold noinline optnone {
 entry:
   %length = add i64 %capacity, 64
   %paged = call i1 @is_paged(i64 %length)

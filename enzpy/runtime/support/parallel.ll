@@ -3,7 +3,7 @@
 
 ; Runs `i32 task(ptr frame, ptr env, i64 k)` for k in [0, tasks). Returns 0, or the status of the lowest failing
 ; task, whose record it copies into `frame`.
-define i32 @enzpy_parallel(ptr %frame, ptr %task, ptr %env, i64 %tasks) nounwind {
+define i32 @enzpy_parallel(ptr %frame, ptr %task, ptr %env, i64 %tasks) nounwind noinline optnone {
   %job = alloca %Job, align 64
   store ptr %frame, ptr %job
   %task.at = getelementptr %Job, ptr %job, i32 0, i32 1
@@ -52,7 +52,7 @@ define internal ptr @outer_stop(ptr %job) nounwind alwaysinline {
 }
 
 ; One thread's share of a job, in a frame of its own.
-define internal void @run_tasks(ptr %job) nounwind noinline {
+define internal void @run_tasks(ptr %job) nounwind noinline optnone {
 entry:
   %frame = alloca [256 x i8], align 16
   call void @enzpy_begin(ptr %frame) noinline
@@ -92,7 +92,7 @@ done:
 }
 
 ; A task that Ctrl-C stopped outranks all others, because its Python exception is already set.
-define internal void @note_failure(ptr %job, ptr %frame, i64 %k, i32 %status) nounwind cold {
+define internal void @note_failure(ptr %job, ptr %frame, i64 %k, i32 %status) nounwind cold noinline optnone {
   %interrupted.at = getelementptr %Frame, ptr %frame, i32 0, i32 5
   %interrupted = load i64, ptr %interrupted.at
   %ordinary = icmp eq i64 %interrupted, 0
@@ -115,7 +115,7 @@ done:
   ret void
 }
 
-define internal i32 @report_to_caller(ptr %job) nounwind {
+define internal i32 @report_to_caller(ptr %job) nounwind noinline optnone {
   %caller = load ptr, ptr %job
   %status.at = getelementptr %Job, ptr %job, i32 0, i32 6
   %status = load i32, ptr %status.at

@@ -20,7 +20,7 @@
 @count_changed = internal global [128 x i8] zeroinitializer, align 16
 
 ; Called at the start and in a forked child, which has none of its parent's threads and may inherit a held mutex.
-define void @enzpy_reset(ptr %main_thread) nounwind {
+define void @enzpy_reset(ptr %main_thread) nounwind noinline optnone {
   store ptr %main_thread, ptr @main_thread
   store i64 0, ptr @workers
   store i32 0, ptr @pool_taken
@@ -39,13 +39,13 @@ define i64 @enzpy_threads() nounwind {
   ret i64 %count
 }
 
-define void @enzpy_set_threads(i64 %count) nounwind {
+define void @enzpy_set_threads(i64 %count) nounwind noinline optnone {
   store atomic i64 %count, ptr @thread_count seq_cst, align 8
   call void @wake(ptr @count_changed)
   ret void
 }
 
-define internal void @wake(ptr %condition) nounwind noinline {
+define internal void @wake(ptr %condition) nounwind noinline optnone {
   call i32 @pthread_mutex_lock(ptr @pool_mutex)
   call i32 @pthread_mutex_unlock(ptr @pool_mutex)
   call i32 @pthread_cond_broadcast(ptr %condition)
@@ -53,7 +53,7 @@ define internal void @wake(ptr %condition) nounwind noinline {
 }
 
 ; Offers a job to the workers. False if another loop has the pool.
-define internal i1 @post_job(ptr %job) nounwind {
+define internal i1 @post_job(ptr %job) nounwind noinline optnone {
   %attempt = cmpxchg ptr @pool_taken, i32 0, i32 1 acquire monotonic
   %taken = extractvalue { i32, i1 } %attempt, 1
   br i1 %taken, label %post, label %done
@@ -72,7 +72,7 @@ done:
 }
 
 ; Closes the gate, waits for the workers inside while watching for Ctrl-C, and frees the pool.
-define internal void @finish_job(ptr %arena, ptr %stop) nounwind {
+define internal void @finish_job(ptr %arena, ptr %stop) nounwind noinline optnone {
 entry:
   atomicrmw and ptr @gate, i64 u0xFFFFFFFF7FFFFFFF seq_cst
   br label %check
@@ -104,7 +104,7 @@ define internal i1 @workers_inside() nounwind alwaysinline {
 }
 
 ; Sleeps until a worker leaves, or for 100 ms.
-define internal void @await_workers() nounwind noinline {
+define internal void @await_workers() nounwind noinline optnone {
   %deadline = alloca %Timespec
   call i32 @clock_gettime(i32 0, ptr %deadline) ; CLOCK_REALTIME
   %nanoseconds.at = getelementptr %Timespec, ptr %deadline, i32 0, i32 1
@@ -130,7 +130,7 @@ done:
 }
 
 ; Workers are numbered from 1, the caller being thread 0. If the system refuses one, the others do its share.
-define internal void @start_workers() nounwind {
+define internal void @start_workers() nounwind noinline optnone {
 entry:
   %attributes = alloca [128 x i8], align 16
   %thread.at = alloca ptr
@@ -163,7 +163,7 @@ define internal i1 @is_wanted(i64 %number) nounwind alwaysinline {
   ret i1 %wanted
 }
 
-define internal ptr @worker(ptr %argument) nounwind {
+define internal ptr @worker(ptr %argument) nounwind noinline optnone {
 entry:
   %number = ptrtoint ptr %argument to i64
   br label %idle
@@ -203,7 +203,7 @@ define internal i1 @offers_job(i64 %gate, i64 %served) nounwind alwaysinline {
 }
 
 ; Returns the gate once it offers a job. A worker woken too late for one job spins again, to be in time for the next.
-define internal i64 @await_job(i64 %served) nounwind {
+define internal i64 @await_job(i64 %served) nounwind noinline optnone {
 entry:
   br label %check
 check:
@@ -236,7 +236,7 @@ done:
 }
 
 ; Parks a worker that the thread count has left out, where posting a job does not wake it.
-define internal void @await_being_wanted(i64 %number) nounwind {
+define internal void @await_being_wanted(i64 %number) nounwind noinline optnone {
 entry:
   call i32 @pthread_mutex_lock(ptr @pool_mutex)
   br label %check

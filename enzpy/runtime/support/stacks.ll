@@ -28,7 +28,7 @@ refuse:
 }
 
 ; Makes room for `bytes` more. Returns 1, and leaves the stack as it was, if there is no memory.
-define i32 @enzpy_grow(ptr %frame, ptr %stack, i64 %bytes) nounwind {
+define i32 @enzpy_grow(ptr %frame, ptr %stack, i64 %bytes) nounwind noinline optnone {
   %absurd = call i1 @is_absurd(i64 %bytes)
   br i1 %absurd, label %refuse, label %measure
 measure:
@@ -63,7 +63,7 @@ refuse:
 }
 
 ; Moves a stack's contents to a buffer with `room` bytes above its base. Returns that base, or null.
-define internal ptr @enlarge_buffer(ptr %arena, ptr %block, i64 %room) nounwind {
+define internal ptr @enlarge_buffer(ptr %arena, ptr %block, i64 %room) nounwind noinline optnone {
   %stack = call ptr @data_of(ptr %block)
   %reserved.at = getelementptr %Block, ptr %block, i32 0, i32 3
   %reserved = load i64, ptr %reserved.at
@@ -101,7 +101,7 @@ refuse:
   ret ptr null
 }
 
-define internal ptr @create_stack(ptr %arena, i64 %class) nounwind noinline cold {
+define internal ptr @create_stack(ptr %arena, i64 %class) nounwind cold noinline optnone {
   %block = call ptr @reserve(ptr %arena, ptr null, i64 0, i64 128)
   %no_block = icmp eq ptr %block, null
   br i1 %no_block, label %refuse, label %ask

@@ -4,12 +4,12 @@
 @reserved_bytes = internal global i64 0
 @staggered = internal global i64 0
 
-define void @enzpy_set_memory_limit(i64 %bytes) nounwind {
+define void @enzpy_set_memory_limit(i64 %bytes) nounwind noinline optnone {
   store atomic i64 %bytes, ptr @memory_limit monotonic, align 8
   ret void
 }
 
-define i64 @enzpy_reserved_bytes() nounwind {
+define i64 @enzpy_reserved_bytes() nounwind noinline optnone {
   %bytes = load atomic i64, ptr @reserved_bytes monotonic, align 8
   ret i64 %bytes
 }
@@ -28,14 +28,14 @@ define internal i1 @is_absurd(i64 %bytes) nounwind alwaysinline {
 
 ; An offset within a page, so that arrays walked in step do not fight over cache sets. A stride of 17 cache lines
 ; keeps neighbours far apart and visits all 64.
-define internal i64 @stagger() nounwind {
+define internal i64 @stagger() nounwind noinline optnone {
   %count = atomicrmw add ptr @staggered, i64 1088 monotonic
   %offset = and i64 %count, 4095
   ret i64 %offset
 }
 
 ; `bytes` of 64-byte aligned memory, or null. If `pages` is not null, those `old_bytes` are lengthened instead.
-define internal ptr @obtain(ptr %pages, i64 %old_bytes, i64 %bytes) nounwind noinline {
+define internal ptr @obtain(ptr %pages, i64 %old_bytes, i64 %bytes) nounwind noinline optnone {
   %small.at = alloca ptr
   %extra = sub i64 %bytes, %old_bytes
   %before = atomicrmw add ptr @reserved_bytes, i64 %extra monotonic
@@ -71,7 +71,7 @@ refuse:
   ret ptr null
 }
 
-define internal void @give_back(ptr %memory, i64 %bytes) nounwind noinline {
+define internal void @give_back(ptr %memory, i64 %bytes) nounwind noinline optnone {
   atomicrmw sub ptr @reserved_bytes, i64 %bytes monotonic
   %paged = call i1 @is_paged(i64 %bytes)
   br i1 %paged, label %large, label %small
