@@ -118,7 +118,8 @@ class ReversePass:
         forward, count = self._forward, len(self._forward._activities) - 1
         if not args or not isinstance(tape := args[-1], Tape):
             raise TypeError("the last argument of a reverse pass must be the tape that the forward pass returned")
-        if tape._owner is not forward._declaration and tape._owner.call().job != forward._declaration.call().job:  # type: ignore[attr-defined]
+        owner, own = tape._owner, forward._declaration
+        if owner is not own and not (isinstance(owner, Declaration) and owner.call().job == own.call().job):
             raise ValueError(f"{tape!r} was made by another forward pass")
         seeded = takes_seed(tape._interface)
         if len(args) != count + seeded + 1:

@@ -39,7 +39,7 @@ class Leaf:
     __slots__ = ()
 
 
-class FloatBox(Ref[Any], Leaf):  # type: ignore[misc]
+class FloatBox(Ref[Any], Leaf):
     """Holds a float of an argument of `vjp`, so that it can have a shadow."""
 
     __slots__ = ()
@@ -70,7 +70,9 @@ def _is_plain_class(cls: type) -> bool:
     """Whether it is the user's, and its attributes are all that there is to an instance."""
     package = cls.__module__.partition(".")[0]
     is_library = package in _LIBRARIES or is_in_standard_library(package)
-    return cls is types.SimpleNamespace or (cls.__new__ is object.__new__ and not is_library)
+    return cls is types.SimpleNamespace or (
+        not any("__new__" in vars(base) for base in cls.__mro__[:-1]) and not is_library
+    )
 
 
 def is_in_standard_library(module: str | None) -> bool:

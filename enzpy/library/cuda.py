@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from enzpy.compiler.frontend import control
+from enzpy.compiler.frontend import loops
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.indexing import require_writable, subview
 from enzpy.compiler.frontend.numbers import as_index, as_ir, integer, static_int, static_value, stored, type_of
@@ -129,9 +129,9 @@ def launch(
 
     def block(index: Value) -> None:
         scope, threads = b.scope, const(INT, attrs["threads"])
-        control.loop(t, threads, lambda own: thread(_Launch(shape, grid, index, scope, own)), attrs=THREADS)
+        loops.loop(t, threads, lambda own: thread(_Launch(shape, grid, index, scope, own)), attrs=THREADS)
 
-    control.loop(t, count, block, attrs=attrs)
+    loops.loop(t, count, block, attrs=attrs)
     if b.scope.stmts[-1].results:
         raise CompileError("a kernel cannot change a variable or an object from outside it", remedy="write to an array")
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from enzpy.compiler.frontend import control
+from enzpy.compiler.frontend import control, loops
 from enzpy.compiler.frontend.copies import independent_copy
 from enzpy.compiler.frontend.numbers import convert, type_of
 from enzpy.compiler.frontend.registry import primitive
@@ -45,7 +46,7 @@ def jacobian_of(t: Tracer, f: Object, x: Object, y: Object, forward: bool | None
             else:
                 found = [lane[0] for lane in pull_back(t, f, [point], width, lambda _: units)[1]]
             for line, values in zip(lines, found, strict=True):
-                b.branch(b.lt(line, count), lambda line=line, values=values: put(line, values))  # type: ignore[misc]
+                b.branch(b.lt(line, count), partial(put, line, values))
 
         def put(line: Value, values: View) -> None:
             def element(index: Sequence[Value]) -> None:
@@ -57,7 +58,7 @@ def jacobian_of(t: Tracer, f: Object, x: Object, y: Object, forward: bool | None
             require_same_shape(b, seen, values, "the function returned an array of shape {} and then of shape {}")
             b.nest(seen.shape, element)
 
-        control.loop(t, b.emit(ops.FLOOR_DIV, b.add(count, width - 1), width), chunk)
+        loops.loop(t, b.emit(ops.FLOOR_DIV, b.add(count, width - 1), width), chunk)
 
     by_columns = b.le(columns, rows) if forward is None else const(BOOL, forward)
     control.branch(t, by_columns, lambda: fill(True), lambda: fill(False))

@@ -13,7 +13,17 @@ from enzpy.compiler.frontend.iteration import collect, fixed_items
 from enzpy.compiler.frontend.registry import intrinsic, primitive
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.trees import is_branch, map_leaves
-from enzpy.compiler.frontend.values import Container, Function, Known, Namespace, Object, Record, is_dict, is_list
+from enzpy.compiler.frontend.values import (
+    Container,
+    Function,
+    Known,
+    Namespace,
+    Object,
+    Record,
+    is_dict,
+    is_list,
+    recompose,
+)
 from enzpy.compiler.frontend.views import View
 from enzpy.errors import CompileError
 
@@ -89,7 +99,7 @@ def _taken_apart(t: Tracer, x: Object, as_dict: bool) -> Object:
         return t.new_dict({key: _taken_apart(t, item, as_dict) for key, item in entries})
     if isinstance(x, tuple | Container):
         items = [_taken_apart(t, item, as_dict) for item in fixed_items(t, x, "taking a dataclass apart")]
-        return t.new_list(items) if is_list(x) else tuple.__new__(type(x), items)
+        return t.new_list(items) if is_list(x) else recompose(type(x), items)
     return deep_copy(t, x)
 
 

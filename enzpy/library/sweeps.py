@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from enzpy.compiler.frontend.derivatives import Derived, Differentiation, Request
+from enzpy.compiler.frontend.derivatives import differentiate
+from enzpy.compiler.frontend.regions import Derived, Request
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.trees import is_float, zero_like
 from enzpy.compiler.frontend.values import Annotated, Object
@@ -14,7 +15,7 @@ from enzpy.modes import ForwardWithPrimal, ReverseWithPrimal
 
 def derive(t: Tracer, request: Request) -> Derived:
     labels = ["the function", *(f"argument {k}" for k in range(len(request.arguments) - 1))]
-    return Differentiation(t, replace(request, labels=labels)).run()
+    return differentiate(t, replace(request, labels=labels))
 
 
 def pull_back(

@@ -8,10 +8,11 @@ from functools import partial
 from enzpy import activities
 from enzpy.compiler.frontend.control import require
 from enzpy.compiler.frontend.copies import Preserved, independent_copy
-from enzpy.compiler.frontend.derivatives import Request, autodiff_result
+from enzpy.compiler.frontend.derivatives import autodiff_result
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.iteration import fixed_items
 from enzpy.compiler.frontend.numbers import as_bool, static_int, type_of
+from enzpy.compiler.frontend.regions import Request
 from enzpy.compiler.frontend.registry import intrinsic, primitive
 from enzpy.compiler.frontend.shadows import as_float, is_integer, with_declared_floats
 from enzpy.compiler.frontend.tracer import Tracer
@@ -179,12 +180,12 @@ def apply_jvp(t: Tracer, f: Object, _: Object, primals: Object, tangents: Object
     chosen = [k for k, x in enumerate(_plain(primals)) if _varies(t, x, tangents[k])]
     flat, point, inputs = _on_leaves(t, f, primals, chosen, {})
     lane: list[Object] = []
-    map_leaves(
-        t,
-        lambda x, dx: has_derivative(x) and lane.append(_tangent_for(t, x, dx)),
-        point,
-        tuple(tangents[k] for k in chosen),
-    )
+
+    def pair(x: Object, dx: Object) -> None:
+        if has_derivative(x):
+            lane.append(_tangent_for(t, x, dx))
+
+    map_leaves(t, pair, point, tuple(tangents[k] for k in chosen))
     y, (dy,) = push_forward(t, flat, inputs, [lane])
     return y, dy
 

@@ -277,7 +277,7 @@ def test_a_total_that_never_became_an_array():
         return s
 
     assert jit(total)(X, 0) == 0
-    with pytest.raises(TypeError, match="np.zeros"):
+    with pytest.raises(TypeError, match=r"np\.zeros"):
         jit(lambda x, n: total(x, n)[0])(X, 0)
 
 

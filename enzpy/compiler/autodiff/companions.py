@@ -104,7 +104,7 @@ class Companions(Rewriter):
         """Its memory and its offsets from the start of that, looking through the inputs of enclosing regions."""
         regions = (stmt for stmt in self.context.aliases.function.body.walk() if stmt.op in (ops.REVERSE, ops.FORWARD))
         operands = {param: arg for stmt in regions for param, arg in zip(stmt.body.params, stmt.args, strict=False)}
-        offsets = []
+        offsets: list[Value] = []
         while (moved := pointer.made_by(ops.OFFSET)) or pointer in operands:
             offsets += moved.args[1:] if moved else ()
             pointer = moved.args[0] if moved else operands[pointer]

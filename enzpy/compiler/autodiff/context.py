@@ -85,7 +85,7 @@ class Context:
         ]
         if not stopped:
             return
-        flows, copies = Flows(), defaultdict(list)
+        flows, copies = Flows(), defaultdict[Value, list[Value]](list)
         for stmt in self.body.walk():
             for source, target in product(stmt.args, stmt.results) if stmt.op.pure else flows.of(stmt):
                 copies[source] += [target] * target.type.is_pointer

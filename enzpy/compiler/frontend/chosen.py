@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from enzpy.compiler.frontend.layouts import pick
+from enzpy.compiler.frontend.joins import pick
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import Cell, Container, Either, Entity, Object, Record, RemoteCell
 from enzpy.compiler.ir.nodes import Value

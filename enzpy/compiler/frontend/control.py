@@ -1,33 +1,24 @@
-"""Branches and loops over traced code: the cells that they assign become the results of IR statements."""
+"""Branches over traced code: the cells that they assign become the results of IR statements."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial, reduce
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 from enzpy.compiler.frontend.chosen import as_one_object
 from enzpy.compiler.frontend.describe import describe
+from enzpy.compiler.frontend.joins import join_all, layout_of
 from enzpy.compiler.frontend.layouts import (
-    ArrayOrNumber,
-    Bundle,
-    Conflict,
     Horizon,
     Layout,
-    Number,
     flatten,
-    join,
-    layout_of,
-    loosen,
-    same,
 )
-from enzpy.compiler.frontend.numbers import as_bool
 from enzpy.compiler.frontend.tracer import Tracer, Unreachable
 from enzpy.compiler.frontend.values import (
     DEAD,
-    FLOAT64,
     UNBOUND,
     UNCHANGED,
     Absent,
@@ -40,14 +31,9 @@ from enzpy.compiler.frontend.values import (
     decompose,
     is_number,
 )
-from enzpy.compiler.frontend.views import View
-from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Scope
-from enzpy.compiler.ir.nodes import FALSE, ZERO, Const, Failure, Value
+from enzpy.compiler.ir.nodes import FALSE, Const, Failure, Value
 from enzpy.errors import CompileError
-
-_MOST_ATTEMPTS = 24  # at finding the layouts of a loop's variables
-_MOST_PEELED = 2  # iterations, after which the types must have settled
 
 
 class Path(NamedTuple):
@@ -108,7 +94,7 @@ class Meeting:
                 continue
             values = [path.writes.get(cell, cell.value) for path, _ in sources]
             layouts = [layout_of(t, value, horizon, keep_objects=True) for value in values]
-            self.layouts[cell] = reduce(lambda a, b: join(t, a, b, horizon), layouts)
+            self.layouts[cell] = join_all(t, layouts, horizon)
             for source, value in zip(sources, values, strict=True):
                 source[1][cell] = value
                 pending += [(inner, [source]) for inner in new_cells(value, horizon)]
@@ -224,134 +210,3 @@ def _absence(absent: Object, name: str | None) -> Failure:
     return Failure(
         "UnboundLocalError", f"cannot access local variable '{name}' where it is not associated with a value"
     )
-
-
-def loop(
-    t: Tracer,
-    count: Value,
-    body: Callable[[Value], object],
-    changing: Sequence[Cell] = (),
-    scratch: Collection[Cell] = (),
-    condition: Cell | None = None,
-    attrs: Mapping[str, Any] | None = None,
-    peels: int = _MOST_PEELED,
-) -> None:
-    """Trace `body` as a loop of `count` iterations, or fewer if the cell `condition` becomes false.
-
-    Cells that are known to be `changing` save an attempt; those that are `scratch` are never read before being set.
-    """
-    b, horizon = t.b, Horizon.here(t, repeats=True)
-    carried = ([condition] if condition else []) + list(changing)
-    layouts = {cell: _first_guess(t, cell.value, horizon) for cell in carried}
-
-    def iteration(layouts: dict[Cell, Layout], scope: Scope) -> None:
-        nonlocal clock, known
-        assign_built(t, layouts, scope.params[1:])
-        clock, known = t.tick(), len(t.kinships)
-        body(scope.params[0])
-
-    clock = known = 0
-    for _ in range(_MOST_ATTEMPTS):
-        scope = b.open_loop(count, _named_holes(layouts))
-        path = trace_path(t, scope, partial(iteration, layouts, scope))
-        wider = layouts if path.raises else widen(t, layouts, path, horizon, scratch)
-        if peels and any(_changes_type(layouts.get(cell), layout) for cell, layout in wider.items()):
-            runs = b.and_(b.lt(0, count), as_bool(t, condition.value if condition else True))
-            rest = partial(
-                loop, t, b.sub(count, 1), lambda k: body(b.add(k, 1)), changing, scratch, condition, attrs, peels - 1
-            )
-            _peel(t, runs, lambda: (body(ZERO), rest()))
-            return
-        refuse_conflicts(wider)
-        if wider == layouts or (not t.seen_float32 and _strong(wider) == _strong(layouts)):
-            yielded = scope.params[1:] if path.raises else at_end_of(t, path, partial(flatten_cells, t, wider))
-            args = [count, *flatten_cells(t, wider)]
-            # Objects that the body took to be distinct may turn out to be one.
-            if all(since >= clock for since in t.kinships[known:]):
-                break
-        layouts = wider
-    else:
-        raise CompileError("the variables of this loop change type in every iteration", remedy="give each one type")
-    results = _named_holes(wider)
-    b.add_stmt(ops.WHILE if condition else ops.FOR, args, results, (scope.block(yielded),), attrs or {})
-    assign_built(t, wider, results)
-
-
-def _changes_type(before: Layout | None, after: Layout) -> bool:
-    if isinstance(after, Bundle):
-        alike = isinstance(before, Bundle) and len(before.parts) == len(after.parts)
-        return any(map(_changes_type, before.parts if alike else [None] * len(after.parts), after.parts))
-    return isinstance(after, Conflict) or (isinstance(after, ArrayOrNumber) and not isinstance(before, ArrayOrNumber))
-
-
-def _peel(t: Tracer, runs: Value, iterations: Callable[[], object]) -> None:
-    """For a loop whose first iteration changes the type of a variable, and is therefore written out."""
-    b, runs = t.b, t.b.decide(runs)
-    if isinstance(runs, Const):
-        when(t, runs, iterations)
-        return
-    horizon = Horizon.here(t, repeats=True)
-    ran, skipped = trace_path(t, b.open_arm(runs, True), iterations), Path(b.open_arm(runs, False), {}, False)
-    for cell, layout in Meeting(t, (ran, skipped), horizon).layouts.items():
-        if isinstance(layout, Conflict):
-            skipped.writes[cell] = UNCHANGED
-    meeting = Meeting(t, (ran, skipped), horizon)
-    meeting.arrive(b.join(runs, ran.scope.block(meeting.yields[0]), skipped.scope.block(meeting.yields[1])))
-
-
-def flatten_cells(t: Tracer, layouts: Mapping[Cell, Layout]) -> list[Value]:
-    return [ir for cell, layout in layouts.items() for ir in flatten(t, layout, cell.value)]
-
-
-def _named_holes(layouts: Mapping[Cell, Layout]) -> list[Value]:
-    named = []
-    for cell, layout in layouts.items():
-        for k, hole in enumerate(layout.holes()):
-            hole.name = None if k else cell.name
-            named.append(hole)
-    return named
-
-
-def _first_guess(t: Tracer, value: Object, horizon: Horizon) -> Layout:
-    return loosen(t, value, horizon) if is_number(value) or isinstance(value, View) else layout_of(t, value, horizon)
-
-
-def widen(
-    t: Tracer, layouts: Mapping[Cell, Layout], path: Path, horizon: Horizon, scratch: Collection[Cell] = ()
-) -> dict[Cell, Layout]:
-    """Layouts that also fit what the path left in the cells."""
-    cells = [
-        cell
-        for cell, value in path.writes.items()
-        if cell.born < horizon.clock and cell not in scratch
-        if cell in layouts or not (value is DEAD or same(value, cell.value))
-    ]
-    before = {cell: layouts.get(cell) or layout_of(t, cell.value, horizon) for cell in cells}
-    wider = dict(layouts)
-    with t.journal():
-        for cell, value in path.writes.items():
-            t.assign(cell, value)
-        for cell in cells:
-            wider[cell] = join(t, before[cell], layout_of(t, cell.value, horizon), horizon)
-    return wider
-
-
-def refuse_conflicts(layouts: Mapping[Cell, Layout]) -> None:
-    for cell, layout in layouts.items():
-        if isinstance(layout, Conflict):
-            subject = f"`{cell.name}`" if cell.name else "a list, dict or attribute"
-            raise CompileError(
-                layout.problem.replace("this", subject, 1).replace("the path taken", "the iteration"),
-                remedy="give it the same type and length before the loop and after each iteration",
-            )
-
-
-def _strong(layouts: Mapping[Cell, Layout]) -> dict[Cell, Layout]:
-    """Python's floats differ from NumPy's only beside a float32."""
-
-    def strong(layout: Layout) -> Layout:
-        if isinstance(layout, Bundle):
-            return replace(layout, parts=tuple(map(strong, layout.parts)))
-        return Number(FLOAT64, False) if layout == Number(FLOAT64, True) else layout
-
-    return {cell: strong(layout) for cell, layout in layouts.items()}

@@ -105,7 +105,7 @@ class _RuledCall:
         operands = [_operand(t, leaf) for leaf in self.inputs]
         self.remembered = _frozen(t, self.args) if self.reverse else self.args
         self.state = t.cell(DEAD)
-        horizon, outputs = Horizon.here(t), []
+        horizon, outputs = Horizon.here(t), list[Value]()
         scope = b.open(Kind.SEALED, [operand.like() for operand in operands])
 
         def run() -> None:
@@ -253,7 +253,7 @@ def _zero_number(leaf: Object) -> Object:
 
 
 def call_external(t: Tracer, function: Foreign, args: Sequence[Object], kwargs: Mapping[str, Object]) -> Object:
-    b, exporter, results = t.b, Exporter(t, lending=True), []
+    b, exporter, results = t.b, Exporter(t, lending=True), list[Value]()
     recipe = exporter.recipe((tuple(args), t.new_dict(kwargs)))
 
     def receive(specimen: Object) -> Callable[[], Object]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import copy
 from collections.abc import Sequence
+from typing import Any
 
 
 class Matches(ast.expr):
@@ -15,12 +16,18 @@ class Matches(ast.expr):
     pattern: ast.pattern
     captures: list[ast.Name]
 
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+
 
 class Enters(ast.expr):
     """The context manager of a `with`."""
 
     _fields = ("manager",)
     manager: ast.expr
+
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
 
 
 def desugared(body: Sequence[ast.stmt]) -> list[ast.stmt]:

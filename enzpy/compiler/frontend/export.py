@@ -58,7 +58,7 @@ def python_zeros(t: Tracer, dtype: DType, shape: Sequence[Value]) -> View:
 
 class Exporter:
     def __init__(self, t: Tracer, lending: bool = False) -> None:
-        self.t, self.values = t, []
+        self.t, self.values = t, list[Value]()
         self.lending = lending  # to a call into Python, which copies arrays from where they are
         self._arrays: dict[View, Recipe] = {}
         self._open: list[Entity] = []
@@ -175,7 +175,7 @@ class Exporter:
         plain = view.plain(b)
         where = (plain.pointer, *plain.shape, *plain.strides)
         if self.lending:
-            recipe = ["memory", view.dtype.name, [self.position(ir) for ir in where]]
+            recipe: Recipe = ["memory", view.dtype.name, [self.position(ir) for ir in where]]
         else:
             recipe = ["array", t.tick()]
             b.add_stmt(

@@ -6,6 +6,7 @@ import ast
 import copy
 from collections import ChainMap
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from enzpy.compiler.frontend import operators
 from enzpy.compiler.frontend.attributes import get_attribute, set_attribute
@@ -53,15 +54,18 @@ class Evaluator(Frame):
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
             return b.not_(self.condition(node.operand))
         if not isinstance(node, ast.BoolOp):
-            return self.at(node, lambda _: operators.truth(t, self.evaluate(node)))  # type: ignore[no-any-return]
+            return self.at(node, lambda _: operators.truth(t, self.evaluate(node)))
         total = self.condition(node.values[0])
         for operand in node.values[1:]:
-            rest: Callable[[], Object] = lambda operand=operand: boolean(self.condition(operand))  # noqa: E731
+            rest = partial(self._holds, operand)
             if isinstance(node.op, ast.And):
                 total = b.and_(total, as_bool(t, branch(t, total, rest, lambda: False)))
             else:
                 total = b.or_(total, as_bool(t, branch(t, total, lambda: True, rest)))
         return total
+
+    def _holds(self, node: ast.expr) -> Object:
+        return boolean(self.condition(node))
 
     def assign(self, target: ast.expr, value: Object) -> None:
         self.at(target, lambda _: self._assign(target, value))
@@ -134,7 +138,7 @@ class Evaluator(Frame):
         return self.t.new_list(self.items(node.elts))
 
     def _Dict(self, node: ast.Dict) -> Object:
-        entries = {}
+        entries: dict[Object, Object] = {}
         for key, value in zip(node.keys, node.values, strict=True):
             entries |= {dict_key(self.t, self.evaluate(key)): self.evaluate(value)} if key else self.entries(value)
         return self.t.new_dict(entries)
@@ -213,8 +217,12 @@ class Evaluator(Frame):
     def _Matches(self, node: Matches) -> Object:
         matcher = Matcher(self.t, self.evaluate, [name.id for name in node.captures])
         fits = matcher.fits(node.pattern, self.evaluate(node.subject))
-        for name, cell in matcher.captured.items():
-            when(self.t, fits, lambda: self.write(name, require(self.t, cell.value, name)))  # noqa: B023
+
+        def capture() -> None:
+            for name, cell in matcher.captured.items():
+                self.write(name, require(self.t, cell.value, name))
+
+        when(self.t, fits, capture)
         return boolean(fits)
 
     def _Enters(self, node: Enters) -> None:

@@ -15,6 +15,7 @@ from enzpy.compiler.frontend.views import View
 from enzpy.errors import CompileError, Span
 
 N = TypeVar("N", ast.expr, ast.stmt)
+R = TypeVar("R")
 MOST_NODES = 300_000
 
 
@@ -35,7 +36,7 @@ class Frame:
         anchor = None if home.step is None else (home.step, line - home.object.__code__.co_firstlineno)
         return Span(self.source.filename, line, start, end or len(text), text, self.function.name, self.caller, anchor)
 
-    def at(self, node: N, action: Callable[[N], Object]) -> Object:
+    def at(self, node: N, action: Callable[[N], R]) -> R:
         """Run `action` on a node, which whatever it emits or raises then points to."""
         b = self.t.b
         outer, span = b.span, self.span(node)

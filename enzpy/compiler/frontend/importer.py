@@ -112,7 +112,8 @@ class Importer:
             kind = manifest.describe(None) if x is None else kind
             step = self._record(x, Step(access, parent.step, key, kind), self.labels[parent.step])
             self._loaded[memo] = Host(x, self._first_seen.setdefault(id(x), step) if shared else step)
-        return self._loaded[memo]  # type: ignore[no-any-return]
+        host: Host = self._loaded[memo]
+        return host
 
     def own(self, x: Any) -> Object:
         """An object of enzpy's own or of a library that it trusts, which is taken as it is."""
@@ -182,7 +183,8 @@ class Importer:
             if value is UNBOUND and hasattr(builtins, name):
                 value = self.own(getattr(builtins, name))
             self._loaded[memo] = self.slot(namespace, "item", name, value, name)
-        return self._loaded[memo]  # type: ignore[no-any-return]
+        cell: Cell = self._loaded[memo]
+        return cell
 
     def rules(self, function: Object) -> Rules | None:
         """The user's rules for a function. Asking adds a step, so that a rule made later is noticed."""
@@ -430,7 +432,8 @@ class Importer:
 
         @cache
         def names() -> tuple[str, ...]:
-            if kind[2] is None and hasattr(x, "__dict__"):  # other attributes make another structure
+            # Other attributes would make it another structure.
+            if kind[2] is None and hasattr(x, "__dict__") and host.step is not None:
                 self._record(vars(x), Step("attr", host.step, "__dict__", ("dict", *vars(x))), self._label(host))
             return field_names(x) or ()
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from enzpy.compiler.frontend import control
+from enzpy.compiler.frontend import control, loops
 from enzpy.compiler.frontend.attributes import find_method
 from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.layouts import Conflict, Fixed, common_item
+from enzpy.compiler.frontend.joins import common_item
+from enzpy.compiler.frontend.layouts import Conflict, Fixed
 from enzpy.compiler.frontend.numbers import OVERFLOW, as_bool, as_index, integer
 from enzpy.compiler.frontend.series import Series, contents_of
 from enzpy.compiler.frontend.tracer import Restart, Tracer
@@ -142,7 +143,7 @@ def for_each(t: Tracer, x: Object, consume: Callable[[Object], object], until: C
         for k in (const(INT, k) for k in range(count)):
             control.when(t, t.b.lt(k, items.count), lambda k=k: visit(k))  # type: ignore[misc]
 
-    repeat(items, _USUALLY_UNROLLED, unroll, lambda: control.loop(t, items.count, visit))
+    repeat(items, _USUALLY_UNROLLED, unroll, lambda: loops.loop(t, items.count, visit))
 
 
 def repeat(items: Items, usually: int, unroll: Callable[[int], None], loop: Callable[[], None]) -> None:

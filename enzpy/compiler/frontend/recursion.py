@@ -7,16 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from enzpy.compiler.frontend.control import (
-    Path,
-    assign_built,
-    at_end_of,
-    flatten_cells,
-    refuse_conflicts,
-    trace_path,
-    widen,
-)
-from enzpy.compiler.frontend.layouts import NOTHING, Conflict, Horizon, Layout, flatten, join, layout_of, same
+from enzpy.compiler.frontend.control import Path, assign_built, at_end_of, trace_path
+from enzpy.compiler.frontend.joins import join, layout_of
+from enzpy.compiler.frontend.layouts import NOTHING, Conflict, Horizon, Layout, flatten, same
+from enzpy.compiler.frontend.loops import flatten_cells, refuse_conflicts, widen
 from enzpy.compiler.frontend.tracer import Restart, Tracer
 from enzpy.compiler.frontend.values import (
     DEAD,
@@ -88,7 +82,7 @@ class _Activation:
     recursion: _Recursion | None = None
 
     def is_repeated_by(self, inner: _Activation) -> bool:
-        """A call on other objects that existed all along, such as a subtree, is not a repeat: there are only so many."""
+        """A call on other objects that existed all along, such as a subtree, is no repeat: they must run out."""
         if self.signature != inner.signature or not _same_closure(self.function, inner.function):
             return False
         pairs = zip(self.objects, inner.objects, strict=False)
@@ -141,7 +135,7 @@ def _same_closure(a: Function, b: Function) -> bool:
     return a is b or list(a.cells().values()) == list(b.cells().values())
 
 
-def _outline(value: Object) -> Hashable:
+def _outline(value: Object) -> object:
     """What must be equal for two calls to share their code. Calls that differ in it are inlined in each other."""
     if isinstance(value, Maybe | Either):
         return _outline(value.value if isinstance(value, Maybe) else value.options[0])

@@ -258,7 +258,8 @@ class Inputs:
         return inside, Pending(self.params[-1], x)
 
     def _entity(self, x: Entity, shadows: Sequence[Object], label: str) -> tuple[Object, Object]:
-        t, frozen, inside, returned = self.t, isinstance(x, Record) and x.frozen, {}, {}
+        t, frozen = self.t, isinstance(x, Record) and x.frozen
+        inside, returned = dict[object, Object](), dict[object, Object]()
         if any(shadow is x for shadow in shadows) and self._holds_floats(x):
             raise ValueError(f"{label} is its own shadow")
         self.shadow_entities[x] = shadows

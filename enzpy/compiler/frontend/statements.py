@@ -7,8 +7,9 @@ import importlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
-from enzpy.compiler.frontend import control, operators, scopes
+from enzpy.compiler.frontend import control, loops, operators, scopes
 from enzpy.compiler.frontend.attributes import get_attribute, set_attribute
 from enzpy.compiler.frontend.expressions import Evaluator, unsupported
 from enzpy.compiler.frontend.indexing import get_item, set_item
@@ -54,7 +55,7 @@ class Executor(Evaluator):
             if isinstance(stmt, ast.If) and rest and scopes.always_exits(stmt.body) != scopes.always_exits(stmt.orelse):
                 # What follows belongs to the arm that does not leave.
                 arms = [arm if scopes.always_exits(arm) else [*arm, *rest] for arm in (stmt.body, stmt.orelse)]
-                self.at(stmt, lambda _: self.choose(stmt.test, arms, rest[-1]))  # noqa: B023
+                self.at(stmt, partial(self.choose, arms=arms, last=rest[-1]))
                 return
             if stmt is _RETURN_NONE:
                 self._Return(stmt)
@@ -62,7 +63,7 @@ class Executor(Evaluator):
                 self.at(stmt, getattr(self, f"_{type(stmt).__name__}", self._refuse))
             if self.skipping.value is not False:
                 if rest:
-                    self.unless_skipping(lambda: self.arm(rest, rest[-1]))  # noqa: B023
+                    self.unless_skipping(partial(self.arm, rest, rest[-1]))
                 return
 
     def unless_skipping(self, action: Callable[[], None]) -> None:
@@ -98,8 +99,10 @@ class Executor(Evaluator):
         live = self.variables.live_after.get(last, frozenset())
         self.forget(live | self.loop.live if self.loop else live, self.t.assigned())
 
-    def choose(self, test: ast.expr, arms: Sequence[Sequence[ast.stmt]], last: ast.stmt) -> None:
-        control.branch(self.t, self.condition(test), lambda: self.arm(arms[0], last), lambda: self.arm(arms[1], last))
+    def choose(self, stmt: ast.If, arms: Sequence[Sequence[ast.stmt]], last: ast.stmt) -> None:
+        control.branch(
+            self.t, self.condition(stmt.test), lambda: self.arm(arms[0], last), lambda: self.arm(arms[1], last)
+        )
 
     # Simple statements.
 
@@ -206,7 +209,7 @@ class Executor(Evaluator):
     # Control flow.
 
     def _If(self, stmt: ast.If) -> None:
-        self.choose(stmt.test, (stmt.body, stmt.orelse), stmt)
+        self.choose(stmt, (stmt.body, stmt.orelse), stmt)
 
     def _Return(self, stmt: ast.Return) -> None:
         value = self.evaluate(stmt.value) if stmt.value else None
@@ -281,7 +284,7 @@ class Executor(Evaluator):
             clear()
             body(counter)
 
-        control.loop(t, count, cleared_body, [*kept, *flags], scratch, going, dict(attrs))
+        loops.loop(t, count, cleared_body, [*kept, *flags], scratch, going, dict(attrs))
         clear()
 
     def _For(self, stmt: ast.For) -> None:
@@ -295,7 +298,7 @@ class Executor(Evaluator):
             def unroll(count: int) -> None:
                 for k in (const(INT, k) for k in range(count)):
                     runs = t.b.and_(t.b.lt(k, items.count), t.b.not_(as_bool(t, broken.value)))
-                    control.when(t, runs, lambda k=k: self.iteration(stmt, lambda: items.get(k)))  # type: ignore[misc]
+                    control.when(t, runs, partial(self.iteration, stmt, partial(items.get, k)))
 
             usually = _UNROLLED_IN_LIBRARY if self.function.home.step is None else 0
             repeat(items, usually, unroll, lambda: self.counted_loop(stmt, items, broken))

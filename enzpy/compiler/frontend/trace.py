@@ -8,10 +8,11 @@ from typing import Any
 
 from enzpy.activities import Annotation
 from enzpy.compiler.frontend.calls import call
-from enzpy.compiler.frontend.derivatives import Differentiation, Request, autodiff_result
+from enzpy.compiler.frontend.derivatives import autodiff_result, differentiate
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.export import Exporter
 from enzpy.compiler.frontend.importer import ARGUMENT, CAPTURED, SHADOW, STATIC, Importer
+from enzpy.compiler.frontend.regions import Request
 from enzpy.compiler.frontend.tracer import Lessons, Restart, Tracer, Unreachable
 from enzpy.compiler.frontend.trees import leaves
 from enzpy.compiler.frontend.values import Annotated, Known, Object, Scalar, Unusable
@@ -110,9 +111,8 @@ class _Entry:
         assert mode is not None
         labels = [f"argument `{name}`" if k else f"the function `{name}`" for k, name in enumerate(self.names)]
         request = Request(mode, annotated, labels, self.job.return_activity, pause=self.pause if mode.split else None)
-        differentiation = Differentiation(t, request)
-        derived = differentiation.run()
-        self.returns_nothing = differentiation.returns_nothing
+        derived = differentiate(t, request)
+        self.returns_nothing = derived.returns_nothing
         if not mode.split:
             return autodiff_result(mode, derived)
         self.late_seeds += map(self.seed_source, derived.seeds)

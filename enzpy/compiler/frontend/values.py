@@ -205,7 +205,7 @@ class RemoteCell(Cell):
         self.read, self.write, self.name, self.sealed, self.kin = read, write, None, False, None
 
     @property
-    def value(self) -> Object:  # type: ignore[override]
+    def value(self) -> Object:
         return self.read()
 
 
