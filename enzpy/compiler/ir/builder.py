@@ -279,9 +279,10 @@ class Builder:
         op: Op = ops.FOR,
         attrs: Mapping[str, Any] = _NO_ATTRS,
     ) -> tuple[Value, ...]:
-        scope = self.open_loop(count, [Value(value.type, value.name) for value in initial])
+        span, scope = self.span, self.open_loop(count, [Value(value.type, value.name) for value in initial])
         with self.inside(scope):
             yielded = body(scope.params[0], scope.params[1:]) or ()
+        self.span = span
         results = [Value(value.type, value.name) for value in initial]
         return self.add_stmt(op, (count, *initial), results, (scope.block(yielded),), attrs)
 

@@ -81,9 +81,7 @@ class _Splitter(Rewriter):
                 self.bind([counter], [position := b.add(low, step)])
                 for form in self.middles[stmt] * in_middle:
                     b.facts.assume_nonnegative(self.translated(form), b.scope)
-                yielded = self.inline(stmt.body, [position, *values])
-                b.span = stmt.span
-                return yielded
+                return self.inline(stmt.body, [position, *values])
 
             return b.loop(b.sub(high, low), carried, iteration, attrs=stmt.attrs if in_middle else {"cold": True})
 

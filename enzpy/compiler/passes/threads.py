@@ -120,7 +120,7 @@ class _Cutter(Rewriter):
 
         self.in_task = True
         b.loop(tasks, (), task, attrs={"tasks": True})
-        self.in_task, self.redirected, b.span = False, (), loop.span
+        self.in_task, self.redirected = False, ()
         for k, whole in enumerate(wholes):
             self.add_back(whole, b.sub(tasks, 1), partial(copy_of, k))
 

@@ -151,9 +151,7 @@ class _Planner(Rewriter):
         def segment(number: Value, carried: Sequence[Value]) -> Sequence[Value]:
             start = b.mul(number, _SEGMENT)
             steps = b.min(b.sub(count, start), _SEGMENT)
-            results = b.loop(steps, carried, lambda k, values: self.inline(loop.body, [b.add(start, k), *values]))
-            b.span = loop.span
-            return results
+            return b.loop(steps, carried, lambda k, values: self.inline(loop.body, [b.add(start, k), *values]))
 
         segments = b.add(b.emit(ops.FLOOR_DIV, b.sub(b.max(count, 0), 1), _SEGMENT), 1)
         return b.loop(segments, initial, segment, attrs={"checkpointed": True, "every_step": True})
