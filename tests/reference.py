@@ -322,9 +322,17 @@ def run_script(folder, source, **environment):
     script = Path(folder) / "script.py"
     script.write_text(textwrap.dedent(source), encoding="utf-8")
     root = str(Path(enzpy.__file__).resolve().parent.parent)
-    own = {"ENZPY_CACHE_DIR": str(Path(folder) / "cache"), "PYTHONPATH": root, "PYTHONDONTWRITEBYTECODE": "1"}
+    own = {
+        "ENZPY_CACHE_DIR": str(Path(folder) / "cache"),
+        "PYTHONPATH": os.pathsep.join(filter(None, [root, os.environ.get("PYTHONPATH")])),
+    }
     done = subprocess.run(
-        [sys.executable, script], env=os.environ | own | environment, capture_output=True, text=True, timeout=300
+        [sys.executable, script],
+        cwd=folder,
+        env=os.environ | own | environment,
+        capture_output=True,
+        text=True,
+        timeout=300,
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout

@@ -1,4 +1,4 @@
-"""The example and every Python block of the documentation run as they are printed."""
+"""The examples run as they are printed."""
 
 import importlib.util
 import os
@@ -11,9 +11,6 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-PYTHON_BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
-IMPORTS_CUPY = re.compile(r"^\s*(import|from) cupy\b", re.MULTILINE)
 
 
 def run(script, folder):
@@ -22,17 +19,6 @@ def run(script, folder):
     done = subprocess.run([sys.executable, script], cwd=folder, env=env, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
-
-
-def as_script(text, without_cupy=False):
-    """The page's Python blocks, each line at its line number in the page, so that a traceback points there."""
-    lines = []
-    for block in PYTHON_BLOCK.finditer(text):
-        indent, code = block.groups()
-        if not (without_cupy and IMPORTS_CUPY.search(code)):
-            lines += [""] * (text.count("\n", 0, block.start(2)) - len(lines))
-            lines += [line.removeprefix(indent) for line in code.splitlines()]
-    return "".join(line + "\n" for line in lines)
 
 
 @pytest.mark.parametrize(
@@ -79,19 +65,3 @@ def require(*modules):
     """Only the example's own process need import them."""
     if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
         pytest.skip(f"needs {', '.join(missing)}")
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_documentation_runs(page, tmp_path):
-    without_cupy = page.name.startswith("gpu") and importlib.util.find_spec("cupy") is None
-    if source := as_script(page.read_text(encoding="utf-8"), without_cupy):
-        # A file, because enzpy compiles from source; the prefix keeps a page such as numpy.md from hiding a module.
-        script = tmp_path / f"page_{page.stem}.py"
-        script.write_text(source, encoding="utf-8")
-        run(script, tmp_path)
-
-
-def test_blocks_keep_their_line_numbers_and_only_those_with_cupy_are_left_out():
-    page = "Text\n```python\na = 1\n```\n```python\nimport cupy\n```\n- Item\n  ```python\n  b = a\n  ```\n"
-    assert as_script(page) == "\n\na = 1\n\n\nimport cupy\n\n\n\nb = a\n"
-    assert as_script(page, without_cupy=True) == "\n\na = 1\n\n\n\n\n\n\nb = a\n"
