@@ -128,8 +128,10 @@ PATTERNS = [
 MATCHES = [
     "match g(a):\n    case {0}{1}:\n        b = 1\nreturn g(a, b, c)",
     "match a, b:\n    case 0:\n        return 1\n    case {0}{1}:\n        return 2\n    case _:\n        raise G",
-    "match a:\n    case 0:\n        return\n    case {0} if d:\n        b = 1\n    case {0} if not c or b:\n        pass\n    case y:\n        g(y)",
-    "for e in a:\n    match e:\n        case 0:\n            pass\n        case {0} if d:\n            g()\n            continue\n"
+    "match a:\n    case 0:\n        return\n    case {0} if d:\n        b = 1\n"
+    "    case {0} if not c or b:\n        pass\n    case y:\n        g(y)",
+    "for e in a:\n    match e:\n        case 0:\n            pass\n        case {0} if d:\n"
+    "            g()\n            continue\n"
     "        case 7:\n            if b:\n                break\n        case {0}{1}:\n            c += 1\n    g(c)",
 ]
 

@@ -82,6 +82,7 @@ def _read_case(start: Step, joins: set[Step], may_be_guard: bool = False) -> _Ca
         raise Unsupported
     drops, pending, seen = [], [pattern.success], {pattern.failure}
     while pending:
+        pending.sort(key=lambda step: -step.offset)
         if (step := pending.pop()) in seen:
             continue
         seen.add(step)
@@ -89,19 +90,13 @@ def _read_case(start: Step, joins: set[Step], may_be_guard: bool = False) -> _Ca
             raise Unsupported
         if step.op == "POP_TOP" and step.depth == start.depth:
             drops.append(step)
-        elif pattern.failure is None and step.depth == start.depth and _is_case(step, joins):
+        elif pattern.failure is None and drops:  # The guard comes before the body, and the next case after it.
             pattern = pattern._replace(failure=step)
         else:
             pending += step.successors
     if not drops or pattern.failure is None:
         raise Unsupported
     return _Case(start, pattern, drops)
-
-
-def _is_case(step: Step, joins: set[Step]) -> bool:
-    with suppress(Unsupported, IndexError):
-        return bool(_read_case(step, joins))
-    return False
 
 
 def _collapse(cases: list[_Case]) -> None:
