@@ -1,5 +1,6 @@
 """Compares each way of compiling a program with what CPython says."""
 
+import importlib
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import replace
@@ -100,6 +101,8 @@ class Trial:
         self.values = {name: self.copy(name, value) for name, value in point.values.items()}
 
     def copy(self, name, value):
+        if self.meaning.program.on_gpu and isinstance(value, np.ndarray):
+            return importlib.import_module("cupy").array(value.astype(self.meaning.dtype) if name in ARRAYS else value)
         if name not in ARRAYS:
             return float(value) if name in self.meaning.active else value
         step = 2 if name in self.meaning.program.strided else 1
@@ -113,7 +116,7 @@ class Trial:
         return array
 
     def require(self, what, got, wanted, scale=0.0, tolerance=0.0):
-        if not agree(got, wanted, max(tolerance, self.meaning.tolerance), min(scale, 1e9)):
+        if not agree(got := fetch(got), fetch(wanted), max(tolerance, self.meaning.tolerance), min(scale, 1e9)):
             raise Disagreement(f"{what} is {got}, but should be {wanted}")
 
     def require_margins(self):
@@ -147,9 +150,13 @@ class Trial:
     def require_gradient(self, gradient, weights):
         """The dot-product test: the gradient along the direction is the weighted sum of the tangents."""
         if not self.point.error:
-            terms = np.concatenate([np.ravel(gradient[name] * self.point.direction[name]) for name in gradient])
+            terms = np.concatenate([np.ravel(fetch(gradient[name]) * self.point.direction[name]) for name in gradient])
             wanted = sum(np.sum(weights[name] * self.point.tangents[name]) for name in weights)
             self.require("gradient: along a direction", terms.sum(), wanted, np.abs(np.nan_to_num(terms)).sum())
+
+
+def fetch(x):
+    return x.get() if hasattr(x, "__cuda_array_interface__") else x
 
 
 def primal(trial):

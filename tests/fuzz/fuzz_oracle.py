@@ -14,8 +14,9 @@ from types import SimpleNamespace
 
 import numpy as np
 from fuzz_programs import ARRAYS, FLOATS
+from fuzz_threads import Threads, with_yields
 
-from enzpy import checkpointed, prange
+from enzpy import checkpointed, cuda, prange
 
 EXPECTED_ERRORS = (IndexError, ZeroDivisionError, ValueError, AssertionError)
 _TINY, _STEP = 1e-40, 1e-6
@@ -31,7 +32,7 @@ def _where_real(function):
     return lambda z: np.where(np.real(z) < 0, np.nan, function(z))[()]
 
 
-_REAL = {"math": math, "np": np, "REAL": float, "prange": prange, "checkpointed": checkpointed}
+_REAL = {"math": math, "np": np, "REAL": float, "cuda": Threads(iter), "prange": prange, "checkpointed": checkpointed}
 # NumPy orders complex numbers by their real parts first, so comparisons need no help.
 _COMPLEX = {
     "math": SimpleNamespace(**{**vars(np), "atan": np.arctan}),
@@ -39,8 +40,9 @@ _COMPLEX = {
     "abs": _absolute,
     "int": lambda z: int(z.real),
     "REAL": complex,
-    # Backwards, so that a loop whose iterations are not independent is not judged.
+    # Backwards, so that a loop or a kernel with a race is not judged.
     "prange": lambda n: reversed(range(n)),
+    "cuda": Threads(reversed),
     "checkpointed": checkpointed,
 }
 
@@ -58,8 +60,8 @@ class Meaning:
     def __init__(self, program):
         self.program = program
         self.dtype, self.tolerance = (np.float32, 2e-4) if program.single else (np.float64, 1e-9)
-        self.real_f, self.complex_f = define(program.source, "f", _REAL), define(program.source, "f", _COMPLEX)
-        self.f = define(program.source, "f", _REAL | {"REAL": self.dtype})
+        self.real_f, self.complex_f = (define(with_yields(program.source), "f", names) for names in (_REAL, _COMPLEX))
+        self.f = define(program.source, "f", _REAL | {"REAL": self.dtype, "cuda": cuda})
         self.parameters = list(inspect.signature(self.f).parameters)
         self.active = [name for name in program.active if name in self.parameters]
 

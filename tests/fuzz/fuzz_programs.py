@@ -9,7 +9,16 @@ from fuzz_scopes import Array, Scope
 from fuzz_statements import indented
 
 # `alias` is `x` itself, passed a second time. `picks` holds indices below `n`.
-ARRAYS = {"x": ("n",), "y": ("n",), "w": ("k",), "m": ("n", "k"), "c": ("k", "k"), "q": ("n", "3"), "alias": ("n",)}
+ARRAYS = {
+    "x": ("n",),
+    "y": ("n",),
+    "w": ("k",),
+    "m": ("n", "k"),
+    "c": ("k", "k"),
+    "q": ("n", "3"),
+    "alias": ("n",),
+    "out": ("n",),
+}
 FLOATS = ("a", "b")
 # Optimised reverse mode is always compared with CPython. These are the percentages for the other comparisons.
 SHARES = {"forward": 20, "plain": 12, "primal": 4, "split": 6, "batched": 4, "batched_forward": 2, "second_order": 4}
@@ -24,6 +33,7 @@ class Program:
     checks: tuple[str, ...] = ("reverse", *SHARES)
     strided: tuple[str, ...] = ()  # the arrays that are not contiguous
     single: bool = False  # whether the arrays are of float32; the source calls their dtype `REAL`
+    on_gpu: bool = False
     level: int = 0  # LLVM's
     seed: int = 0  # for the data
 

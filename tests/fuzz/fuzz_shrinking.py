@@ -18,7 +18,7 @@ def shrink(program, still_fails):
 
 def _settings(program):
     changes = [{"level": 0}] * bool(program.level) + [{"strided": ()}] * bool(program.strided)
-    changes += [{"single": False}] * program.single
+    changes += [{"single": False}] * program.single + [{"on_gpu": False}] * program.on_gpu
     if len(program.active) > 1:
         changes += [{"active": tuple(x for x in program.active if x != name)} for name in program.active]
     (size,) = program.sizes

@@ -21,6 +21,7 @@ from dataclasses import replace
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from fuzz_checks import CHECKS, Disagreement, check
+from fuzz_kernels import random_kernel
 from fuzz_programs import Program, random_program
 from fuzz_shrinking import shrink
 
@@ -96,8 +97,11 @@ def main():
     parser.add_argument("--having", default="", help="take only the programs whose text matches this expression")
     parser.add_argument("--level", type=int, choices=range(4), help="LLVM's optimisation level for every program")
     parser.add_argument("--shrink", type=int, default=1, help="how many failures of each kind to shrink and print")
+    parser.add_argument("--kernels", action="store_true", help="make kernels, with shared memory and barriers")
+    parser.add_argument("--gpu", action="store_true", help="put the arrays on the GPU, or on an emulator of one")
     options = parser.parse_args()
-    changes = {"checks": options.checks and tuple(options.checks), "level": options.level}
+    generate = random_kernel if options.kernels else random_program
+    changes = {"checks": options.checks and tuple(options.checks), "level": options.level, "on_gpu": options.gpu}
     changes = {name: value for name, value in changes.items() if value is not None}
 
     enzpy.set_num_threads(3)
@@ -106,7 +110,7 @@ def main():
     counts, failures = Counter(), Counter()
     for start in range(options.first, options.end, _BATCH):
         seeds = range(start, min(start + _BATCH, options.end))
-        batch = {seed: replace(random_program(random.Random(seed), options.statements), **changes) for seed in seeds}
+        batch = {seed: replace(generate(random.Random(seed), options.statements), **changes) for seed in seeds}
         batch = {seed: program for seed, program in batch.items() if re.search(options.having, program.source)}
         for (seed, program), result in zip(batch.items(), list(outcomes(list(batch.values())))):
             if "judged" in result:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 from fuzz_checks import Disagreement, check
+from fuzz_kernels import random_kernel
 from fuzz_programs import random_program
 from fuzz_shrinking import shrink
 from hypothesis import HealthCheck, Phase, assume, given, settings, strategies
@@ -27,6 +28,11 @@ def test_random_programs(program):
 @pytest.mark.parametrize("seed", range(20))
 def test_the_first_seeds_of_a_long_run(seed):
     assert check(random_program(random.Random(seed)))["reverse"]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_kernels_on_the_cpu(seed):
+    assert check(random_kernel(random.Random(seed), statements=5))["reverse"]
 
 
 def reload_whatever_has_been_overwritten(patch):
