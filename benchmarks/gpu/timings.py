@@ -58,24 +58,30 @@ def time_framework(name, large, who, device):
     return milliseconds(cupy, {who: contender})
 
 
-def _attempt(measure, *args):
+def _attempt(sender, measure, *args):
     try:
-        return measure(*args)
+        sender.send(measure(*args))
     except ModuleNotFoundError as error:
-        return f"{error.name} is not installed"
+        sender.send(f"{error.name} is not installed")
     except (Exception, SystemExit) as error:
-        return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+        sender.send(f"{type(error).__name__}: {' '.join(str(error).split())[:300]}")
 
 
 def apart(deadline, measure, *args):
     """The times, or why there are none. A process of its own gives all its memory back, and can be stopped."""
     if time.monotonic() >= deadline:
         return "out of time"
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        try:
-            return pool.apply_async(_attempt, (measure, *args)).get(max(deadline - time.monotonic(), 0))
-        except multiprocessing.TimeoutError:
-            return "out of time"
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    process = multiprocessing.get_context("spawn").Process(target=_attempt, args=(sender, measure, *args))
+    process.start()
+    sender.close()
+    try:
+        return receiver.recv() if receiver.poll(max(deadline - time.monotonic(), 0)) else "out of time"
+    except EOFError:
+        return "its process died"
+    finally:
+        process.kill()
+        process.join()
 
 
 def measure_all(names, large=True, device="cuda"):
