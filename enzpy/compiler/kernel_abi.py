@@ -1,7 +1,8 @@
 """What compiled kernels and the runtime that launches them agree on.
 
 A kernel's parameters are those of `Variant.workspaces`, after the launch's operands, and then four more: the status
-record, the launch's serial number, and an arena with its size. The number is negative if no earlier launch can have failed.
+record, the launch's serial number, and an arena with its size.
+The number is negative if no earlier launch can have failed.
 """
 
 from __future__ import annotations

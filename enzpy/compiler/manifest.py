@@ -268,7 +268,7 @@ def _cupy_name(x: Any) -> str | None:
     cupy = sys.modules.get("cupy")
     name = getattr(x, "__name__", None) if cupy and (callable(x) or isinstance(x, types.ModuleType)) else None
     if name in ("cupy", "cupy.linalg") and isinstance(x, types.ModuleType):
-        return "numpy" + name.removeprefix("cupy")
+        return "numpy" + x.__name__.removeprefix("cupy")
     if not isinstance(name, str) or vars(cupy).get(name) is not x or isinstance(x, type):
         return None
     return f"cupy.{name}" if name == "get_array_module" else f"numpy.{name}"

@@ -1,12 +1,15 @@
 """Kernels whose threads work together: barriers, shared memory and shuffles, wherever they stand."""
 
 import math
+import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 from kernel_reference import ALL_MODES, check, noise
 
-from enzpy import cuda
+import enzpy
+from enzpy import Array, Reverse, cuda
 
 FULL = 0xFFFFFFFF
 
@@ -283,6 +286,19 @@ def histogram(x, index, bins):
 def test_atomics_on_slices_of_dynamic_shared_memory(put):
     index = np.random.default_rng(0).integers(0, 5, 50)
     check(put, histogram[2, 16, 0, 80], noise(50)[0], index, np.zeros(5), modes=("forward", "reverse", "split"))
+
+
+@cuda.jit
+def everyone_writes_the_total(x, y):
+    y[cuda.blockIdx.x] = math.sin(block_sum(x[cuda.grid(1)]))
+
+
+def test_a_value_that_every_thread_stores_in_one_place_counts_once(put):
+    emulated = put is not np.array and getattr(sys.modules["cupy"], "__ptxsim__", False)
+    with sys.modules["ptxsim"].configure(races=False, seed=1) if emulated else nullcontext():
+        check(put, everyone_writes_the_total[2, 64], *noise(128, 2))
+    if emulated:  # whose threads take turns, so that the sum alone would not show a race
+        assert "atom.global.exch" in enzpy.code_ptx(everyone_writes_the_total[2, 64], (Array[float, 1],) * 2, Reverse)
 
 
 @cuda.jit

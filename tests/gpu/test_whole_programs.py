@@ -91,6 +91,16 @@ def picking(x, index):
     return np.sum(bins[index] * x) + np.prod(positive + 0.5) + np.sum(x > 0) * np.any(x > 0.5) + x[np.argmax(x)]
 
 
+def some_rows(x):
+    total = 0.0
+    for i in range(x.shape[0]):
+        x[i] *= 0.5 + x[i - 1]
+        row = np.sum(x[i] ** 2)
+        if i % 2:
+            total += row
+    return total
+
+
 def unselected(x, w):
     return np.sum(np.where(x[:, :1] > 0, np.sqrt(x) @ w, 0.0))
 
@@ -102,6 +112,7 @@ def unselected(x, w):
         (network, noise((5, 7), 7, (7, 6), (9, 5))),
         (heat, (*noise((6, 7)), 0.1, 3)),
         (pairs, (*noise((9, 3)), 0.7)),
+        (some_rows, noise((4, 5))),
         (serial, noise(6, 6)),
         (picking, (*noise(20), np.arange(20) % 4)),
         (unselected, (np.outer([1.0, -1.0, 2.0], np.arange(1.0, 6.0)), *noise((5, 6)))),

@@ -100,7 +100,7 @@ class _Conditions(Facts):
         options = list(map(self.not_negative, goals))
         if choice := atom.made_by(ops.SELECT):
             options.append(self.b.and_(*(self.in_case(choice, truth, rest, coefficient) for truth in (True, False))))
-        return reduce(self.b.or_, options, FALSE)
+        return reduce(self.b.or_, [FALSE, *options])
 
     def in_case(self, choice: Stmt, truth: bool, rest: Linear, coefficient: int) -> Value:
         with self.stretch() as stretch:
@@ -108,7 +108,7 @@ class _Conditions(Facts):
             return self.not_negative(rest.plus(linear(choice.args[2 - truth]), coefficient))
 
     def on_host(self, goal: Linear) -> Value:
-        b, total, modest = self.b, Linear({}, goal.constant), []
+        b, total, modest = self.b, Linear({}, goal.constant), list[Value]()
         if abs(goal.constant) + sum(abs(c) * min(max(x.high, -x.low), _MODEST) for x, c in goal.terms.items()) >= 2**62:
             return FALSE
         for atom, coefficient in goal.terms.items():
@@ -142,7 +142,7 @@ class _Voucher(Rewriter):
     def copy(self, stmt: Stmt) -> Sequence[Value]:
         if is_launch(stmt):
             found = {check: enough for check, enough in _Conditions(self, stmt).gather(stmt) if enough is not FALSE}
-            self.vouched, self.doubt = set(found), self.b.not_(reduce(self.b.and_, found.values(), TRUE))
+            self.vouched, self.doubt = set(found), self.b.not_(reduce(self.b.and_, [TRUE, *found.values()]))
         if stmt not in self.vouched:
             return super().copy(stmt)
         if group := self.groups[stmt]:

@@ -210,21 +210,19 @@ class _Offloader(Rewriter):
         return [b.add(x, b.load(Access(slots[k]))) if k in slots else x for k, x in enumerate(results)]
 
     def launched_terms(self, loop: Stmt, position: int) -> list[Value]:
-        additions = self.reductions.sums.additions(loop, position)
-        if additions is None:
-            return []
-        running, terms = {loop.body.params[1 + position]}, []
-        for stmt in loop.body.walk():
-            if stmt in additions:
-                running.add(stmt.result)
-            starts = zip(stmt.args[1:], stmt.body.params[1:], stmt.results, strict=True) if stmt.op is ops.FOR else ()
-            for initial, param, result in starts:
-                users = self.reductions.users[result]
-                added = (
-                    self.reductions.uses[result] == len(users) == 1 and users[0].op is ops.ADD and users[0] in additions
-                )
-                running.update((param, result) if initial in running else ())
-                if (self.units.get(stmt) or is_launch(stmt)) and (added or initial in running):
-                    is_sum = self.reductions.sums.is_sum(stmt, stmt.results.index(result))
-                    terms += [result] if is_sum and result not in self.deferred else []
-        return terms
+        """The sums of launches that every iteration adds, just once, to a carried value that nothing else sees."""
+        uses, users, terms = self.reductions.uses, self.reductions.users, []
+        stmts, value = loop.body.stmts, loop.body.params[1 + position]
+        launches = (stmt for stmt in stmts if self.units.get(stmt) or is_launch(stmt))
+        sums = {x for s in launches for k, x in enumerate(s.results) if self.reductions.sums.is_sum(s, k)}
+        while uses[value] == len(users[value]) == 1 and (user := users[value][0]) in stmts:
+            if user.op is ops.ADD:
+                terms += [term for term in user.args if term is not value and term in sums and uses[term] == 1]
+                value = user.result
+            elif user.op is ops.FOR and self.reductions.sums.is_sum(user, inner := user.args.index(value) - 1):
+                value = user.results[inner]
+                terms += [value] if value in sums else [] if user in self.units else self.launched_terms(user, inner)
+            else:
+                return []
+        unseen = value is loop.body.results[position] and uses[value] == 1
+        return [term for term in terms if term not in self.deferred] if unseen else []

@@ -154,7 +154,7 @@ class _Transposer(Rewriter):
             targets = {stmt: totals[own.element(stmt)] for stmt in sums.additions}
 
             def visit(sharer: tuple[Value, ...]) -> None:
-                _Iteration(self, phase, sums, b.add(first, b.mul(*sharer, stride)), counter).add_to(targets)
+                _Iteration(self, phase, sums, b.add(first, b.mul(sharer[0], stride)), counter).add_to(targets)
 
             b.nest([const(INT, extent)], visit)
             for element, total in totals.items():
@@ -163,7 +163,7 @@ class _Transposer(Rewriter):
                 b.branch(b.ne(term, 0.0), lambda element=element, term=term: b.accumulate(element, term))  # type: ignore[misc]
 
         def turn(index: tuple[Value, ...]) -> None:
-            counter = b.add(b.mul(*index, extent), digit)
+            counter = b.add(b.mul(index[0], extent), digit)
             b.branch(b.lt(counter, count), lambda: iteration(counter))
 
         if count.high <= extent:
