@@ -86,7 +86,12 @@ CASES = {
     "reshape": lambda c, f: (c.reshape(len(c), -1), np.reshape(f, (-1, 1)), f.reshape(f.shape[::-1], order="F")),
     "reshape_slices": lambda c: (c[:, ::-1].reshape(-1, c.shape[2]), c[::2].reshape(-1), c.T.reshape(-1, len(c))),
     "ravel": lambda a, f: (np.ravel(f), a.ravel("F"), f.flatten(), a.flat[::2], np.ascontiguousarray(f)),
-    "fortran": lambda a: (np.asfortranarray(a), np.zeros(a.shape, order="F") + a, a.copy(order="F")),
+    "fortran": lambda a: (
+        np.asfortranarray(a),
+        np.asarray(a, order="F"),
+        np.zeros(a.shape, order="F") + a,
+        a.copy(order="F"),
+    ),
     "split": lambda a: (*np.split(a, [1, -1]), *np.array_split(a, 3, axis=1), *np.hsplit(a, [2]), *np.vsplit(a, 1)),
     "slices": lambda v, n: (v[1:], v[:-1][1:], v[n - 2 :], v[::-2], v[-7:3], v[3:0:-1], v[:0], v[1 - n : n // 2 : 2]),
     # Making arrays.
@@ -166,7 +171,7 @@ CASES = {
     "polyadd": lambda v, u: (np.polyadd(v, u), np.polysub(v, u), np.polyint(v)),
     "series": lambda v, u: (np.polynomial.chebyshev.chebval(u, v), np.polynomial.legendre.legval(u, v)),
     "diff": lambda a, s: (np.diff(a), np.diff(a, 2, 0), np.diff(a, prepend=s), np.ediff1d(a), np.diff(a > 0)),
-    "gradient": lambda a, s: (*np.gradient(a, 0.5), np.gradient(a, np.arange(len(a)) ** 2 + s, axis=0)),
+    "gradient": lambda a, s: (*np.gradient(a, 0.5), np.gradient(a, np.arange(len(a)) ** 2 + s, axis=0, edge_order=2)),
     "trapezoid": lambda a, u: (np.trapezoid(a, u), np.trapezoid(a, dx=0.5, axis=0), np.trapezoid(a, a * a)),
     "convolve": lambda v, u: [np.convolve(v, u, mode) for mode in ("full", "same", "valid")],
     "correlate": lambda v, u: [np.correlate(v, u, mode) for mode in ("full", "same", "valid")],

@@ -108,6 +108,13 @@ def axes_that_turn_out_to_have_length_one(one, x, column, cell):
     return np.sum(np.tanh(column * x + cell) * (one + cell), axis=0)
 
 
+@programs(A, np.array([[0, 1], [2, -1], [0, 1]]))
+def a_tuple_made_at_run_time_is_one_index_for_each_axis(a, points):
+    a[tuple(points[1])] *= 2.0
+    np.add.at(a, tuple(points.T), a[0, 0])
+    return a[tuple(points.T)]
+
+
 @programs(X - 1.0)
 def what_a_mask_leaves_out_may_be_nan(x):
     roots = np.sqrt(x)
@@ -193,6 +200,9 @@ def into_too_few(x):
         (lambda x: x[INDEX + 2], IndexError, "index 6 is out of bounds"),
         (lambda x: x[x[1:] > 0], IndexError, "the mask has 5"),
         (lambda x: x[5:].squeeze(), ValueError, r"squeeze\(axis=0\)"),
+        (lambda x: x[tuple(INDEX)], IndexError, "must index all 1 axes"),
+        (lambda x: np.block([[x] for _ in x]), CompileError, "known when compiling"),
+        (lambda x: x * np.random.rand(), CompileError, "pass them in"),  # noqa: NPY002
         (read_only_diagonal, ValueError, "read-only"),
         (into_too_few, ValueError, r"from shape \(6,\) into shape \(2,\)"),
         (lambda x: np.cumsumm(x), CompileError, "cumsumm"),

@@ -118,7 +118,12 @@ def subview(t: Tracer, view: View, keys: Sequence[Object]) -> View:
     return replace(view, axes=tuple(axes), origin=view.moved(b, view.axes, starts), contiguous=contiguous)
 
 
-def _keys(t: Tracer, key: Object) -> list[Object]:
+def keys_of(t: Tracer, view: View, key: Object) -> list[Object]:
+    """The parts of an index. A tuple of unknown length, as in `a[tuple(points.T)]`, must have one for each axis."""
+    if isinstance(key, Series):
+        message = f"a tuple made at run time must index all {view.ndim} axes, but this one has {{}} items"
+        t.b.check(t.b.eq(key.length, view.ndim), Failure("IndexError", message), key.length)
+        key = tuple(key.item_at(t, const(INT, axis)) for axis in range(view.ndim))
     keys = [item if item is None else require(t, item) for item in (key if isinstance(key, tuple) else (key,))]
     return [item.load(t.b, ()) if isinstance(item, View) and item.ndim == 0 else item for item in keys]
 
@@ -132,7 +137,7 @@ def get_item(t: Tracer, x: Object, key: Object) -> Object:
     if (method := find_method(t, x, "__getitem__")) is not None:
         return t.call(method, key)
     if isinstance(x, View):
-        keys = _keys(t, key)
+        keys = keys_of(t, x, key)
         if not all(map(is_basic, keys)):
             return t.call(Known("ndarray.__getitem__"), x, tuple(keys))
         part = subview(t, x, keys)
@@ -252,7 +257,7 @@ def set_item(t: Tracer, x: Object, key: Object, value: Object) -> None:
     if (method := find_method(t, x, "__setitem__")) is not None:
         t.call(method, key, value)
     elif isinstance(x, View):
-        _set_elements(t, x, _keys(t, key), require(t, value))
+        _set_elements(t, x, keys_of(t, x, key), require(t, value))
     elif isinstance(key, Either):
         for_each_option(t, key, lambda known: set_item(t, x, known, value))
     elif is_dict(x):

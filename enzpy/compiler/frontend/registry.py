@@ -114,11 +114,18 @@ def attribute(*names: str) -> Callable[[F], F]:
     return register
 
 
+_ADVICE = {
+    "numpy.random": "draw the numbers outside, and pass them in as an array",
+    "numpy.fft": "complex numbers are not supported; for a short signal, multiply by matrices of sines and cosines",
+}
+
+
 def unknown(name: str) -> CompileError:
     owner, _, short = name.rpartition(".")
     siblings = [known.rpartition(".")[2] for known in (*FUNCTIONS, *ATTRIBUTES) if known.rpartition(".")[0] == owner]
     shown = name.removeprefix("builtins.")
     remedy = f"write it out in plain Python, or wrap it as `enzpy.rules.external({short}, returns=...)`"
+    remedy = _ADVICE.get(owner, remedy)
     if nearest := difflib.get_close_matches(short, siblings, n=1, cutoff=0.5):
         remedy = f"the nearest that is supported is `{shown.removesuffix(short)}{nearest[0]}`; or {remedy}"
     return CompileError(f"`{shown}` is not supported", remedy=remedy)

@@ -41,7 +41,7 @@ from enzpy.library.numpy.conversion import (
     inexact,
     shape_of,
 )
-from enzpy.library.numpy.shapes import diagonal, flat, moveaxis, transpose
+from enzpy.library.numpy.shapes import densified, diagonal, flat, moveaxis, transpose
 
 _NUMBER_TYPES = ("float64", "float32", "bool", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)))
 
@@ -57,8 +57,11 @@ def _copied(t: Tracer, view: View, order: Object) -> View:
 
 
 @intrinsic("numpy.asarray", "numpy.asanyarray")
-def asarray(t: Tracer, a: Object, dtype: Object = None, *, copy: Object = None) -> View:
-    return array(t, a, dtype, copy=copy)
+def asarray(t: Tracer, a: Object, dtype: Object = None, order: Object = None, *, copy: Object = None) -> View:
+    view = array(t, a, dtype, copy=copy)
+    if as_option(order, "order", None, "C", "F") == "F":
+        return transpose(t, densified(t.b, transpose(t, view), view.shape[::-1]))
+    return view if order is None or view.contiguous else densified(t.b, view, view.shape)
 
 
 @intrinsic("numpy.array")
@@ -68,8 +71,10 @@ def array(
     view = as_array(t, object, _optional_dtype(t, dtype))
     if copy is not None and not as_flag(t, copy, "copy") and view is not object:
         t.fail(Failure("ValueError", "unable to avoid a copy while creating an array as requested"))
-    if (view is object and copy is not None and as_flag(t, copy, "copy")) or order not in ("C", "K"):
+    if view is object and copy is not None and as_flag(t, copy, "copy"):
         view = _copied(t, view, order)
+    elif order != "K":
+        view = asarray(t, view, order=order)
     missing = static_int(t, ndmin, "`ndmin`") - view.ndim
     return view.with_axes([*[Axis(ONE)] * missing, *view.axes]) if missing > 0 else view
 

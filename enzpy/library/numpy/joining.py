@@ -8,11 +8,11 @@ from functools import partial, reduce
 import numpy as np
 
 from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.iteration import collect
+from enzpy.compiler.frontend.iteration import collect, fixed_items
 from enzpy.compiler.frontend.registry import attribute, intrinsic, overload
 from enzpy.compiler.frontend.series import Series, contents_of
 from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import DType, Known, Object
+from enzpy.compiler.frontend.values import DType, Known, Object, is_list
 from enzpy.compiler.frontend.views import View, require_same_shape
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import ZERO, Failure, Value, const
@@ -106,9 +106,9 @@ intrinsic("numpy.column_stack")(lambda t, tup: _joined(t, tup, _as_columns, 1))
 @intrinsic("numpy.block")
 def block(t: Tracer, arrays: Object) -> View:
     def leaves(x: Object, depth: int) -> Sequence[tuple[int, Object]]:
-        items = contents_of(x)
-        is_level = isinstance(items, tuple) and items is not x
-        return [leaf for item in items for leaf in leaves(item, depth + 1)] if is_level else [(depth, x)]
+        if not is_list(x):
+            return [(depth, x)]
+        return [leaf for item in fixed_items(t, x, "`block`") for leaf in leaves(item, depth + 1)]
 
     found = leaves(arrays, 0)
     if len({depth for depth, _ in found}) != 1:
@@ -136,7 +136,9 @@ def _sliced(t: Tracer, piece: Object) -> Object:
 
 
 def _by_index(prepare: Prepare, axis: int, t: Tracer, _: Object, key: Object) -> View:
-    pieces = [_sliced(t, piece) for piece in (key if isinstance(key, tuple) else (key,))]
+    pieces = [
+        _sliced(t, piece) for piece in (fixed_items(t, key, "joining") if isinstance(key, tuple | Series) else (key,))
+    ]
     dtype = call(t, "result_type", *(x if isinstance(x, int | float) else as_array(t, x) for x in pieces))
     return _joined(t, tuple(as_array(t, x, dtype) for x in pieces), prepare, axis)
 
@@ -181,6 +183,8 @@ def insert(arr: Object, obj: Object, values: Object, axis: Object = None) -> Obj
     if np.ndim(obj) > 0:
         added = np.moveaxis(added, along, 0)
     places = np.atleast_1d(obj)
+    if places.dtype.kind == "b":
+        places = np.flatnonzero(places)
     if np.any((places < -size) | (places > size)):
         raise IndexError(f"an index is out of bounds for an axis of size {size}")
     places = np.where(places < 0, places + size, places) + np.zeros(len(added) if len(places) == 1 else 1, dtype=int)

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.indexing import get_item, is_basic, require_writable, set_item, subview
+from enzpy.compiler.frontend.indexing import get_item, is_basic, keys_of, require_writable, set_item, subview
 from enzpy.compiler.frontend.numbers import as_bool, as_index, integer, kind_of, stored, type_of
 from enzpy.compiler.frontend.registry import intrinsic, overload
 from enzpy.compiler.frontend.series import contents_of
@@ -184,7 +184,7 @@ def _at(ufunc: Ufunc, t: Tracer, a: Object, indices: Object, b: Object, /) -> No
     kernel, dtype = ufunc.typed([a, operand])
     target = as_target(a, dtype, "unsafe")
     require_writable(t, target)
-    keys = [scalar_if_0d(t, key) for key in (indices if isinstance(indices, tuple) else (indices,))]
+    keys = keys_of(t, target, indices)
     if all(map(is_basic, keys)):
         part = subview(t, target, keys)
         assign(t, part, kernel, [part, operand])

@@ -67,30 +67,26 @@ def unwrap(p: Object, *, axis: int = -1, period: float = 2 * np.pi) -> Object:
 
 
 @overload("numpy.gradient")
-def gradient(f: Object, *varargs: Object, axis: Object = None) -> Object:
+def gradient(f: Object, *varargs: Object, axis: Object = None, edge_order: int = 1) -> Object:
     y = np.multiply(f, 1.0)
     axes: Object = tuple(range(y.ndim)) if axis is None else (axis,) if np.isscalar(axis) else tuple(axis)
     spacings = varargs if len(varargs) > 1 else (varargs or (1.0,)) * len(axes)
-    slopes = [_slopes(np.moveaxis(y, k, -1), h, k) for k, h in zip(axes, spacings, strict=True)]
+    slopes = [_slopes(np.moveaxis(y, k, -1), h, k, edge_order) for k, h in zip(axes, spacings, strict=True)]
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 
-def _slopes(y: Object, spacing: Object, axis: int) -> Object:
-    if y.shape[-1] < 2:
-        raise ValueError("an axis is too short for a numerical gradient: at least 2 elements are required")
-    result = np.empty(y.shape, y.dtype)
-    if np.ndim(spacing) == 0:
-        result[..., 1:-1] = (y[..., 2:] - y[..., :-2]) / (2.0 * spacing)
-        first = last = spacing
-    else:
-        if len(spacing) != y.shape[-1]:
-            raise ValueError("when 1d, distances must match the length of the corresponding dimension")
-        h = np.diff(vector(spacing))
-        slope, before, after = np.diff(y) / h, h[:-1], h[1:]
-        result[..., 1:-1] = (after * slope[..., :-1] + before * slope[..., 1:]) / (before + after)
-        first, last = h[0], h[-1]
-    result[..., 0] = (y[..., 1] - y[..., 0]) / first
-    result[..., -1] = (y[..., -1] - y[..., -2]) / last
+def _slopes(y: Object, spacing: Object, axis: int, edge_order: int) -> Object:
+    if not 1 <= edge_order <= 2 or y.shape[-1] <= edge_order:
+        raise ValueError("`edge_order` must be 1 or 2, and each axis must have more elements than that")
+    if np.ndim(spacing) > 0 and len(spacing) != y.shape[-1]:
+        raise ValueError("when 1d, distances must match the length of the corresponding dimension")
+    h = np.diff(vector(spacing)) if np.ndim(spacing) > 0 else np.full(y.shape[-1] - 1, spacing)
+    slope, result = np.diff(y) / h, np.empty(y.shape, y.dtype)
+    result[..., 1:-1] = (h[1:] * slope[..., :-1] + h[:-1] * slope[..., 1:]) / (h[:-1] + h[1:])
+    result[..., 0], result[..., -1] = slope[..., 0], slope[..., -1]
+    if edge_order == 2:  # a parabola's slope at one end of a chord mirrors that at the other
+        result[..., 0] += slope[..., 0] - result[..., 1]
+        result[..., -1] += slope[..., -1] - result[..., -2]
     return np.moveaxis(result, -1, axis)
 
 
