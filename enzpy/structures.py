@@ -171,6 +171,8 @@ class _Mapper:
             new = self.made[id(x)] = copy.copy(x)
             for name in (name for name in names if hasattr(x, name)):
                 object.__setattr__(new, name, self.field(x, name))
+            for name in getattr(x, "__dict__", {}).keys() - names if self.separate else ():
+                vars(new)[name] = tree_map(lambda leaf: copy.copy(leaf) if is_array(leaf) else leaf, vars(x)[name])
         elif is_array(x):
             new = self.made[id(x)] = self.transform(x)
         else:

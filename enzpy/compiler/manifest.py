@@ -41,6 +41,8 @@ _TRUSTED = (
     "dataclasses",
     "copy",
     "types",
+    "typing",
+    "warnings",
 )
 _CONSTANTS = (type(None), bool, int, float, str, bytes, type(...), np.generic, np.dtype, Mode, enum.Enum)
 # What a subclass of arrays may override, and still compute as a plain array does.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import keyword
+import types
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -41,7 +42,7 @@ from enzpy.compiler.frontend.values import (
 )
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import ZERO, Failure, const
+from enzpy.compiler.ir.nodes import ZERO, Failure, Value, const
 from enzpy.compiler.ir.types import INT
 from enzpy.errors import CompileError
 
@@ -123,16 +124,22 @@ def _zipped_with_generator(t: Tracer, iterables: Sequence[Object], strict: Objec
         rest = items_of(t, zipped(t, *others)) if others else Items(const(INT, 2**62), lambda _: ())
         position, ended = t.cell(0), t.cell(False)
 
-        def visit(item: Object) -> None:
-            index = as_index(t, position.value)
+        def give(item: Object, index: Value) -> None:
             unrolled = [partial(rest.get, const(INT, k)) for k in range(rest.unrolled or 0)]
             row = switch(t, index, unrolled) if unrolled else rest.get(index)
-            t.assign(position, arithmetic.binary(t, "add", position.value, 1))
             consume((*row[:own], item, *row[own:]))
-            exhausted = b.le(rest.count, as_index(t, position.value))
-            t.assign(ended, boolean(b.or_(exhausted, as_bool(t, until.value if until else False))))
 
-        when(t, b.lt(0, rest.count), lambda: for_each(t, iterables[own], visit, ended))
+        def is_wanted() -> Value:
+            """When it comes first, it is asked for one item more than the others have."""
+            return b.lt(b.sub(as_index(t, position.value), int(own == 0)), b.max(rest.count, 0))
+
+        def visit(item: Object) -> None:
+            index = as_index(t, position.value)
+            t.assign(position, arithmetic.binary(t, "add", position.value, 1))
+            when(t, b.lt(index, rest.count), partial(give, item, index))
+            t.assign(ended, boolean(b.or_(b.not_(is_wanted()), as_bool(t, until.value if until else False))))
+
+        when(t, is_wanted(), lambda: for_each(t, iterables[own], visit, ended))
 
     return Stream(t, run=run)
 
@@ -313,7 +320,13 @@ def _python_type(x: Object) -> type:
         return x.sequence or np.ndarray
     if isinstance(x, Record | Container):
         return x.cls.object if isinstance(x, Record) else x.cls
-    return {Range: range, Text: str, Series: tuple}.get(type(x), type(x))
+    if isinstance(x, Known | Namespace | Foreign):
+        return type(x.object)
+    if isinstance(x, Partial):
+        return type(x.origin.object) if x.origin else types.MethodType
+    return {Range: range, Text: str, Series: tuple, Function: types.FunctionType, Stream: types.GeneratorType}.get(
+        type(x), type(x)
+    )
 
 
 @intrinsic("builtins.isinstance", lenient=True)
@@ -350,11 +363,18 @@ def _name(name: Object) -> str:
 
 @intrinsic("builtins.getattr", lenient=True)
 def attribute_of(t: Tracer, x: Object, name: Object, default: Object = _NO_DEFAULT, /) -> Object:
-    missing = default is not _NO_DEFAULT and lookup(t, require(t, x), _name(name)) is UNBOUND
+    missing = default is not _NO_DEFAULT and has_attribute(t, require(t, x), name) is False
     return default if missing else get_attribute(t, x, _name(name))
 
 
-intrinsic("builtins.hasattr")(lambda t, x, name, /: lookup(t, x, _name(name)) is not UNBOUND)
+@intrinsic("builtins.hasattr")
+def has_attribute(t: Tracer, x: Object, name: Object, /) -> Object:
+    if isinstance(x, Either):
+        return for_each_option(t, x, lambda option: has_attribute(t, option, name))
+    built_in = not isinstance(x, Record) and any(_name(name) in vars(cls) for cls in _python_type(x).__mro__)
+    return built_in or (not is_number(x) and lookup(t, x, _name(name)) is not UNBOUND)
+
+
 intrinsic("builtins.setattr", lenient=True)(lambda t, x, name, value, /: set_attribute(t, x, _name(name), value))
 intrinsic("builtins.str", lenient=True)(lambda t, x="", /: formatted(t, x, "!s"))
 intrinsic("functools.partial", lenient=True)(

@@ -11,6 +11,7 @@ from enzpy.compiler.frontend.control import require
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.iteration import collect, fixed_items
 from enzpy.compiler.frontend.registry import intrinsic, primitive
+from enzpy.compiler.frontend.text import call_python
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.trees import is_branch, map_leaves
 from enzpy.compiler.frontend.values import (
@@ -37,6 +38,7 @@ def make_super(t: Tracer, cls: Object, x: Object, /) -> Super:
 
 intrinsic("builtins.object.__init__")(lambda t, x, /: None)
 intrinsic("builtins.object.__setattr__", lenient=True)(lambda t, x, name, value, /: store_attribute(t, x, name, value))
+intrinsic("typing.cast", lenient=True)(lambda t, typ, val: val)
 intrinsic("functools.wraps", lenient=True)(lambda t, wrapped: primitive(lambda t, wrapper: wrapper))
 
 
@@ -129,6 +131,12 @@ intrinsic("tuple._make")(lambda t, cls, iterable, /: t.call(cls, *fixed_items(t,
 def make_namespace(t: Tracer, /, **attributes: Object) -> Record:
     cells = {name: t.cell(value, name) for name, value in attributes.items()}
     return Record(t.importer.own(types.SimpleNamespace), cells, t.clock)
+
+
+@intrinsic("warnings.warn")
+def warn(t: Tracer, message: Object, category: Object = None, stacklevel: Object = 1) -> None:
+    """Compiled code has no frames for `stacklevel` to count."""
+    call_python(t, "warn", (message, category))
 
 
 @intrinsic("numpy.errstate")

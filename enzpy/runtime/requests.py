@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import struct
+import warnings
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from types import CodeType
@@ -27,6 +28,7 @@ class Request:
         self.purpose, self.details, self.where = what[0], what[1:], where
         self.args, self.results = struct.Struct(f"={args}"), struct.Struct(f"={results}")
         self.answer: Callable[[tuple[Any, ...], Sequence[Any], Made], Any] = getattr(self, f"_{self.purpose}")
+        self._warned: dict[Any, Any] = {}
         self._builder: Callable[..., Any] | None = None
 
     def _built(self, numbers: tuple[Any, ...], found: Sequence[Any], made: Made) -> Any:
@@ -61,6 +63,13 @@ class Request:
     def _print(self, numbers: tuple[Any, ...], found: Sequence[Any], made: Made) -> None:
         values, sep, end, flush = self._built(numbers, found, made)
         print(*values, sep=sep, end=end, flush=flush)
+
+    def _warn(self, numbers: tuple[Any, ...], found: Sequence[Any], made: Made) -> None:
+        message, category = self._built(numbers, found, made)
+        code, offset = found[self.where[0][0]].__code__, self.where[0][1]
+        warnings.warn_explicit(
+            message, category or UserWarning, code.co_filename, code.co_firstlineno + offset, registry=self._warned
+        )
 
     def _collect(self, numbers: tuple[Any, ...], found: Sequence[Any], made: Made) -> None:
         made.setdefault(self.details[1], []).append(self._built(numbers, found, made))

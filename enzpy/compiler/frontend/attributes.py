@@ -124,6 +124,9 @@ def lookup(t: Tracer, x: Object, name: str) -> Object:
         return x[fields.index(name)]
     if isinstance(x, Enum) and name in ("name", "value"):
         return t.importer.own(getattr(x, name))
+    if type(x) in (int, float, str) and name in ("name", "value") and (members := t.importer.mixed_in.get(x)):
+        found = {getattr(member, name) for member in members}
+        return found.pop() if len(found) == 1 else UNBOUND
     if isinstance(x, Super):
         return _inherited(t, x, name)
     if (cls := class_of(t, x)) and not (isinstance(x, tuple) and f"tuple.{name}" in registry.FUNCTIONS):

@@ -9,7 +9,7 @@ from typing import Any
 
 from enzpy.compiler.frontend.attributes import find_method
 from enzpy.compiler.frontend.binding import match
-from enzpy.compiler.frontend.importer import GLOBAL
+from enzpy.compiler.frontend.importer import GLOBAL, odd_tuple
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import Cell, Host, Namespace, Object, Record
 from enzpy.errors import CompileError
@@ -18,6 +18,8 @@ from enzpy.errors import CompileError
 def instantiate(t: Tracer, cls: Namespace, args: Sequence[Object], kwargs: Mapping[str, Object]) -> Object:
     python, name = cls.object, cls.object.__name__
     if issubclass(python, tuple) and hasattr(python, "_fields"):
+        if problem := odd_tuple(python):
+            raise problem.refuse()
 
         def default(field: str) -> Cell | None:
             known = field in python._field_defaults

@@ -25,11 +25,8 @@ def independent_copy(t: Tracer, tree: Object, separate: bool = False) -> Object:
     def copy(view: View) -> View:
         return replace(view.plain(t.b).snapshot(t.b), readonly=False)
 
-    return (
-        map_leaves(t, lambda x: copy(x) if isinstance(x, View) else x, tree, separate=True)
-        if separate
-        else _Copier(t, copy).copy(tree)
-    )
+    tree = _Copier(t, copy).copy(tree)
+    return map_leaves(t, lambda x: copy(x) if isinstance(x, View) else x, tree, separate=True) if separate else tree
 
 
 def stopped(t: Tracer, tree: Object) -> Object:

@@ -57,6 +57,12 @@ _SHARED_KINDS = (*manifest.MUTABLE_KINDS, "function", "module", "class", "extern
 _MOST_STEPS = 50_000
 
 
+def odd_tuple(cls: type) -> Unusable | None:
+    """The compiler uses a user's tuples as they are, so they must read as tuples do."""
+    own = [name for name in ("__getitem__", "__iter__", "__len__") if getattr(cls, name) is not getattr(tuple, name)]
+    return Unusable(f"`{cls.__name__}` is a tuple with its own `{own[0]}`", "make it a dataclass") if own else None
+
+
 class ShadowArray:
     """An array that was given as a shadow. It takes its shape and strides from its primal."""
 
@@ -79,6 +85,7 @@ class Importer:
         self.merge_arrays = merge_arrays
         self.classes: dict[type, Namespace] = {}
         self.members: dict[Enum, int] = {}  # the step of each member of an enum
+        self.mixed_in: dict[object, list[Enum]] = {}  # those that are taken as the numbers or strings that they are
         self._loaded: dict[object, Any] = {}
         self._first_seen: dict[object, int] = {}
 
@@ -211,6 +218,7 @@ class Importer:
             if isinstance(x, np.generic) and x.dtype.kind in "biuf":
                 return Scalar(typed_literal(storage(x.dtype).loaded, x.item()), x.dtype)
             if isinstance(x, Enum) and isinstance(x, int | float | str):
+                self.mixed_in.setdefault(x.value, []).append(x)
                 return x.value
             if isinstance(x, Enum) and host.step is not None:
                 self.members[x] = host.step
@@ -331,8 +339,10 @@ class Importer:
 
     def _tuple(self, host: Host, kind: Kind, role: str) -> Object:
         items = self._items(host, range(kind[1]), role)
-        if len(kind) == 2:
+        if type(host.object) is tuple:
             return items
+        if problem := odd_tuple(type(host.object)):
+            return problem
         self.load(host, "attr", "__class__", role)
         return tuple.__new__(type(host.object), items)
 
@@ -449,8 +459,8 @@ class Importer:
 
         @cache
         def tree() -> Any:
-            if is_in_standard_library(x.__module__):
-                name = f"{x.__module__}.{x.__qualname__}"
+            if is_in_standard_library(module := x.__globals__.get("__name__")):
+                name = f"{module}.{code.co_qualname}"
                 raise CompileError(f"`{name}` is not supported", remedy="call it through `enzpy.rules.external`")
             try:
                 source = recover(code, x.__globals__)

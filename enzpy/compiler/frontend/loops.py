@@ -88,6 +88,13 @@ def loop(
         layouts = wider
     else:
         raise CompileError("the variables of this loop change type in every iteration", remedy="give each one type")
+    for cell in path.writes:
+        # What the body went on to put in a list, a later iteration changes.
+        if cell.sealed and not horizon.clock <= cell.born <= t.clock:
+            raise CompileError(
+                f"{f'`{cell.name}`' if cell.name else 'an object'} changes in this loop, but a list that grows keeps it",
+                remedy="put a copy in the list, or give a closure the value as a default argument",
+            )
     results = _named_holes(wider)
     b.add_stmt(ops.WHILE if condition else ops.FOR, args, results, (scope.block(yielded),), attrs or {})
     assign_built(t, wider, results)

@@ -83,6 +83,11 @@ def binary(t: Tracer, op: type[ast.AST], x: Object, y: Object) -> Object:
         return for_array_and_number(t, x, lambda case: binary(t, op, case, y))
     if _may_be_a_number(y) and (is_array(x) or is_number(x)):
         return for_array_and_number(t, y, lambda case: binary(t, op, x, case))
+    own_equality = op in (ast.Eq, ast.NotEq) and any(
+        isinstance(z, Record) and not compared_fields(z.cls.object) for z in (x, y)
+    )
+    if own_equality and (overloaded := _by_method(t, op, x, y)) is not NotImplemented:
+        return overloaded
     if op in (ast.Eq, ast.NotEq) and not (is_array(x) or is_array(y)) and not (is_number(x) and is_number(y)):
         same = equal(t, x, y)
         return boolean(same if op is ast.Eq else t.b.not_(same))
@@ -107,7 +112,11 @@ def _may_be_a_number(x: Object) -> bool:
 def _by_method(t: Tracer, op: type[ast.AST], x: Object, y: Object) -> Object:
     """What the user's classes make of an operator, or NotImplemented."""
     special = BINARY[op][1]
-    for owner, other, name in ((x, y, special), (y, x, _REFLECTED.get(special, f"r{special}"))):
+    attempts = [(x, y, special), (y, x, _REFLECTED.get(special, f"r{special}"))]
+    if isinstance(x, Record) and isinstance(y, Record) and x.cls.object in y.cls.object.__mro__[1:]:
+        ours, theirs = (getattr(z.cls.object, f"__{attempts[1][2]}__", None) for z in (x, y))
+        attempts = attempts if ours is theirs and special not in _REFLECTED else attempts[::-1]  # a subclass goes first
+    for owner, other, name in attempts:
         method = find_method(t, owner, f"__{name}__")
         if method is not None and (result := t.call(method, other)) is not NotImplemented:
             return result

@@ -1,0 +1,195 @@
+"""Corners of Python's object model, where compiled code must agree with Python or refuse."""
+
+import copy
+import enum
+import functools
+import math
+import numbers
+import types
+import typing
+import warnings
+from collections import abc
+from dataclasses import KW_ONLY, InitVar, dataclass
+
+import numpy as np
+import pytest
+from reference import Programs
+
+from enzpy import CompileError, grad, jit, vjp
+
+programs = Programs()
+
+
+class Odd:
+    def __ne__(self, other):
+        return False
+
+    def __eq__(self, other):
+        return 2.5
+
+    def __sub__(self, other):
+        return "left"
+
+
+class Odder(Odd):
+    def __rsub__(self, other):
+        return "right"
+
+
+class Size(enum.IntEnum):
+    SMALL = 2
+
+
+class Method(enum.StrEnum):
+    EULER = "euler"
+
+
+@dataclass
+class Scaled:
+    a: float
+    factor: InitVar[float] = 2.0
+    _: KW_ONLY
+    count: int = 1
+
+    def __post_init__(self, factor):
+        self.product, self.work = self.a * factor, np.ones(2)
+
+
+programs.add("special_methods", lambda: (Odd() != Odd(), Odd() == Odd(), Odd() - Odder(), Odder() - Odd()))
+programs.add("enums_that_are_values", lambda m: (Size.SMALL.value, Size.SMALL + 1, m.value, m.name), Method.EULER)
+programs.add("init_variables", lambda a: (Scaled(a).product, Scaled(a, 3.0, count=2).product), 2.0)
+programs.add("cast", lambda a: typing.cast(float, a), 2.0)
+
+
+@programs(1.0, [1.0], np.ones(2))
+def questions_about_types(a, items, x):
+    kinds = (numbers.Real, abc.Sequence, abc.Callable, types.FunctionType)
+    things = (a, items, x, math.sin, lambda: 1)
+    names = ("__len__", "__call__", "shape", "flags")
+    return [([isinstance(y, kind) for kind in kinds], [hasattr(y, name) for name in names]) for y in things]
+
+
+@programs([1.0])
+def order_of_evaluation(x):
+    def bump():
+        x[0] += 1
+        return x[0]
+
+    x[0] += bump()
+    return [x[0], bump(), x[0]], x[0] * bump()
+
+
+@programs(np.ones(2))
+def augmented_assignment_and_aliases(x):
+    a = b = [1.0]
+    t = u = (1.0,)
+    y, z = x, x[0]
+    a += [2.0]
+    t += (2.0,)
+    y += 1
+    z += 1
+    return b, u, z
+
+
+@programs(1.0)
+def scopes_of_comprehensions(a):
+    i, items = 7, [i for i in range(3)]
+    late = (a * k for k in items)
+    a = sum([(last := v) for v in items])
+    return i, last, sum(late)
+
+
+@programs([0.0] * 4, [0.0] * 4)
+def a_generator_runs_only_as_far_as_it_is_used(x, y):
+    def marks(items):
+        for i in range(4):
+            items[i] += 1.0
+            yield i
+
+    return any(k == 0 for k in marks(x)), list(zip(marks(x), (1, 2))), list(zip((1, 2), marks(y)))
+
+
+@programs.each
+def test_programs(f, args):
+    ours, theirs = copy.deepcopy(args), copy.deepcopy(args)
+    assert repr((jit(f)(*ours), ours)) == repr((f(*theirs), theirs))
+
+
+class Lookup(typing.NamedTuple):
+    x: float
+
+    def __getitem__(self, i):
+        return 7.0
+
+
+def one_object_appended_again(n):
+    state, history = Scaled(1.0), []
+    for _ in range(n):
+        state.a += 1.0
+        history.append(state)
+    return history[0].a
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        pytest.param(lambda n: Lookup(1.0).x, id="a tuple with its own indexing"),
+        pytest.param(lambda n: [lambda: i for i in range(n)][0](), id="closures over a loop's variable"),
+        one_object_appended_again,
+    ],
+)
+def test_what_a_copy_would_get_wrong_is_refused(f):
+    with pytest.raises(CompileError):
+        jit(f)(3)
+
+
+def test_an_attribute_that_is_no_field_is_copied_too():
+    def f(q):
+        q.work[0] = q.a**2
+        return q.work[0]
+
+    q = Scaled(3.0)
+    assert (grad(f)(q).a, vjp(f, q)[1](1.0)[0].a, q.work[0]) == (6.0, 6.0, 1.0)
+
+
+def test_changes_to_classes_count():
+    class Base:
+        k = 1.0
+
+        def value(self):
+            return self.k
+
+    class Other(Base):
+        def value(self):
+            return 9 * super().value()
+
+    x = Base()
+    f = lambda: x.value() if x else -1.0
+    compiled = jit(f)
+    for owner, name, new in (
+        (Base, "k", 3.0),
+        (x, "__class__", Other),
+        (Base, "value", lambda self: -self.k),
+        (x, "k", 4.0),
+        (Other, "k", property(lambda self: 5.0)),
+        (Base, "__bool__", lambda self: False),
+    ):
+        before = compiled()
+        setattr(owner, name, new)
+        assert before != compiled() == f()
+
+
+def test_a_warning_is_given_once():
+    def f(a):
+        if a < 0:
+            warnings.warn(f"{a} is negative", RuntimeWarning, stacklevel=2)
+        return a * a
+
+    with pytest.warns(RuntimeWarning) as caught:
+        assert (grad(f)(1.0), grad(f)(-1.0)) == (2.0, -2.0)
+    assert [str(warning.message) for warning in caught] == ["-1.0 is negative"]
+
+
+def test_a_wrapper_from_the_standard_library_is_named():
+    with pytest.raises(CompileError, match="singledispatch"):
+        jit(functools.singledispatch(lambda a: a))(1.0)
