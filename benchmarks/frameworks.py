@@ -79,7 +79,7 @@ def with_dask():
 
     params, alone = np.array([0.1, 0.15, 0.75]), enzpy.value_and_grad(likelihood)
     with client(2) as two, client(1) as one:
-        for days in (10, 500_000):
+        for days in (10, 400_000):
             shards = [np.random.default_rng(seed).normal(size=(8, days)) for seed in range(4)]
             objectives = [enzpy.dask.value_and_grad(likelihood, shards, each) for each in (two, one)]
             calls = [lambda objective=objective: objective(params)[1] for objective in objectives]

@@ -109,7 +109,18 @@ class Operation:
                 f"`{self}` assigns to a global, a cell or an attribute of `{program.interface.labels[step]}`",
                 remedy="another framework may run it any number of times, so return the new value instead",
             )
+        if _has_choice(program.interface.outcomes[0].result):
+            raise CompileError(
+                f"the structure of what `{self}` returns is not known until it runs",
+                remedy="return numbers and arrays, in a structure that is the same for every call",
+            )
         return Prepared(self, call, program, found)
+
+
+def _has_choice(recipe: Any) -> bool:
+    if isinstance(recipe, dict):
+        return any(map(_has_choice, recipe.values()))
+    return isinstance(recipe, list) and (recipe[:1] == ["choice"] or any(map(_has_choice, recipe)))
 
 
 @cache

@@ -10,6 +10,8 @@ from typing import Any
 from enzpy.rules.custom import RULES
 from enzpy.structures import field_names, is_closure, is_filled, with_cells
 
+_TORCH_MEMBERS = ("_parameters", "_buffers", "_modules")  # where a `torch.nn.Module` keeps them
+
 
 def substitute(tree: Any, chosen: Callable[[Any], bool], replacement: Callable[[Any], Any]) -> Any:
     """The structure with each chosen leaf replaced. Parts that hold none are kept, not copied."""
@@ -37,6 +39,9 @@ def _parts(x: Any) -> dict[Any, Any]:
         return {0: x.cell_contents} if is_filled(x) else {}
     if is_closure(x):  # a copy of a function would not have its rules
         return {} if id(x) in RULES else dict(enumerate(x.__closure__))
+    if _TORCH_MEMBERS[0] in getattr(x, "__dict__", ()):  # in the copy they become plain attributes
+        members = {name: member for table in _TORCH_MEMBERS for name, member in vars(x).get(table, {}).items()}
+        return members | {name: value for name, value in vars(x).items() if name not in _TORCH_MEMBERS}
     return {name: getattr(x, name) for name in field_names(x) or () if hasattr(x, name)}
 
 
@@ -49,6 +54,8 @@ def _rebuilt(x: Any, parts: dict[Any, Any]) -> Any:
         return types.CellType(parts[0])
     if is_closure(x):
         return with_cells(x, tuple(parts.values()))
+    if not isinstance(x, list | dict) and field_names(x) is None:  # one of PyTorch's own modules
+        return types.SimpleNamespace(**parts)
     twin = copy.copy(x)
     for key, part in parts.items():
         if isinstance(twin, list | dict):

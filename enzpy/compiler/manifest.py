@@ -155,7 +155,7 @@ def describe(x: Any) -> Kind:
     if isinstance(x, np.ndarray | ArrayType) or _is_on_device(x):
         return _array_kind(x)
     if hasattr(cls, "__dlpack__") and (framework := _framework_of(cls)):
-        return ("refused", f"an array of `{framework}`", f"pass it to `enzpy.{framework}.function(f)`, or convert it")
+        return ("refused", f"an array of `{framework}`", f"convert it, or pass it as an argument to `enzpy.{framework}.function(f)`")
     if kind := constant_kind(x):
         return kind
     if name := known_name(x):

@@ -12,6 +12,7 @@ from enzpy.compiler.frontend.copies import independent_copy
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.numbers import convert, type_of
 from enzpy.compiler.frontend.registry import intrinsic, primitive
+from enzpy.compiler.frontend.series import Series, contents_of
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.trees import is_branch, map_leaves
 from enzpy.compiler.frontend.values import FLOAT64, INT64, Annotated, Known, Object, Record, Scalar, is_number
@@ -35,7 +36,7 @@ def apply_operation(t: Tracer, f: Object, form: Object, /, *given: Object) -> Ob
         keywords = dict(zip(form.keywords, args[positional:], strict=True))
         y = t.call(fill(f) if form.captures else f, *args[:positional], **keywords)
         results: list[Object] = []
-        structures.append(map_leaves(t, partial(_numbered, t, results, form.narrow), y))
+        structures.append(map_leaves(t, partial(_numbered, t, results, form.narrow), y, opens=_has_fixed_parts))
         return results
 
     flat: Flat = call
@@ -70,9 +71,15 @@ def _filled(t: Tracer, values: Sequence[Object], template: Object) -> Object:
     return map_leaves(t, fill, template, opens=lambda x: is_branch(x) and not is_operand(x))
 
 
+def _has_fixed_parts(x: Object) -> bool:
+    return is_branch(x) and not isinstance(contents_of(x), Series)
+
+
 def _numbered(t: Tracer, results: list[Object], narrow: bool, leaf: Object) -> Object:
     if leaf is None or isinstance(leaf, str):
         return leaf
+    if isinstance(contents_of(leaf), Series):  # a list whose length is not known until it runs
+        leaf = t.call(Known("numpy.array"), leaf)
     if not (is_number(leaf) or isinstance(leaf, View)):
         raise CompileError(
             f"the result holds {describe(leaf)}, which cannot be handed to another framework",

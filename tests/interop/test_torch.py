@@ -128,6 +128,27 @@ def test_a_closure_over_a_parameter():
     close(gain.grad, gradient(lambda gain: smooth(X, gain)[-1], V))
 
 
+def test_a_method_of_a_module_reads_its_parameters():
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner, self.power = torch.nn.Linear(5, 1, dtype=torch.float64), 2
+            self.register_buffer("scale", torch.tensor(V))
+
+        def core(self, x):
+            return np.sum(self.inner.weight * self.scale * x**self.power)
+
+    model = Model()
+    function(model.core)(torch.tensor(X)).backward()
+    close(model.inner.weight.grad, [V * X**2])
+
+
+def test_a_list_of_run_time_length_becomes_a_tensor():
+    x = leaf(X)
+    function(lambda x: [value**2 for value in x if value > 0])(x).sum().backward()
+    close(x.grad, 2 * X * (X > 0))
+
+
 def test_torch_func():
     x, layer, rows = torch.tensor(X), function(energy), np.stack([X, V])
     close(torch.func.vmap(torch.func.grad(layer), in_dims=1)(torch.tensor(rows.T)), [gradient(energy, x) for x in rows])

@@ -69,7 +69,7 @@ BODIES = [
     "global G\nG = a\ndef h():\n    global a\n    return a",
     "import math\nimport os.path\nimport a.b.c as x\nimport numpy as np\nfrom ..p import q, r as s\nreturn math.sin(a)",
     "return super(G, a).method(b)",
-    "return (*(a, b, c), d), [*(1, 2, g())]",
+    "return (*(a, b, c), d), [*(1, 2, g())], [*(1, 2, 3), *a]",
     "for x in a:\n    yield x\n    yield from g(x)\nyield 1",
 ]
 

@@ -10,12 +10,12 @@ from enzpy import llvm
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.driver import Compilation
 from enzpy.compiler.explanation.findings import Finding, found, in_users_code
-from enzpy.compiler.gpu.entries import SHARED_LIMITS
 from enzpy.compiler.gpu.hazards import Hazards
 from enzpy.compiler.gpu.launches import is_launch
 from enzpy.compiler.gpu.storage import Storage
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Block, Function, Stmt
+from enzpy.compiler.launch_shape import SHARED_LIMITS
 from enzpy.errors import Span
 
 Anchor = tuple[int, int]

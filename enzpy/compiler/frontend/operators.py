@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Iterable
+from enum import Enum
 
 import numpy as np
 
@@ -289,6 +290,8 @@ def identical(t: Tracer, x: Object, y: Object) -> Value:
             return as_bool(t, for_each_option(t, choice, lambda option: boolean(identical(t, option, other))))  # noqa: B023
     if isinstance(x, Entity) and isinstance(y, Entity) and (x is y or not (_is_copy(x) or _is_copy(y))):
         return const(BOOL, x is y)
+    if any(isinstance(one, Entity) and isinstance(other, Enum | str) for one, other in ((x, y), (y, x))):
+        return FALSE  # since Python 3.13, a dataclass's `__eq__` begins by asking this
     if any(isinstance(z, Scalar | View | Entity | tuple | float | Maybe | Series) for z in (x, y)):
         raise CompileError(
             f"`is` is not supported between {describe(x)} and {describe(y)}", remedy="use `==`, or a flag"

@@ -4,6 +4,7 @@ import ast
 import copy
 from collections import Counter
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from .conditions import negated
@@ -13,22 +14,22 @@ from .steps import Step, Unsupported, reachable
 from .structuring import always_leaves
 
 
+@dataclass(eq=False)
 class _Subject(ast.stmt):
-    _fields = ("value", "match")
     value: ast.expr
     match: Step  # Its first step stands for the whole statement.
 
 
+@dataclass(eq=False)
 class _Test(ast.expr):
-    _fields = ("pattern", "match")
     pattern: ast.pattern
     match: Step
 
 
+@dataclass(eq=False)
 class _Always(ast.stmt):
     """A last case that cannot fail."""
 
-    _fields = ("test",)
     test: _Test
 
 
@@ -146,12 +147,12 @@ def _cases(statements: list[ast.stmt], match: Step, in_loop: bool) -> tuple[list
     match statements:
         case []:
             return [], []
-        case [_Always(test=_Test(pattern=ast.MatchAs(None, None)) as test), ast.If(guard, yes, no), *after] if (
+        case [_Always(test=_Test(pattern=ast.MatchAs(None, None)) as test), ast.If(condition, yes, no), *after] if (
             test.match is match
         ):  # A plain `case _` pops nothing, so this is a guarded one that another follows.
             if not no and always_leaves(yes):
                 no, after = after, []
-            return [case(test.pattern, guard, yes), case(ast.MatchAs(), None, no)], after
+            return [case(test.pattern, condition, yes), case(ast.MatchAs(), None, no)], after
         case [_Always(test=test), *body] if test.match is match:
             return [case(test.pattern, None, body)], []
         case [ast.If(test, yes, no), *after] if _leading_test(test, match):

@@ -107,8 +107,7 @@ def _display(op: str, arg: Any, stack: Stack) -> ast.expr | None:
         case "LIST_APPEND" | "SET_ADD" | "LIST_EXTEND" | "SET_UPDATE":
             display, added = stack.pop_expressions(2)
             if isinstance(display, ast.List | ast.Set):
-                elements = [added] if op in ("LIST_APPEND", "SET_ADD") else _spread(added, first=not display.elts)
-                return type(display)([*display.elts, *elements])
+                return _grown(display, added if op in ("LIST_APPEND", "SET_ADD") else ast.Starred(added))
         case "BUILD_MAP":
             items = stack.pop_expressions(2 * arg)
             return ast.Dict([*items[::2]], items[1::2])
@@ -125,11 +124,13 @@ def _display(op: str, arg: Any, stack: Stack) -> ast.expr | None:
     return None
 
 
-def _spread(added: ast.expr, *, first: bool) -> list[ast.expr]:
-    """`[1, 2, 3]` is compiled as `[*(1, 2, 3)]`."""
-    if first and isinstance(added, ast.Tuple | ast.Set) and len(added.elts) > 2 and is_folded(added):
-        return added.elts
-    return [ast.Starred(added)]
+def _grown(display: ast.List | ast.Set, added: ast.expr) -> ast.expr:
+    """`[1, 2, 3]` is compiled as `[*(1, 2, 3)]`, but `[1, 2, 3, *x]` is not, so the spelling must be remembered."""
+    grown = type(display)([*vars(display).get("as_compiled", display.elts), added])
+    match grown.elts:
+        case [ast.Starred(ast.Tuple(items) | ast.Set(items))] if len(items) > 2 and all(map(is_folded, items)):
+            vars(grown).update(as_compiled=grown.elts, elts=items)
+    return grown
 
 
 def _updated(mapping: ast.Dict, update: ast.expr) -> ast.Dict:
