@@ -18,6 +18,7 @@ from enzpy.compiler.passes.allocation import allocate_results, hoist_allocations
 from enzpy.compiler.passes.array_fusion import drop_marks, fuse_arrays
 from enzpy.compiler.passes.base_cases import inline_base_cases
 from enzpy.compiler.passes.boundaries import split_off_boundaries
+from enzpy.compiler.passes.by_value import pass_by_value
 from enzpy.compiler.passes.dead_code import drop_dead_code
 from enzpy.compiler.passes.dependent_loops import serialise_dependent_loops
 from enzpy.compiler.passes.flatten_nests import flatten_nests
@@ -43,7 +44,7 @@ Pass = Callable[[Function], Function]
 _BEFORE_DIFFERENTIATION: Sequence[Pass] = (
     *(fuse_arrays, spread_array_code, drop_marks),
     *(drop_dead_code, simplify, resolve_snapshots, unroll_matrices, inline_base_cases),
-    *(hoist_checks, scalarise, forward_memory, drop_dead_code),
+    *(pass_by_value, hoist_checks, scalarise, forward_memory, drop_dead_code),
     *(hoist_loads, privatise, scalarise, forward_memory, rotate_buffers, isolate_winners, drop_dead_code),
     *(serialise_dependent_loops, plan_time_steps),
 )

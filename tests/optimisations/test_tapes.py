@@ -14,13 +14,18 @@ from enzpy import (
     Const,
     Duplicated,
     ReverseSplitWithPrimal,
+    cache_info,
     checkpointed,
     grad,
     hvp,
+    jit,
     precompile,
     vjp,
 )
+from enzpy.compiler.driver import Compilation
+from enzpy.compiler.ir.printer import show
 from enzpy.rules import external, inactive
+from enzpy.runtime.calls import parse
 
 
 def tape_bytes(f, *args):
@@ -211,3 +216,47 @@ def test_what_cannot_be_checkpointed_is_refused():
         precompile(swapped, (Duplicated(normal(2), normal(2)),) * 2 + (Active(1.0), 3, 0))(
             Duplicated(normal(2), normal(2)), Duplicated(normal(2), normal(2)), 1.0, 3, 0
         )
+
+
+def pendulum(y, p, steps):
+    def slope(y):
+        return np.array([y[1], -p[0] * np.sin(y[0])]) if y[0] > 0 else -p * y[::-1]
+
+    cost = 0.0
+    for _ in range(steps):
+        y = y + 0.1 * slope(y + 0.05 * slope(y))
+        cost += y @ y
+    return cost
+
+
+def test_small_arrays_in_a_loop_live_in_registers():
+    args = normal(2), normal(3)[1:], 20
+    agree(pendulum, *args)
+    job, arguments, _ = parse(None, (pendulum, *args))
+    assert "alloc" not in show(Compilation(job, arguments).ir)
+
+
+def test_an_array_that_changes_after_it_was_passed_on_keeps_its_identity():
+    def f(x, flip):
+        a, b = np.zeros(2), np.ones(2)
+        for k in range(flip):
+            chosen = a if x[k] > 0 else b * x[k]
+            a[0] += x[k] ** 2
+            x[k] *= chosen[0]
+            b = chosen
+        return b[0] * a[0]
+
+    agree(f, normal(9), 9)
+
+
+def test_shapes_that_keep_changing_get_general_code():
+    def f(points):
+        total = 0.0
+        for p in points:
+            total += np.sum((p - points[0]) ** 2)
+        return total
+
+    before = cache_info().compiles
+    for width in range(1, 9):
+        assert_close(jit(f)(normal(5, width)), f(normal(5, width)))
+    assert cache_info().compiles - before == 3

@@ -135,7 +135,7 @@ class Lanes:
         if self.varies(pointers) or stmt.op is ops.DISTANCE:
             return False
         if stmt.op is ops.ALLOC:
-            return stmt.result in self.private and not stmt.result.type.pointee.is_pointer
+            return stmt.result in self.private
         for pointer in (x for x in (*stmt.args, *pointers) if x.type.is_pointer):
             if self.is_interleaved(pointer) and not self.aliases.roots(pointer) <= self.interleaved:
                 return False
@@ -143,7 +143,9 @@ class Lanes:
             return "tasks" not in stmt.attrs
         roots = self.aliases.roots(stmt.args[0])
         mixed = not roots.isdisjoint(self.private) and not roots <= self.private
-        return not (stmt.attrs or mixed or stmt.args[0].type.pointee.is_pointer)
+        # Pointers are the same in all lanes, so only the block's own uniform memory can keep them.
+        kept = roots <= self.private and not self.is_interleaved(stmt.args[0]) and not self.varies(stmt.args)
+        return not (stmt.attrs or mixed) and (kept or not stmt.args[0].type.pointee.is_pointer)
 
     # Carried values.
 

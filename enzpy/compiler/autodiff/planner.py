@@ -151,7 +151,7 @@ class Planner:
         value, structure = key[0], self.structure
         size, maker = value.type.size, structure.definition.get(base_of(value))
         if key[1] == PRIMAL and maker is not None and maker.op is ops.ALLOC:  # its memory must then be kept
-            size += 64 + value.type.pointee.size * (literal(maker.args[0]) or _ASSUMED_TRIPS)
+            size += 256 + value.type.pointee.size * (literal(maker.args[0]) or _ASSUMED_TRIPS)
         size += 16 * value.type.is_pointer  # what is known of its aliases is lost
         if structure.frequency[structure.home[value]] == 1:
             return 1  # a register

@@ -41,7 +41,7 @@ class Restart:
         wholes = extents.of(value for value in loop.free if roots(value) & written)
         if wholes is None or any(x.type.is_pointer for x in loop.results) or context.overwrites.inputs_lost_after(loop):
             raise CompileError(
-                "this checkpointed loop uses an array that changes, and whose identity is not known until the code runs",
+                "this checkpointed loop uses a changing array whose identity is not known until the code runs",
                 loop.span,
                 "give the loop a `.copy()` of that array",
             )

@@ -13,6 +13,7 @@ from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.export import Exporter
 from enzpy.compiler.frontend.importer import ARGUMENT, CAPTURED, SHADOW, STATIC, Importer
 from enzpy.compiler.frontend.regions import Request
+from enzpy.compiler.frontend.small_extents import extents_worth_fixing
 from enzpy.compiler.frontend.tracer import Lessons, Restart, Tracer, Unreachable
 from enzpy.compiler.frontend.trees import leaves
 from enzpy.compiler.frontend.values import Annotated, Known, Object, Scalar, Unusable
@@ -34,13 +35,17 @@ class Traced:
 
 
 def trace(job: Job, arguments: Arguments, fix_globals: bool = True) -> Traced:
-    """`fix_globals` compiles global integers in, which makes faster code that a change to one of them outdates."""
+    """`fix_globals` compiles in global integers and some small extents: faster code, which a change outdates."""
     lessons = Lessons(fixed_integers="globals" if fix_globals else "none")
     while True:
         t = Tracer(lessons, call)
         t.importer = Importer(t, merge_arrays=job.overlap == "identical")
         try:
-            return _Entry(t, job, arguments).trace()
+            traced = _Entry(t, job, arguments).trace()
+            small = extents_worth_fixing(traced.function.body, t.importer) if fix_globals else set()
+            if small <= lessons.fixed_extents:
+                return traced
+            lessons.fixed_extents |= small
         except Restart:
             continue
         except CompileError:

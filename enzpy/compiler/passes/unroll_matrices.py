@@ -12,12 +12,12 @@ from typing import NamedTuple
 from enzpy.compiler.analysis.aliases import base_of
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
-from enzpy.compiler.ir.matrices import MATMUL, MATRIX_OPS, Matrix, Options, matrices_in, output_count
+from enzpy.compiler.ir.matrices import MATMUL, MATRIX_OPS, Matrix, Options, matmul_as_loops, matrices_in, output_count
 from enzpy.compiler.ir.nodes import FALSE, ONE, ZERO, Access, Function, Stmt, Value, const, literal
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import F64, INT
 
-_LARGEST = 4
+_LARGEST, _LONGEST_VECTOR = 4, 32
 Rows = list[list[Value]]
 
 
@@ -29,6 +29,11 @@ def _is_small(extent: Value) -> bool:
     return 0 < (literal(extent) or 0) <= _LARGEST
 
 
+def _is_short_product_with_a_vector(c: Matrix, x: Matrix) -> bool:
+    """As loops it can be vectorised across the iterations of a loop around it, and it costs no call."""
+    return ONE in c.shape and all(0 < (literal(extent) or 0) <= _LONGEST_VECTOR for extent in (*c.shape, x.columns))
+
+
 class _Unroller(Rewriter):
     def copy(self, stmt: Stmt) -> Sequence[Value]:
         if stmt.op in MATRIX_OPS and not stmt.attrs["absorbs"]:
@@ -36,6 +41,9 @@ class _Unroller(Rewriter):
             if stmt.op is MATMUL:
                 if sum(map(_is_small, (*operands[0].shape, operands[1].columns))) >= 2:
                     _matmul(self.b, operands[0], operands[1], operands[2], stmt.attrs["product"].negated)
+                    return ()
+                if _is_short_product_with_a_vector(operands[0], operands[1]):
+                    matmul_as_loops(self.b, operands[0], operands[1], operands[2], stmt.attrs["product"])
                     return ()
             elif stmt.attrs["function"] in _FUNCTIONS and _is_small(operands[output_count(stmt)].rows):
                 failed = _FUNCTIONS[stmt.attrs["function"]](self.b, stmt.attrs["options"], *operands)

@@ -1,0 +1,47 @@
+"""Decides when to compile in the small extents of the arrays that a call was given.
+
+Array expressions inside a loop, such as `d = pos[i] - pos[j]`, cost more in loops and temporaries than in arithmetic,
+unless the compiler knows that there are three elements. Plain loops and whole-array code gain little, and stay general.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from enzpy.compiler.frontend.importer import Importer
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.maps import FILLS, MARKS
+from enzpy.compiler.ir.matrices import MATRIX_OPS
+from enzpy.compiler.ir.nodes import Block
+
+_LONGEST_ROW, _LONGEST_FIRST_AXIS = 32, 4  # a first axis usually counts the data, and changes
+
+
+def extents_worth_fixing(body: Block, importer: Importer) -> set[str]:
+    """Their names. A precompiled signature has no extents, so it serves every shape."""
+    if not _has_array_code_in_a_loop(body, False):
+        return set()
+    return {
+        size.name
+        for parameter, values in zip(importer.parameters, importer.signature, strict=True)
+        if parameter.shadow_of is None and isinstance(array := importer.objects[parameter.step], np.ndarray)
+        for axis, (size, extent) in enumerate(zip(values[1:], array.shape, strict=False))
+        if size.name and 0 < extent <= (_LONGEST_ROW if axis else _LONGEST_FIRST_AXIS)
+    }
+
+
+def _has_array_code_in_a_loop(block: Block, repeated: bool) -> bool:
+    for stmt in block.stmts:
+        if not stmt.attrs.keys().isdisjoint(MARKS) or stmt.op in MATRIX_OPS:
+            makes_something = (
+                stmt.op in MATRIX_OPS or FILLS in stmt.attrs or any(s.results for s in stmt.walk() if s.blocks)
+            )
+            counts = stmt.args if stmt.op in MATRIX_OPS else [s.args[0] for s in stmt.walk() if s.op is ops.FOR]
+            broadcasts = any(x.made_by(ops.MIN) for s in stmt.walk() if s.op is ops.LOAD for x in s.access.subscripts)
+            if repeated and makes_something and (broadcasts or any(x.serial and not x.type.is_pointer for x in counts)):
+                return True
+        elif "axis" not in stmt.attrs:
+            inner = repeated or stmt.op in (*ops.LOOPS, ops.RECURSIVE)
+            if any(_has_array_code_in_a_loop(nested, inner) for nested in stmt.blocks):
+                return True
+    return False

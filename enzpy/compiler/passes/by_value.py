@@ -1,0 +1,126 @@
+"""Passes a small array that never changes again through a branch or a loop as its elements.
+
+After `y = y + h * slope(y)` on three elements, no step then allocates, and `scalarise` can keep them in registers.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+from enzpy.compiler.analysis.aliases import Aliases, base_of
+from enzpy.compiler.analysis.extents import Extents
+from enzpy.compiler.analysis.flow import Flows, reachable
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import ONE, Access, Function, Stmt, Value, const, literal, zero
+from enzpy.compiler.ir.rewriter import Rewriter
+from enzpy.compiler.ir.types import INT
+
+_MOST_ELEMENTS = 16
+
+
+def pass_by_value(function: Function) -> Function:
+    merges = [stmt for stmt in function.body.walk() if stmt.op in (ops.IF, *ops.LOOPS)]
+    if not any(result.type.is_pointer for stmt in merges for result in stmt.results):
+        return function
+    sizes = _Candidates(function, merges).sizes
+    return _Spreader(sizes).run(function) if sizes else function
+
+
+class _Candidates:
+    def __init__(self, function: Function, merges: Sequence[Stmt]) -> None:
+        self.aliases, self.extents = Aliases(function), Extents(function)
+        self.sizes: dict[Value, int] = {}  # for each pointer at which paths meet
+        links: dict[Value, list[Value]] = defaultdict(list)
+        flows = Flows()
+        merged: set[Value] = set()
+        for source, target in (pair for stmt in merges for pair in flows.of(stmt) if pair[1].type.is_pointer):
+            merged.add(target)
+            if source.serial:
+                links[source].append(target)
+                links[target].append(source)
+        self.changing = self.written_after_merging(function)
+        unseen = dict.fromkeys(links)
+        while unseen:
+            group = reachable([next(iter(unseen))], links)
+            for value in group:
+                del unseen[value]
+            sizes = set(map(self.size_if_settled, group - merged))
+            if len(sizes) == 1 and (size := sizes.pop()):
+                self.sizes.update(dict.fromkeys(group & merged, size))
+
+    def size_if_settled(self, pointer: Value) -> int | None:
+        wholes = self.extents.of([pointer]) or []
+        if (
+            len(wholes) != 1
+            or wholes[0].base is not pointer
+            or wholes[0].offsets
+            or wholes[0].extent.strides is not None
+        ):
+            return None
+        size = math.prod(literal(extent) or 0 for extent in wholes[0].extent.shape)
+        return size if 0 < size <= _MOST_ELEMENTS and self.changing.isdisjoint(self.aliases.roots(pointer)) else None
+
+    def written_after_merging(self, function: Function) -> set[Value]:
+        """All memory but that which is written only by name, in its own block, before anything there passes it on."""
+        changing: set[Value] = set()
+        open_writes: set[Stmt] = set()
+        for block in (function.body, *(block for stmt in function.body.walk() for block in stmt.blocks)):
+            fresh: set[Value] = set()
+            for stmt in block.stmts:
+                if stmt.op is ops.ALLOC:
+                    fresh.add(stmt.result)
+                elif fresh and not stmt.op.pure and not fresh.isdisjoint(stmt.free):
+                    nested = list(stmt.walk())
+                    passed = (value for s in nested for inner in s.blocks for value in (*s.args, *inner.results))
+                    fresh -= self.aliases.roots_of(passed)
+                    open_writes.update(s for s in nested if fresh.issuperset(map(base_of, ops.pointers_written(s))))
+        for stmt in function.body.walk():
+            if stmt not in open_writes and stmt.op is not ops.CLOBBER:
+                changing |= self.aliases.roots_of(ops.pointers_written(stmt))
+        return changing
+
+
+class _Spreader(Rewriter):
+    def __init__(self, sizes: dict[Value, int]) -> None:
+        super().__init__()
+        self.sizes = sizes
+
+    def spread(self, values: Sequence[Value], places: Sequence[Value]) -> list[Value]:
+        flat: list[Value] = []
+        for value, place in zip(values, places, strict=True):
+            if place not in self.sizes:
+                flat.append(value)
+            elif value.serial:
+                flat += (self.b.load(_element(value, k)) for k in range(self.sizes[place]))
+            else:  # it will not be read
+                flat += [zero(place.type.pointee.loaded)] * self.sizes[place]
+        return flat
+
+    def gathered(self, flat: Sequence[Value], places: Sequence[Value]) -> list[Value]:
+        values, parts = [], iter(flat)
+        for place in places:
+            size = self.sizes.get(place, 0)
+            values.append(self.b.alloc(place.type.pointee, const(INT, size), name=place.name) if size else next(parts))
+            for k in range(size):
+                self.b.store(_element(values[-1], k), next(parts))
+        return values
+
+    def copy(self, stmt: Stmt) -> Sequence[Value]:
+        b, places = self.b, stmt.results
+        if not stmt.blocks or self.sizes.keys().isdisjoint(places):
+            return super().copy(stmt)
+        if stmt.op is ops.IF:
+            then, otherwise = (lambda arm=arm: self.spread(self.inline(arm), places) for arm in stmt.blocks)
+            return self.gathered(self.branch(stmt, then, otherwise), places)
+
+        def body(counter: Value, flat: Sequence[Value]) -> list[Value]:
+            return self.spread(self.inline(stmt.body, [counter, *self.gathered(flat, places)]), places)
+
+        initial = self.spread(self.values(stmt.args[1:]), places)
+        return self.gathered(b.loop(self[stmt.args[0]], initial, body, stmt.op, stmt.attrs), places)
+
+
+def _element(pointer: Value, k: int) -> Access:
+    return Access(pointer, (const(INT, k),), (ONE,))
