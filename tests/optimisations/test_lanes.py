@@ -37,6 +37,17 @@ def ragged(x, lengths, a):
     return total
 
 
+def converging(x, a):
+    total = 0.0
+    for i in range(len(x)):
+        y, rounds = x[i], 0
+        while abs(y) > 1e-3 and rounds < 40:
+            y = a * math.sin(y) if y > 0.5 else math.tanh(y) * a + 0.01 * y * x[i]
+            rounds += 1
+        total += y * rounds
+    return total
+
+
 def springs(x, edges, cutoff):
     energy = 0.0
     for e in range(len(edges)):
@@ -78,6 +89,7 @@ def extremes(x):
 PROGRAMS = {
     scores: lambda n: (normal(3, 11), normal(n, 11)),
     ragged: lambda n: (normal(n), indices(n, 6), 0.7),
+    converging: lambda n: (normal(n), 0.7),
     springs: lambda n: (normal(9, 3), np.sort(indices(n, 9), axis=0) // [4, 1], 6.0),
     backwards: lambda n: (normal(n), normal(n + 1)),
     stencil: lambda n: (normal(n), normal(n + 1)),
@@ -92,7 +104,7 @@ def test_vectors_change_nothing(f):
         agree(f, *PROGRAMS[f](n))
 
 
-@pytest.mark.parametrize("f", [scores, backwards, stencil, periodic, extremes])
+@pytest.mark.parametrize("f", [scores, converging, backwards, stencil, periodic, extremes])
 def test_it_runs_in_lanes(f):
     assert "lanes=" in ir_of(f, *PROGRAMS[f](8))
 

@@ -81,6 +81,8 @@ class LaneCosts:
             arms = stmt.blocks[bool(stmt.attrs.get("cold")) :]
             both = Cost.total([Cost(2), *(self.block(arm, inner) for arm in arms)])
             return both.times(1 if lanes.diverges(stmt) else 1 / len(arms))
+        if op in (ops.PUSH, ops.POP):
+            return Cost(_REDUCTION + _GATHER * self.width * (len(stmt.args) + len(stmt.results) - 1))
         if op.data_operands is not None:
             return Cost(self.access(stmt, inner))
         if not lanes.varies(stmt.args) or (op.pure and stmt.result in lanes.steps):

@@ -18,7 +18,8 @@ from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import ONE, Access, Block, Stmt, Value, literal
 from enzpy.compiler.ir.types import INT
 
-_STRUCTURED = (ops.ALLOC, ops.LOAD, ops.STORE, ops.ACCUMULATE, ops.CHECK, ops.IF, *ops.LOOPS)
+STACK_OPS = (ops.NEW_STACK, ops.PUSH, ops.POP)
+_STRUCTURED = (*STACK_OPS, ops.ALLOC, ops.LOAD, ops.STORE, ops.ACCUMULATE, ops.CHECK, ops.IF, *ops.LOOPS)
 
 
 class Carry(Enum):
@@ -106,11 +107,11 @@ class Lanes:
             elif op in (ops.STORE, ops.ACCUMULATE):
                 if divergent or self.varies(stmt.args):
                     self.interleaved |= roots(stmt.args[0]) & self.private
-            elif self.varies(stmt.args) or (op is ops.LOAD and self.is_interleaved(stmt.args[0])):
+            elif self.varies(stmt.args) or op is ops.POP or (op is ops.LOAD and self.is_interleaved(stmt.args[0])):
                 varying.update(stmt.results)
                 if op.pure and stmt.result.type is INT and (step := self._step(stmt)) is not None:
                     self.steps[stmt.result] = step
-                elif stmt.results:
+                elif op.pure:
                     self.steps.pop(stmt.result, None)
 
     def _spread_through(self, stmt: Stmt, divergent: bool) -> None:
@@ -134,7 +135,9 @@ class Lanes:
         pointers = [x for x in (*stmt.results, *(p for b in stmt.blocks for p in b.params)) if x.type.is_pointer]
         if self.varies(pointers) or stmt.op is ops.DISTANCE:
             return False
-        if stmt.op is ops.ALLOC:
+        if stmt.op in (ops.PUSH, ops.POP):
+            return stmt.args[0] in self.private and not any(x.type.is_pointer for x in stmt.args[1:])
+        if stmt.op in (ops.ALLOC, ops.NEW_STACK):
             return stmt.result in self.private
         for pointer in (x for x in (*stmt.args, *pointers) if x.type.is_pointer):
             if self.is_interleaved(pointer) and not self.aliases.roots(pointer) <= self.interleaved:

@@ -200,14 +200,17 @@ class CpuLowering(Lowering):
         end = code.let(f"load ptr, ptr {code.at(stack, 8)}{self.tag('stack end')}", "end")
         fits, before = code.let(f"icmp ule ptr {code.at(top, size)}, {end}"), code.label
         onward = code.unless(fits, "grow")
-        grown = code.call("i32", "enzpy_grow", _FRAME, ("ptr", stack), ("i64", str(size)))
-        self.require(code.let(f"icmp eq i32 {grown}, 0"), _NO_MEMORY, (), stmt.span)
+        self.grow(stack, size, stmt.span)
         moved, after = code.let(f"load ptr, ptr {stack}{header}"), code.label
         code.jump(onward)
         code.begin(onward)
         top = code.let(f"phi ptr [ {top}, %{before} ], [ {moved}, %{after} ]", "top")
         self.put(top, stmt.args[1:], self.tag("stack contents"))
         code.do(f"store ptr {code.at(top, size)}, ptr {stack}{header}")
+
+    def grow(self, stack: str, size: int, span: Span | None) -> None:
+        grown = self.code.call("i32", "enzpy_grow", _FRAME, ("ptr", stack), ("i64", str(size)))
+        self.require(self.code.let(f"icmp eq i32 {grown}, 0"), _NO_MEMORY, (), span)
 
     def lower_pop(self, stmt: Stmt) -> None:
         code, stack, header = self.code, self[stmt.args[0]], self.tag("stack top")

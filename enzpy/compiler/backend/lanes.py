@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from enzpy.compiler.analysis.lanes import Carry, Lanes
+from enzpy.compiler.analysis.lanes import STACK_OPS, Carry, Lanes
 from enzpy.compiler.backend.lane_memory import LaneMemory
+from enzpy.compiler.backend.lane_stacks import LaneStacks
 from enzpy.compiler.backend.scalars import lower_pure
 from enzpy.compiler.backend.text import llvm_type
 from enzpy.compiler.backend.vectors import Vectors
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 class LaneLoop(Vectors):
     def __init__(self, scalar: CpuLowering, lanes: Lanes) -> None:
         super().__init__(scalar, lanes, lanes.loop.attrs["lanes"])
-        self.memory = LaneMemory(self)
+        self.memory, self.stacks = LaneMemory(self), LaneStacks(self)
         self.delays: dict[Value, tuple[str, Value]] = {}  # for a parameter: the last block's vector, and this one's
 
     def lower(self, masks_are_free: bool) -> None:
@@ -128,6 +129,8 @@ class LaneLoop(Vectors):
             for stmt in block.stmts:
                 if stmt.op.data_operands is not None or stmt.op in (ops.ALLOC, ops.OFFSET):
                     self.memory.lower(stmt)
+                elif stmt.op in STACK_OPS:
+                    self.stacks.lower(stmt)
                 elif stmt.attrs.get("transposes") and self.memory.transpose(stmt):
                     pass
                 elif stmt.blocks:

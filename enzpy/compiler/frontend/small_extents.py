@@ -33,12 +33,8 @@ def extents_worth_fixing(body: Block, importer: Importer) -> set[str]:
 def _has_array_code_in_a_loop(block: Block, repeated: bool) -> bool:
     for stmt in block.stmts:
         if not stmt.attrs.keys().isdisjoint(MARKS) or stmt.op in MATRIX_OPS:
-            makes_something = (
-                stmt.op in MATRIX_OPS or FILLS in stmt.attrs or any(s.results for s in stmt.walk() if s.blocks)
-            )
-            counts = stmt.args if stmt.op in MATRIX_OPS else [s.args[0] for s in stmt.walk() if s.op is ops.FOR]
-            broadcasts = any(x.made_by(ops.MIN) for s in stmt.walk() if s.op is ops.LOAD for x in s.access.subscripts)
-            if repeated and makes_something and (broadcasts or any(x.serial and not x.type.is_pointer for x in counts)):
+            reduces = any(nested.results for nested in stmt.walk() if nested.blocks)
+            if repeated and (stmt.op in MATRIX_OPS or FILLS in stmt.attrs or reduces):
                 return True
         elif "axis" not in stmt.attrs:
             inner = repeated or stmt.op in (*ops.LOOPS, ops.RECURSIVE)
