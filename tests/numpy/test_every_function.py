@@ -14,6 +14,7 @@ import enzpy
 from enzpy.library.catalogue import entries
 from enzpy.library.numpy.ufuncs import UFUNCS
 
+pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
 seeds = st.integers(0, 2**16)
 seeded = settings(max_examples=15, derandomize=True, deadline=None, database=None)
 STEP = 1e-6

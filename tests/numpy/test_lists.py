@@ -9,6 +9,7 @@ from reference import ALL_MODES, Programs, assert_close, check, differences, sam
 
 from enzpy import CompileError, cache_info, grad, hessian, jit, jvp
 
+pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
 X = sample(5)
 programs = Programs()
 

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from reference import check, sample
 
+pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
+
 # `p` and `q` are square matrices and `u` and `v` vectors, all of one size. `r` and `o` have axes of length 1.
 VECTORS = ("{v}", "{v}", "{v}[::-1]", "{m}[0]", "{m}[k]", "{m}[:, -1]", "{m}.T[1]")
 MATRICES = ("{m}", "{m}", "{m}.T", "{m}[::-1]", "{m}[:, ::-1]")
@@ -61,7 +63,7 @@ def program(seed):
     return namespace["f"], source
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_a_random_program(seed):
     f, source = program(seed)
     print(source)

@@ -192,7 +192,7 @@ class _Planner:
 
     def cost_of(self, map_: _Map) -> float:
         cost, seen = 0.0, set()
-        for stmt in (inner for stmt in map_.stmts for inner in stmt.walk()):
+        for stmt in (inner for outer in map_.stmts for inner in outer.walk()):
             if stmt.op.pure:
                 cost += stmt.op.cost * (_INTEGER_COST if stmt.args[0].type is INT else 1)
             elif stmt.op is not ops.LOAD:
