@@ -164,6 +164,20 @@ def test_the_adjoint_of_a_tile_has_no_shared_atomics(cost):
     assert cost(product[(4, 4), (6, 6)], *noise(*[(24, 24)] * 3)).shared_atomics == 0
 
 
+@pytest.mark.parametrize(
+    "f", [lambda x: np.sum(np.cumsum(x) ** 2), lambda x: np.sum(x[x > 0] ** 2)], ids=["cumsum", "mask"]
+)
+def test_a_running_sum_is_not_left_to_one_thread(emulator, cupy, f):
+    with emulator.record() as recorded:
+        enzpy.grad(f)(cupy.array(*noise(10_000)))
+    assert max(launch.instructions for launch in recorded.launches if launch.threads == 1) < 5_000
+
+
+def test_sums_along_an_axis_take_few_atomics(cost):
+    assert cost(lambda x: np.sum(np.sin(x.sum(axis=0))), *noise((640, 4))).atomics <= 100
+    assert cost(lambda x, w: np.sum(np.sin(x * w[:, None])), *noise((4, 640), 4)).max_atomics_per_address <= 20
+
+
 def test_a_time_loop_does_not_wait_for_the_device_at_each_step(cost):
     assert cost(stepping, *noise(40), 0.1, 3).transfers == cost(stepping, *noise(40), 0.1, 9).transfers
 

@@ -101,6 +101,15 @@ def some_rows(x):
     return total
 
 
+def running(x, y):
+    chosen = np.sum(np.cumsum(x[x > 0.2]) ** 2) + np.sum(np.cumsum(y[y < 0]) ** 2)
+    return np.sum(np.sin(np.cumsum(x)[::7])) + chosen / 1e4
+
+
+def batched(a, b, bias):
+    return np.sum(np.sin(a @ b + bias).sum(axis=(0, 1)) ** 2)
+
+
 def unselected(x, w):
     return np.sum(np.where(x[:, :1] > 0, np.sqrt(x) @ w, 0.0))
 
@@ -113,6 +122,8 @@ def unselected(x, w):
         (heat, (*noise((6, 7)), 0.1, 3)),
         (pairs, (*noise((9, 3)), 0.7)),
         (some_rows, noise((4, 5))),
+        (running, noise((40, 3), 150)),
+        (batched, noise((35, 2, 5), (35, 5, 6), 6)),
         (serial, noise(6, 6)),
         (picking, (*noise(20), np.arange(20) % 4)),
         (unselected, (np.outer([1.0, -1.0, 2.0], np.arange(1.0, 6.0)), *noise((5, 6)))),
@@ -121,6 +132,12 @@ def unselected(x, w):
 )
 def test_array_code_and_loops(cupy, f, args):
     check(cupy.array, f, *args, modes=("forward", "reverse", "split"))
+
+
+def test_a_batch_of_large_products(cupy):
+    a, b = noise((2, 256, 256), (2, 256, 256))
+    gradient = enzpy.grad(lambda a, b: np.sum((a @ b) ** 2))(cupy.array(a), cupy.array(b))
+    np.testing.assert_allclose(gradient.get(), 2 * (a @ b) @ b.transpose(0, 2, 1), atol=1e-9)
 
 
 def test_results_stay_on_the_device(cupy):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.gpu.nests import FEW, Flattened
 from enzpy.compiler.gpu.reductions import identity
@@ -12,9 +13,10 @@ from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.matrices import Matrix, Product
 from enzpy.compiler.ir.nodes import Function, Stmt, Value, const
 from enzpy.compiler.ir.rewriter import Rewriter
-from enzpy.compiler.ir.types import INT, INT_MAX
+from enzpy.compiler.ir.types import F64, INT, INT_MAX
 
 _PARALLEL = {"parallel": True}
+_LARGE_PRODUCT = 2.0**24  # multiplications, beside which a call into CuPy costs little
 
 
 def spread_array_code(function: Function) -> Function:
@@ -24,7 +26,7 @@ def spread_array_code(function: Function) -> Function:
 
 def prepare_products(function: Function) -> Function:
     """Leave only the matrix products that cuBLAS can do."""
-    return _Products().run(function) if matrices.MATMUL in function.body.ops else function
+    return _Products(function).run(function) if matrices.MATMUL in function.body.ops else function
 
 
 class _Spreader(Rewriter):
@@ -70,16 +72,53 @@ def _extreme_nest(loop: Stmt) -> list[Stmt]:
 
 class _Products(Rewriter):
     in_thread = False
+    only: Stmt | None = None  # while a batch is copied for one of its products
+    on_host = False  # that copy's loops
+
+    def __init__(self, function: Function) -> None:
+        super().__init__()
+        self.aliases = Aliases(function)
 
     def copy(self, stmt: Stmt) -> Sequence[Value]:
+        if stmt.op is matrices.MATMUL and self.only not in (None, stmt):
+            return ()
         if stmt.op is matrices.MATMUL and (self.in_thread or any(stmt.attrs["product"].absorbing)):
             c, x, y = matrices.matrices_in(self.values(stmt.args))
             (matrices.matmul_as_loops if self.in_thread else _absorbing)(self.b, c, x, y, stmt.attrs["product"])
             return ()
+        if self.only is None and not self.in_thread and (products := self.batch(stmt)):
+            for product in products:
+                self.only = product
+                self.one_of_batch(stmt, product)
+            self.only = None
+            return ()
+        stmt = stmt.replace(attrs={}) if self.on_host and stmt.op is ops.FOR else stmt
         outer, self.in_thread = self.in_thread, self.in_thread or bool(stmt.attrs.get("parallel"))
         results = super().copy(stmt)
         self.in_thread = outer
         return results
+
+    def batch(self, loop: Stmt) -> list[Stmt]:
+        """The products of a parallel nest that holds nothing else, if they have fixed sizes and any order will do."""
+        if loop.attrs != _PARALLEL or not all(op.pure or op in (ops.FOR, matrices.MATMUL) for op in loop.ops):
+            return []
+        products, inside = [stmt for stmt in loop.walk() if stmt.op is matrices.MATMUL], defined_inside(loop)
+        factors = [factor for stmt in products for factor in matrices.matrices_in(stmt.args)[1:]]
+        apart = self.aliases.effects(loop).writes.isdisjoint(self.aliases.roots_of(x.pointer for x in factors))
+        carries = any(stmt.results for stmt in loop.walk() if stmt.op is ops.FOR)
+        return products if apart and not carries and all(inside.isdisjoint(x.shape) for x in factors) else []
+
+    def one_of_batch(self, loop: Stmt, product: Stmt) -> None:
+        """Large products go to cuBLAS one by one. Small ones have a thread for each element of the whole batch."""
+        b, (_, x, y) = self.b, matrices.matrices_in(self.values(product.args))
+
+        def run(on_host: bool) -> None:
+            self.on_host = on_host
+            self.copy(loop)
+            self.on_host = False
+
+        work = b.mul(b.cast(b.mul(x.rows, x.columns), F64), b.cast(y.columns, F64))
+        b.branch(b.le(_LARGE_PRODUCT, work), lambda: run(True), lambda: run(False))
 
 
 def _absorbing(b: Builder, c: Matrix, x: Matrix, y: Matrix, product: Product) -> None:

@@ -8,6 +8,7 @@ from enzpy.compiler.gpu.array_code import prepare_products
 from enzpy.compiler.gpu.assurance import vouch_for_checks
 from enzpy.compiler.gpu.host import lower_for_gpu
 from enzpy.compiler.gpu.offloading import offload
+from enzpy.compiler.gpu.scans import spread_scans
 from enzpy.compiler.gpu.transposition import transpose_tile_sums
 from enzpy.compiler.gpu.zeroing import spell_out_zeroing
 from enzpy.compiler.ir.nodes import Function
@@ -17,13 +18,8 @@ from enzpy.compiler.passes.dead_code import drop_dead_code
 from enzpy.compiler.passes.simplify import simplify
 
 LAST_PASSES = (
-    simplify,
-    transpose_tile_sums,
-    prepare_products,
-    offload,
-    spell_out_zeroing,
-    vouch_for_checks,
-    drop_dead_code,
+    *(simplify, transpose_tile_sums, prepare_products, spread_scans, drop_dead_code),
+    *(offload, spell_out_zeroing, vouch_for_checks, drop_dead_code),
 )
 
 

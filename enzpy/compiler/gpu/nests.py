@@ -23,7 +23,10 @@ class Flattened(Rewriter):
 
     def iteration(self, flat: Value, state: Sequence[Value]) -> list[Value]:
         """Emit one iteration of each loop, and return what the outermost then carries."""
-        self._counters = dict(zip(self.nest, maps.unravel(self.b, flat, self.sizes), strict=True))
+        return self.at(maps.unravel(self.b, flat, self.sizes), state)
+
+    def at(self, index: Sequence[Value], state: Sequence[Value]) -> list[Value]:
+        self._counters = dict(zip(self.nest, index, strict=True))
         return self.inline(self.nest[0].body, [self._counters[self.nest[0]], *state])
 
     def copy(self, stmt: Stmt) -> Sequence[Value]:

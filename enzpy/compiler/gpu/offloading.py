@@ -15,6 +15,7 @@ from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.gpu.launches import MOST_BLOCKS, add_phase, is_launch, over_blocks
 from enzpy.compiler.gpu.nests import FEW, Flattened
 from enzpy.compiler.gpu.reductions import Reductions, identity
+from enzpy.compiler.gpu.strips import Strips, column_sums
 from enzpy.compiler.ir import matrices, ops
 from enzpy.compiler.ir.nodes import ONE, Access, Block, Failure, Function, Stmt, Value, literal
 from enzpy.compiler.ir.ops import Op
@@ -160,7 +161,8 @@ class _Offloader(Rewriter):
         combiners = self.reductions.combiners(stmt)
         slots = [self.deferred.get(x) or self.new_slot(op, x.type) for op, x in zip(combiners, results, strict=True)]
         firsts = [identity(op, result.type) for op, result in zip(combiners, results, strict=True)]
-        loops = Flattened(self, nest)
+        additions = column_sums(nest, self.aliases)
+        loops = Strips(self, nest, additions) if additions else Flattened(self, nest)
         total = loops.total
         threads = min(_THREADS, max(total.high, 1))
 

@@ -128,7 +128,7 @@ class Sharing:
             self._scan_nested(stmt, stmt if is_phase(stmt) else phase)
 
     def _note_divergence(self, stmt: Stmt) -> None:
-        by_warp = stmt.op is ops.UNSIGNED_DIV and (literal(stmt.args[1]) or 1) % WARP == 0
+        by_warp = stmt.op is ops.UNSIGNED_DIV and (literal(stmt.args[1]) or WARP) % WARP == 0  # rows are likely long
         if stmt.blocks or stmt.op is ops.POP or not (by_warp or self._divergent.isdisjoint(stmt.args)):
             self._divergent.update(stmt.results)
         if stmt.blocks or stmt.op is ops.POP or not self._personal.isdisjoint(stmt.args):

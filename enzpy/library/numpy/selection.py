@@ -51,8 +51,8 @@ def nonzero(t: Tracer, a: Object) -> tuple[View, ...]:
             for column, i in zip(found, index, strict=True):
                 b.store(column.access(b, [taken]), i)
 
-        holds = b.and_(as_bool(t, view.load(b, index)), b.lt(taken, count))
-        b.branch(holds, note)
+        holds = as_bool(t, view.load(b, index))
+        b.branch(b.and_(holds, b.lt(taken, count)), note)
         return b.add(taken, b.cast(holds, INT))
 
     walk(b, view.shape, ZERO, visit)
