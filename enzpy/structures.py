@@ -66,6 +66,7 @@ def field_names(x: object) -> tuple[str, ...] | None:
     return tuple(sorted({*getattr(x, "__dict__", ()), *(name for name in slots if hasattr(x, name))} - {"__dict__"}))
 
 
+@functools.lru_cache(maxsize=256)
 def _is_plain_class(cls: type) -> bool:
     """Whether it is the user's, and its attributes are all that there is to an instance."""
     package = cls.__module__.partition(".")[0]
@@ -154,6 +155,8 @@ class _Mapper:
     def visit(self, x: Any) -> Any:
         if id(x) in self.made:
             return self.made[id(x)]
+        if type(x) is float:
+            return self.transform(x)
         if isinstance(x, tuple):
             names = getattr(x, "_fields", None)
             return tuple.__new__(type(x), [self.field(x, name) for name in names] if names else map(self.visit, x))
@@ -167,7 +170,7 @@ class _Mapper:
             new = self.made[id(x)] = copy.copy(x)
             for key in x if isinstance(x, dict) else range(len(x)):
                 new[key] = self.visit(x[key])
-        elif not isinstance(x, Leaf) and (names := field_names(x)) is not None:
+        elif not isinstance(x, Leaf | np.ndarray) and (names := field_names(x)) is not None:
             new = self.made[id(x)] = copy.copy(x)
             for name in (name for name in names if hasattr(x, name)):
                 object.__setattr__(new, name, self.field(x, name))

@@ -20,6 +20,7 @@ def assert_identical(got, want):
     np.testing.assert_allclose(np.array(got, float), np.array(want, float), rtol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.parametrize("left", TYPES, ids=lambda type_: type_.__name__)
 def test_operators_promote_as_numpy_does(left):
     def f(x, others):
