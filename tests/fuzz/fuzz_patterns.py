@@ -9,7 +9,7 @@ from fuzz_statements import Statements, indented
 class Patterns(Statements):
     WEIGHTS = Statements.WEIGHTS | {
         **{"sum_over_points": 3, "compare_and_keep": 3, "small_arrays": 2, "time_steps": 3, "stencil": 2},
-        **{"scatter": 2, "recursion": 1, "parallel_loop": 2, "rows": 1},
+        **{"scatter": 2, "recursion": 1, "parallel_loop": 2, "rows": 1, "triangle": 1, "short_vectors": 1},
     }
     PATTERNS = tuple(kind for kind in WEIGHTS if kind not in Statements.WEIGHTS)
 
@@ -134,6 +134,43 @@ class Patterns(Statements):
         )
         inner.declare(name)
         return [line, *indented([*body, *self.perhaps(inner), *(self.add(inner) or [])])]
+
+    def triangle(self, scope):
+        """Substitution or factorisation in place, where what is read may or may not be overwritten later."""
+        arrays = [array for array in scope.arrays if array.writable and len(set(array.extents)) == 1]
+        if scope.loops or not arrays:
+            return None
+        array, i, j = self.pick(arrays), self.fresh("i"), self.fresh("i")
+        extent = array.extents[0]
+        outer = scope.looping(Counter(i, extent))
+        inner = outer.looping(Counter(j, extent))
+        self.nests.add(inner.loops)
+
+        def element(*counters):
+            return f"{array.name}[{', '.join(self.pick(counters) for _ in array.extents)}]"
+
+        rows = self.pick((extent, extent, f"{extent} - 1, -1, -1"))
+        columns = self.pick((i, f"{i} + 1", f"{i} + 1, {extent}", f"{i}, {extent}", f"{i} - 1, -1, -1"))
+        step = [f"{element(i, j)} -= 0.25 * math.sin({element(i, j)} * {element(i, j)})", *self.perhaps(inner, 0.1)]
+        body = [f"for {j} in range({columns}):", *indented(step), *self.update(outer, element(i)) * self.chance(0.5)]
+        return [f"for {i} in range({rows}):", *indented(body)]
+
+    def short_vectors(self, scope):
+        """Array expressions on a few elements, inside a loop."""
+        if scope.loops:
+            return None
+        tables = [array for array in scope.arrays if len(array.extents) == 2 and array.extents[0] == "n"]
+        table = self.pick(tables) if tables and self.chance(0.7) else None
+        extent = table.extents[1] if table else self.pick("23")
+        lines = self.allocate(scope, extent)
+        state, (line, inner) = scope.arrays[-1].name, self.header(scope, "n")
+        first, second = (f"{table.name}[{self.index(inner, 'n')}]" if table else self.leaf(inner) for _ in range(2))
+        body = [f"{(gap := self.fresh('t'))} = ({first} - {second} * {state}).astype(REAL)"]
+        inner.arrays.append(Array(gap, (extent,)))
+        step = [f"{state} {self.pick(('= 0.5 * ' + state + ' +', '+= 0.125 *', '='))} np.sin({gap})"]
+        body += [f"if {self.condition(inner)}:", *indented(step)] if self.chance(0.3) else step
+        body += (self.whole_array(inner) or []) + self.perhaps(inner) + (self.add(inner) or [])
+        return [*lines, line, *indented(body)]
 
     def time_steps(self, scope):
         arrays = [array for array in scope.arrays if array.writable and not (array.view or array.extents[0].isdigit())]

@@ -184,6 +184,7 @@ def test_ctrl_c_is_not_lost_while_the_caller_waits(library, run, ctrl_c, workers
 
     with pytest.raises(KeyboardInterrupt):
         run(Task(task), None, 2)
+        time.sleep(0.01)  # a deferred exception comes at the interpreter's next poll, which may lie beyond this block
 
 
 def test_no_interrupt_without_a_signal(runtime):
