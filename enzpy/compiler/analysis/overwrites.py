@@ -16,8 +16,9 @@ _REPEATING = (*ops.LOOPS, ops.RECURSIVE)
 
 
 class Overwrites:
-    def __init__(self, block: Block, aliases: Aliases) -> None:
-        self._aliases = aliases
+    def __init__(self, block: Block, aliases: Aliases, of_reads: bool = False) -> None:
+        """With `of_reads` the roles are exchanged, and `changes_after` tells whether what a store left may be read."""
+        self._aliases, self._of_reads = aliases, of_reads
         self._places: dict[Stmt, tuple[int, tuple[Stmt, ...]]] = {}  # its rank in program order, and its loops
         self._writers: dict[Value, list[Stmt]] = defaultdict(list)
         self._inside = cache(defined_inside)
@@ -29,10 +30,9 @@ class Overwrites:
             if stmt.op.pure:
                 continue
             self._places[stmt] = (len(self._places), loops)
-            written = (
-                self._aliases.all if stmt.op is ops.SUSPEND else self._aliases.roots_of(ops.pointers_written(stmt))
-            )
-            for root in () if stmt.attrs.get("initialises") else written:  # nothing has read new memory
+            written = () if stmt.attrs.get("initialises") else ops.pointers_written(stmt)  # nothing has read new memory
+            touched = self._aliases.roots_of(ops.pointers_read(stmt) if self._of_reads else written)
+            for root in self._aliases.all if stmt.op is ops.SUSPEND else touched:
                 self._writers[root].append(stmt)
             for nested in stmt.blocks:
                 self._scan(nested, (*loops, stmt) if stmt.op in _REPEATING else loops)

@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.dependence import distance
 from enzpy.compiler.analysis.flow import defined_inside
+from enzpy.compiler.analysis.overwrites import Overwrites
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value
 from enzpy.compiler.passes.privatise import fills
 
 
 def trim_fresh_memory(function: Function) -> Function:
-    changes: dict[Stmt, Stmt | None] = {}
+    if ops.ALLOC not in function.body.ops:
+        return function
+    changes: dict[Stmt, Stmt | None] = dict.fromkeys(_unread_stores(function))
     blocks = [function.body, *(block for stmt in function.body.walk() for block in stmt.blocks)]
     yielded = {result for block in blocks for result in block.results}
     for block in blocks:
@@ -25,7 +29,7 @@ def trim_fresh_memory(function: Function) -> Function:
         for pointer, stmts in users.items():
             uses = [[nested for nested in stmt.walk() if pointer in nested.args] for stmt in stmts]
             if all(_only_touches(use, pointer) for group in uses for use in group):
-                changes |= _first_pass(allocs[pointer], stmts[0], uses[0]) | _last_pass(stmts[-1], uses[-1])
+                changes = _first_pass(allocs[pointer], stmts[0], uses[0]) | changes
     return function.with_body(_changed(function.body, changes)) if changes else function
 
 
@@ -71,6 +75,10 @@ def _first_pass(alloc: Stmt, user: Stmt, uses: Sequence[Stmt]) -> dict[Stmt, Stm
     return changes | {alloc: alloc.replace(attrs={name: x for name, x in alloc.attrs.items() if name != "zeroed"})}
 
 
-def _last_pass(user: Stmt, uses: Sequence[Stmt]) -> dict[Stmt, Stmt | None]:
-    unread = uses[-1].op is ops.STORE and _loops_around(user, uses) is not None
-    return {uses[-1]: None} if unread else {}
+def _unread_stores(function: Function) -> list[Stmt]:
+    aliases = Aliases(function)
+    own = frozenset(root for root, maker in aliases.makers.items() if maker.op is ops.ALLOC)
+    own -= aliases.roots_of(function.body.results)
+    stores = [stmt for stmt in function.body.walk() if stmt.op is ops.STORE and aliases.roots(stmt.args[0]) <= own]
+    reads = Overwrites(function.body, aliases, of_reads=True)
+    return [store for store in stores if not reads.changes_after(store, store.args[0])]
