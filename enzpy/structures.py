@@ -66,7 +66,6 @@ def field_names(x: object) -> tuple[str, ...] | None:
     return tuple(sorted({*getattr(x, "__dict__", ()), *(name for name in slots if hasattr(x, name))} - {"__dict__"}))
 
 
-@functools.lru_cache(maxsize=256)
 def _is_plain_class(cls: type) -> bool:
     """Whether it is the user's, and its attributes are all that there is to an instance."""
     package = cls.__module__.partition(".")[0]

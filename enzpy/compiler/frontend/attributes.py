@@ -102,6 +102,8 @@ def get_attribute(t: Tracer, x: Object, name: str) -> Object:
         return for_each_option(t, x, lambda option: get_attribute(t, option, name))
     found = lookup(t, x, name)
     if found is UNBOUND:
+        if is_number(x):
+            raise CompileError(f"`{name}` is not supported on {describe(x)}", remedy="use a function of `math`")
         if owner := x.name if isinstance(x, Known) else _library_type(x):
             raise registry.unknown(f"{owner}.{name}")
         nearest = difflib.get_close_matches(name, _attribute_names(t, x), n=1)
@@ -125,8 +127,8 @@ def lookup(t: Tracer, x: Object, name: str) -> Object:
     if isinstance(x, Enum) and name in ("name", "value"):
         return t.importer.own(getattr(x, name))
     if type(x) in (int, float, str) and name in ("name", "value") and (members := t.importer.mixed_in.get(x)):
-        found = {getattr(member, name) for member in members}
-        return found.pop() if len(found) == 1 else UNBOUND
+        answers = {getattr(member, name) for member in members}
+        return answers.pop() if len(answers) == 1 else UNBOUND
     if isinstance(x, Super):
         return _inherited(t, x, name)
     if (cls := class_of(t, x)) and not (isinstance(x, tuple) and f"tuple.{name}" in registry.FUNCTIONS):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from enum import Enum
+
 from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.values import (
     Absent,
@@ -49,6 +51,8 @@ def describe(x: Object) -> str:
             return "a function"
         case Annotated():
             return f"`{x.activity}(...)`"
+        case Enum():
+            return f"`{x}`"
         case Text() | str():
             return "a string"
         case Maybe():

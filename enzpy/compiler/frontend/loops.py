@@ -91,8 +91,9 @@ def loop(
     for cell in path.writes:
         # What the body went on to put in a list, a later iteration changes.
         if cell.sealed and not horizon.clock <= cell.born <= t.clock:
+            subject = f"`{cell.name}`" if cell.name else "an object"
             raise CompileError(
-                f"{f'`{cell.name}`' if cell.name else 'an object'} changes in this loop, but a list that grows keeps it",
+                f"{subject} changes in this loop, but a list that grows keeps it",
                 remedy="put a copy in the list, or give a closure the value as a default argument",
             )
     results = _named_holes(wider)

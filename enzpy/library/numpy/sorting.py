@@ -8,7 +8,7 @@ import numpy as np
 
 from enzpy.compiler.frontend.arithmetic import binary
 from enzpy.compiler.frontend.numbers import as_bool, kind_of
-from enzpy.compiler.frontend.registry import intrinsic, overload
+from enzpy.compiler.frontend.registry import intrinsic, overload, primitive
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import INT64, Object, Scalar, storage
 from enzpy.compiler.frontend.views import View
@@ -216,10 +216,27 @@ def isin(element: Object, test_elements: Object, *, invert: bool = False) -> Obj
     return np.any(np.expand_dims(element, -1) == np.ravel(test_elements), axis=-1) != invert
 
 
+@primitive
+def _sorted_by_name(t: Tracer, items: Object, keys: Object, reverse: Object) -> Object:
+    """The items in order, if each key is a string or a tuple that starts with its own string; else None."""
+    keys = keys.cell.value
+    names = [key[0] if isinstance(key, tuple) and key else key for key in keys] if isinstance(keys, tuple) else []
+    if not names or not all(isinstance(name, str) for name in names) or not isinstance(reverse, bool):
+        return None
+    if len(set(names)) < len(names) and not all(isinstance(key, str) for key in keys):
+        return None
+    order = list(range(len(names)))
+    order.sort(key=names.__getitem__, reverse=reverse)
+    return t.new_list([items.cell.value[k] for k in order])
+
+
 @overload("builtins.sorted")
 def sorted(iterable: Object, /, *, key: Object = None, reverse: bool = False) -> Object:
     items = list(iterable)
-    keys = np.array(items if key is None else [key(item) for item in items])
+    ranks = items if key is None else [key(item) for item in items]
+    if (by_name := _sorted_by_name(items, ranks, reverse)) is not None:
+        return by_name
+    keys = np.array(ranks)
     columns = keys[None] if keys.ndim == 1 else keys.T[::-1]  # a key may be a tuple of numbers
     order = len(items) - 1 - np.lexsort(columns[:, ::-1])[::-1] if reverse else np.lexsort(columns)
     return [items[k] for k in order]
