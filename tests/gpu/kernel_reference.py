@@ -252,7 +252,7 @@ class _Problem:
 
 def check(put, f, *args, modes=("reverse",)):
     """Hold `f` and its derivatives to plain Python. Every float among the arguments is differentiated."""
-    key = getattr(f, "__qualname__", repr(f)), pickle.dumps(args)
+    key = getattr(f, "__code__", repr(f)), pickle.dumps(args)
     problem = _solved.get(key) or _solved.setdefault(key, _Problem(f, args))
     problem.f, problem.put = f, put
     for mode in ("primal", *modes):

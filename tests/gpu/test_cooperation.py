@@ -159,6 +159,31 @@ def test_what_an_earlier_round_left_in_a_tile_is_still_there(put):
 
 
 @cuda.jit
+def weigh(x, y, squared):
+    tile = cuda.shared.array(4, np.float64)
+    t, total = cuda.threadIdx.x, 0.0
+    for start in range(0, x.size, 4):
+        tile[t] = x[start + t]
+        cuda.syncthreads()
+        total += tile[t] * tile[3 - t]
+        cuda.syncthreads()
+    y[t] = total * total if squared else 2.0 * total + y.size
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, y: weigh[1, 4](x, y, False),
+        lambda x, y: weigh[1, 4](x, y, True),
+        lambda x, y: weigh[1, 4](x, x, False),
+    ],
+    ids=["stored", "squared", "in place"],
+)
+def test_what_becomes_of_the_total_of_a_tiled_loop(put, f):
+    check(put, f, *noise(12, 4))
+
+
+@cuda.jit
 def product(a, b, c):
     left, right = cuda.shared.array((6, 7), np.float64), cuda.shared.array((6, 6), np.float64)
     tx, ty = cuda.threadIdx.x, cuda.threadIdx.y

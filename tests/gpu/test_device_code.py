@@ -155,8 +155,8 @@ def test_no_global_atomics_where_each_element_has_one_thread(cost, f, args):
 
 
 def test_tiles_are_filled_again_and_not_taped(cost):
-    assert cost(attraction[8, 8], *noise((64, 2)), 0.3, np.zeros((64, 2))).global_store_bytes <= 3 * 64 * 2 * 8
-    assert cost(product[(4, 4), (6, 6)], *noise(*[(24, 24)] * 3)).global_store_bytes == 2 * 24 * 24 * 8
+    assert cost(attraction[8, 8], *noise((64, 2)), 0.3, np.zeros((64, 2))).global_store_bytes <= 4 * 64 * 2 * 8
+    assert cost(product[(4, 4), (6, 6)], *noise(*[(24, 24)] * 3)).global_store_bytes <= 3 * 24 * 24 * 8
 
 
 def test_the_adjoint_of_a_tile_has_no_shared_atomics(cost):

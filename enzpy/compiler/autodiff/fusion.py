@@ -54,7 +54,7 @@ class Fusion:
         reads, writes = aliases.effects(stmt)
         ordered = _is_ordered(stmt)
         for other in later:
-            if self._only_keeps(other, late):
+            if self._only_keeps(other, late) or (late.isdisjoint(other.free) and self._only_hands_on(other, stmt)):
                 writes |= aliases.effects(other).writes
                 dependents.append(other)
             elif not late.isdisjoint(other.free):
@@ -76,6 +76,25 @@ class Fusion:
         keeps = stmt.op in (ops.STORE, ops.ACCUMULATE) and stmt.args[-1] in late and stmt.args[-1].type.is_float
         in_thread = self.context.aliases.function.on_device and self.context.settings.piece
         return keeps and in_thread and late.isdisjoint(stmt.args[:-1])
+
+    def _only_hands_on(self, phase: Stmt, loop: Stmt) -> bool:
+        """Whether a kernel's delayed phase just stores the loop's totals, and so can run again once they are whole."""
+        aliases, totals, late = self.context.aliases, self.totals(loop), set[Value]()
+        (reads, writes), loop_reads = aliases.effects(phase), aliases.effects(loop).reads
+        if phase not in self.delayed or phase.results or reads.isdisjoint(totals) or writes & (reads | loop_reads):
+            return False
+        for stmt in phase.body.walk():
+            follows = stmt.op.pure and not late.isdisjoint(stmt.args) and self._can_wait(stmt, late)
+            if follows or (stmt.op is ops.LOAD and stmt.args[0] in totals):
+                late.add(stmt.result)
+            elif not (stmt.op.pure or stmt.op in (ops.LOAD, ops.STORE, ops.CHECK, ops.IF)):
+                return False
+            else:
+                yielded = (result for block in stmt.blocks for result in block.results)
+                used = [*stmt.args[: -1 if stmt.op is ops.STORE else None], *yielded]
+                if not late.isdisjoint(used) or not aliases.roots_of(used).isdisjoint(totals):
+                    return False
+        return (aliases.effects(loop).writes & (reads | writes)) <= set(totals)
 
     def _can_wait(self, stmt: Stmt, late: set[Value]) -> bool:
         """Whether the statement's adjoint can be taken without knowing the late values."""
