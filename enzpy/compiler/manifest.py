@@ -155,7 +155,11 @@ def describe(x: Any) -> Kind:
     if isinstance(x, np.ndarray | ArrayType) or _is_on_device(x):
         return _array_kind(x)
     if hasattr(cls, "__dlpack__") and (framework := _framework_of(cls)):
-        return ("refused", f"an array of `{framework}`", f"convert it, or pass it as an argument to `enzpy.{framework}.function(f)`")
+        return (
+            "refused",
+            f"an array of `{framework}`",
+            f"convert it, or pass it as an argument to `enzpy.{framework}.function(f)`",
+        )
     if kind := constant_kind(x):
         return kind
     if name := known_name(x):
@@ -212,7 +216,8 @@ _SIMPLE_KINDS = {
 def _is_on_device(x: Any) -> bool:
     name = "__cuda_array_interface__"
     # The arrays of JAX and PyTorch have it in their class wherever they are.
-    return (hasattr(type(x), name) and hasattr(x, name)) or name in getattr(x, "__dict__", ())
+    in_instance = not isinstance(x, type) and name in getattr(x, "__dict__", ())
+    return in_instance or (hasattr(type(x), name) and hasattr(x, name))
 
 
 def _framework_of(cls: type) -> str | None:
@@ -269,11 +274,15 @@ def _cupy_name(x: Any) -> str | None:
     """In compiled code CuPy's functions mean what NumPy's do."""
     cupy = sys.modules.get("cupy")
     name = getattr(x, "__name__", None) if cupy and (callable(x) or isinstance(x, types.ModuleType)) else None
-    if name in ("cupy", "cupy.linalg") and isinstance(x, types.ModuleType):
-        return "numpy" + x.__name__.removeprefix("cupy")
-    if not isinstance(name, str) or vars(cupy).get(name) is not x or isinstance(x, type):
+    if not isinstance(name, str):
         return None
-    return f"cupy.{name}" if name == "get_array_module" else f"numpy.{name}"
+    if isinstance(x, types.ModuleType):
+        return name if name in ("cupy", "cupy.linalg") else None
+    name = name.removeprefix("cupy_")  # as its ufuncs are called
+    if vars(cupy).get(name) is x and name in ("ndarray", "get_array_module"):
+        return f"cupy.{name}"
+    homes = (home for home in ("", ".linalg") if getattr(sys.modules.get(f"cupy{home}"), "__dict__", {}).get(name) is x)
+    return None if isinstance(x, type) else next((f"numpy{home}.{name}" for home in homes), None)
 
 
 def _is_trusted(module: str) -> bool:

@@ -340,11 +340,15 @@ def is_instance(t: Tracer, x: Object, classes: Object, /) -> Object:
         return any(is_instance(t, x, cls) for cls in classes)
     if not isinstance(classes, Known | Namespace) or not isinstance(classes.object, type):
         raise CompileError(f"`isinstance` needs a class or a tuple of them, but this is {describe(classes)}")
+    if isinstance(x, View) and t.importer.is_on_device(x):
+        return classes.object is object or classes == Known("cupy.ndarray")
     return issubclass(_python_type(x), classes.object)
 
 
 @intrinsic("builtins.type")
 def type_of_value(t: Tracer, x: Object, /) -> Object:
+    if isinstance(x, View) and t.importer.is_on_device(x):
+        raise CompileError("the class of an array on the GPU is not known", remedy="use `isinstance(x, cupy.ndarray)`")
     return x.cls if isinstance(x, Record) else t.importer.classes.get(type(x)) or t.importer.own(_python_type(x))
 
 
@@ -371,6 +375,8 @@ def attribute_of(t: Tracer, x: Object, name: Object, default: Object = _NO_DEFAU
 def has_attribute(t: Tracer, x: Object, name: Object, /) -> Object:
     if isinstance(x, Either):
         return for_each_option(t, x, lambda option: has_attribute(t, option, name))
+    if isinstance(x, View) and name == "__cuda_array_interface__":
+        return t.importer.is_on_device(x)
     built_in = not isinstance(x, Record) and any(_name(name) in vars(cls) for cls in _python_type(x).__mro__)
     return built_in or (not is_number(x) and lookup(t, x, _name(name)) is not UNBOUND)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -141,7 +142,10 @@ def synchronize(t: Tracer) -> None:
     """Compiled code already waits for the device wherever it needs to."""
 
 
-intrinsic("cupy.get_array_module")(lambda t, *args: Known("numpy", np))
+@intrinsic("cupy.get_array_module")
+def array_module(t: Tracer, *args: Object) -> Known:
+    name = "cupy" if any(isinstance(x, View) and t.importer.is_on_device(x) for x in args) else "numpy"
+    return Known(name, sys.modules[name])
 
 
 def _checked_grid(b: Builder, given: Sequence[Value]) -> tuple[list[Value], Value]:

@@ -174,6 +174,22 @@ def test_cupy_functions_mean_what_those_of_numpy_do(cupy):
     np.testing.assert_allclose(enzpy.grad(f)(cupy.arange(5.0)).get(), np.pi * np.cos(np.arange(5.0)))
 
 
+def test_code_that_asks_where_its_arrays_are(cupy):
+    def where(x):
+        xp = cupy.get_array_module(x)
+        on_device = isinstance(x, cupy.ndarray), hasattr(2 * x, "__cuda_array_interface__"), xp is cupy
+        return on_device, isinstance(x, np.ndarray), xp is np
+
+    for x in (np.ones(3), cupy.ones(3)):
+        assert enzpy.jit(where)(x) == where(x)
+
+
+def test_an_array_that_an_external_returns(put):
+    ramp = enzpy.rules.external(lambda n: (n, np.arange(float(n))), returns=(int, enzpy.Array[float, 1]))
+    gradient = enzpy.grad(lambda x: np.sum(x * ramp(x.size)[1]))(put(np.ones(4)))
+    np.testing.assert_array_equal(fetch(gradient), np.arange(4.0))
+
+
 def test_empty_arrays(put):
     assert enzpy.value_and_grad(stepping)(put(np.zeros(0)), 0.2, 3)[0] == 0.0
 

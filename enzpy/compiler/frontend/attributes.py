@@ -163,6 +163,8 @@ def lookup(t: Tracer, x: Object, name: str) -> Object:
 
 def _of_library(t: Tracer, x: Known, name: str) -> Object:
     qualified = f"{x.name}.{name}"
+    if x.name in ("cupy", "cupy.linalg") and (as_numpy := f"numpy{qualified[4:]}") in registry.FUNCTIONS:
+        qualified = qualified if name == "ndarray" else as_numpy
     if qualified in registry.ATTRIBUTES:
         return registry.ATTRIBUTES[qualified](t, x)
     if qualified in registry.FUNCTIONS:

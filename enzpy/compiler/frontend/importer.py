@@ -311,6 +311,12 @@ class Importer:
     def position_of(self, first: Value) -> int | None:
         return next((k for k, values in enumerate(self.signature) if values[0] is first), None)
 
+    def is_on_device(self, view: View) -> bool:
+        """An array that the code makes is where the arguments are."""
+        position = self.position_of(view.pointer)
+        steps = self.steps if position is None else [self.steps[self.parameters[position].step]]
+        return not view.sequence and any(step.kind[0] == "array" and "cuda" in step.kind for step in steps)
+
     def argument_holding(self, first: Value) -> int | None:
         """The position of the argument that an array is part of; None if a function captured it."""
         position = self.position_of(first)

@@ -115,6 +115,7 @@ def attribute(*names: str) -> Callable[[F], F]:
 
 
 _ADVICE = {
+    "numba.cuda": "write it with what `enzpy.cuda` has",
     "numpy.random": "draw the numbers outside, and pass them in as an array",
     "numpy.fft": "complex numbers are not supported; for a short signal, multiply by matrices of sines and cosines",
 }

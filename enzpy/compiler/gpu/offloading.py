@@ -38,7 +38,7 @@ def runs_on_device(op: Op) -> bool:
 
 def device_memory(function: Function, aliases: Aliases, units: Sequence[Stmt]) -> Roots:
     """What Python gives or takes as arrays, and whatever the units of device code touch."""
-    arrays = (s.result for s in function.body.walk() if s.op is ops.CALLBACK and s.attrs["request"][0] == "array")
+    arrays = (result for stmt in function.body.walk() if stmt.op is ops.CALLBACK for result in stmt.results)
     products = (stmt for stmt in function.body.walk() if stmt.op is matrices.MATMUL)
     touched = (part for unit in (*units, *products) for part in aliases.effects(unit))
     return aliases.roots_of((*function.body.params, *arrays)).union(*touched)

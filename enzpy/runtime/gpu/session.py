@@ -56,7 +56,8 @@ class Session:
         answer = getattr(self, f"_{request.purpose}", None)
         if answer is None:
             self.settle()
-            return serve(self.program.requests, self.found, self.made, number, data)
+            served = serve(self.program.requests, self.found, self.made, number, data)
+            return self._uploaded(request, served) if request.purpose == "external" else served
         return request.results.pack(*answer(*request.details, *request.args.unpack_from(data)) or ())
 
     @property
@@ -92,6 +93,17 @@ class Session:
     def _array(self, index: int, dtype: str, zeroed: bool, *shape: int) -> list[int]:
         self.made[index] = array = (cupy().zeros if zeroed else cupy().empty)(shape, dtype)
         return [array.data.ptr]
+
+    def _uploaded(self, request: Request, answer: bytes) -> bytes:
+        """An external's answer, with its arrays moved to the device. Each is given as its address and its shape."""
+        numbers, position, moved = list(request.results.unpack(answer)), 0, []
+        for array in self.made[request]:
+            if type(numbers[position]) is int and numbers[position] == array.ctypes.data:
+                moved.append(cupy().asarray(array))
+                numbers[position] = moved[-1].data.ptr
+            position += 1 + array.ndim
+        self.made[request] = moved
+        return request.results.pack(*numbers)
 
     def _new(self, size: int) -> Any:
         if size > _LARGEST_ALLOCATION:
