@@ -316,8 +316,16 @@ class Executor(Evaluator):
     def counted_loop(self, stmt: ast.For, items: Items, broken: Cell) -> None:
         t = self.t
         going = t.cell(True, "going") if scopes.breaks(stmt.body) or scopes.returns(stmt.body) else None
+        if going and "checkpointed" in dict(items.attrs):
+            # Its schedule needs the count, so the steps after a `break` still come round, and do nothing.
+            def unless_broken(counter: Value) -> None:
+                step = partial(self.iteration, stmt, partial(items.get, counter))
+                control.when(t, t.b.not_(as_bool(t, broken.value)), step)
+
+            self.trace_loop(stmt, items.count, unless_broken, None, items.attrs)
+            return
         if going and items.attrs:
-            raise CompileError("this kind of loop cannot be left early", remedy="use `continue`, or a plain `range`")
+            raise CompileError("a `prange` loop cannot be left early", remedy="use `continue`, or a plain `range`")
 
         def body(counter: Value) -> None:
             if isinstance(stmt.target, ast.Name) and counter.serial:

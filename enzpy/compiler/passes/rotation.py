@@ -7,23 +7,27 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from enzpy.compiler.analysis.aliases import Aliases, base_of
+from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import ZERO, Failure, Function, Stmt, Value, const
+from enzpy.compiler.ir.nodes import ZERO, Function, Stmt, Value, const
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import INT
 from enzpy.compiler.passes.allocation import fill_with_zeros
-from enzpy.errors import CompileError
-
-_GROWS = Failure("ValueError", "an array that a checkpointed loop hands to its next step must not grow")
+from enzpy.compiler.passes.handover import GROWS, hand_over
 
 
 def rotate_buffers(function: Function) -> Function:
-    for rewriter, applies in ((_Rings, _needs_rings), (_Rotations, _cycles)):
-        if any(map(applies, function.body.walk())):
-            function = rewriter(function).run(function)
-    return function
+    while loops := list(filter(_needs_rings, function.body.walk())):
+        try:
+            function = _Rings(function, loops[-1]).run(function)
+        except _Unsteady:
+            function = hand_over(function, loops[-1])
+    return _Rotations(function).run(function) if any(map(_cycles, function.body.walk())) else function
+
+
+class _Unsteady(Exception):
+    """Which array a step hands on, or its size, depends on the data."""
 
 
 def _cycles(loop: Stmt) -> dict[int, list[int]]:
@@ -90,9 +94,9 @@ def _needs_rings(loop: Stmt) -> bool:
 class _Rings(_Carriers):
     """For a checkpointed loop: a new array that is handed on for a few steps goes in one of a ring of buffers."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, loop: Stmt) -> None:
         super().__init__(function)
-        self.aliases = Aliases(function)
+        self.loop, self.aliases = loop, Aliases(function)
         self.rings: dict[Stmt, tuple[list[Value], Value, Stmt]] = {}  # for an allocation: buffers, their size, its loop
         self.chains: dict[tuple[Stmt, int], tuple[list[int], Stmt | Value]] = {}
 
@@ -100,12 +104,12 @@ class _Rings(_Carriers):
         b = self.b
         if stmt in self.rings:
             (buffers, capacity, loop), size = self.rings[stmt], self[stmt.args[0]]
-            b.check(b.le(size, capacity), _GROWS)
+            b.check(b.le(size, capacity), GROWS)
             buffer = self.in_turn(buffers, self[loop.body.params[0]])
             if stmt.attrs.get("zeroed"):
                 fill_with_zeros(b, buffer, size)
             return (buffer,)
-        if not _needs_rings(stmt):
+        if stmt is not self.loop:
             return super().copy(stmt)
         dropped = [k for k, x in enumerate(stmt.results) if x.type.is_pointer and k not in _cycles(stmt)]
         self.chains |= {(stmt, k): self.chain(stmt, k) for k in dropped}
@@ -128,7 +132,7 @@ class _Rings(_Carriers):
             return path, given
         alloc = self.aliases.makers.get(given)
         if alloc is None or alloc.op is not ops.ALLOC or alloc not in loop.body.stmts or given in self.aliases.stored:
-            raise _unsteady(loop, base_of(given))
+            raise _Unsteady
         return path, alloc
 
     def capacity(self, loop: Stmt, alloc: Stmt) -> Value:
@@ -141,7 +145,7 @@ class _Rings(_Carriers):
         def evaluate(value: Value) -> Value:
             if value not in first and value in inside:
                 if value.source is None:
-                    raise _unsteady(loop, alloc.result)
+                    raise _Unsteady
                 first[value] = self.b.emit(value.source.op, *map(evaluate, value.source.args), type_=value.type)
             return first.get(value) or self[value]
 
@@ -157,12 +161,3 @@ class _Rings(_Carriers):
         for step, k in reversed(list(enumerate(path))):
             chosen = b.select(b.eq(counter, const(INT, step)), self[loop.args[1 + k]], chosen)
         return chosen
-
-
-def _unsteady(loop: Stmt, pointer: Value) -> CompileError:
-    subject = f"`{pointer.name}`" if pointer.name else "an array"
-    return CompileError(
-        f"this checkpointed loop cannot save its state, as the size or the identity of {subject} depends on the data",
-        loop.span,
-        "allocate the array before the loop and update it in place, as in `u[:] = ...`",
-    )

@@ -1,0 +1,228 @@
+"""For a checkpointed loop whose steps hand on arrays that branches, inner loops or slices have chosen.
+
+The loop carries where each pointer lies in place of the pointer. Memory from before the loop stays where it is, and any
+other is copied at the end of a step into one of two buffers, so that every state can be saved and restored.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from itertools import combinations
+from typing import NamedTuple
+
+from enzpy.compiler.analysis.aliases import Aliases, base_of
+from enzpy.compiler.analysis.extents import Extents
+from enzpy.compiler.analysis.flow import Flows, defined_inside, definitions, reachable
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import ONE, ZERO, Access, Failure, Function, Stmt, Value, const
+from enzpy.compiler.ir.rewriter import Rewriter
+from enzpy.compiler.ir.types import INT
+from enzpy.errors import CompileError
+
+GROWS = Failure(
+    "ValueError",
+    "an array that a checkpointed loop hands to its next step must not grow; allocate it before the loop, and fill it",
+)
+_NEW = const(INT, -1)
+
+
+class _Place(NamedTuple):
+    origin: Value  # which pointer from before the loop it comes from, or _NEW
+    shift: Value  # from that pointer, or from the start of the new memory
+    size: Value  # of the new memory
+
+
+def hand_over(function: Function, loop: Stmt) -> Function:
+    return _Handover(function, loop).run(function)
+
+
+def _copies(stmts: Iterable[Stmt]) -> list[tuple[Value, Value]]:
+    """The pairs of pointers of which the second may be made from the first."""
+    flows, pairs = Flows(), list[tuple[Value, Value]]()
+    for stmt in stmts:
+        derives = stmt.op.pure or stmt.op is ops.STOP_ARRAY
+        pairs += [(arg, stmt.result) for arg in stmt.args] if derives else flows.of(stmt)
+    return [(source, target) for source, target in pairs if source.type.is_pointer and target.type.is_pointer]
+
+
+def _edges(pairs: Iterable[tuple[Value, Value]]) -> dict[Value, list[Value]]:
+    edges = defaultdict(list)
+    for start, end in pairs:
+        edges[start].append(end)
+    return edges
+
+
+class _Handover(Rewriter):
+    def __init__(self, function: Function, loop: Stmt) -> None:
+        super().__init__()
+        self.function, self.loop, self.aliases = function, loop, Aliases(function)
+        self.inside, self.makers = defined_inside(loop), definitions(loop.body)
+        self.positions = [k for k, result in enumerate(loop.results) if result.type.is_pointer]
+        earlier = _edges((target, source) for source, target in _copies(loop.walk()))
+        self.sources = {k: reachable([loop.body.params[1 + k]], earlier) for k in self.positions}
+        self.followed = set[Value]().union(*self.sources.values())
+        self.outer = sorted((x for x in self.followed - self.inside if x.serial), key=lambda x: x.serial)
+        self.places = {pointer: _Place(const(INT, k), ZERO, ZERO) for k, pointer in enumerate(self.outer)}
+        self.groups: dict[Value, list[int]] = defaultdict(list)  # views of one array share its copy
+        for k in self.positions:
+            self.groups[base_of(loop.body.results[k])].append(k)
+
+    def allocations(self, position: int) -> list[Stmt]:
+        made = (self.makers[x] for x in sorted(self.sources[position] & self.makers.keys(), key=lambda x: x.serial))
+        return [stmt for stmt in made if stmt.op is ops.ALLOC]
+
+    def refuse_if_copies_would_show(self) -> None:
+        """They would if one array might be changed under one name and then read under another."""
+        loop, body = self.loop, self.function.body
+        later = _edges(_copies(body.walk()))
+        written = {pointer for stmt in body.walk() for pointer in ops.pointers_written(stmt)}
+        for k in self.positions:
+            if any(alloc.result in self.aliases.stored for alloc in self.allocations(k)):
+                raise self.refusal(loop.results[k], "is also kept in a list")
+        for one, other in combinations(self.groups.values(), 2):
+            if set(self.allocations(one[0])) & set(self.allocations(other[0])):
+                for k in (*one, *other):
+                    if written & reachable([loop.body.params[1 + k]], later):
+                        raise self.refusal(loop.results[k], "is changed in place, and may have a second name")
+
+    def refusal(self, pointer: Value, reason: str) -> CompileError:
+        subject = f"`{pointer.name}`" if pointer.name else "an array"
+        return CompileError(
+            f"this checkpointed loop cannot save its state, as {subject} {reason}",
+            self.loop.span,
+            "allocate the array before the loop and update it in place, as in `u[:] = ...`",
+        )
+
+    def place(self, pointer: Value) -> _Place:
+        if pointer.serial and pointer not in self.places:
+            raise self.refusal(pointer, "comes from a list or a call whose memory cannot be followed")
+        return self.places.get(pointer) or _Place(_NEW, ZERO, ZERO)
+
+    def flat(self, pointers: Sequence[Value], positions: Iterable[int]) -> list[Value]:
+        return [part for k in positions for part in self.place(pointers[k])]
+
+    def locate(self, pointers: Sequence[Value], positions: Sequence[int], parts: Sequence[Value]) -> None:
+        for n, k in enumerate(positions):
+            self.places[pointers[k]] = _Place(*parts[3 * n : 3 * n + 3])
+
+    def copy(self, stmt: Stmt) -> Sequence[Value]:
+        if stmt is self.loop:
+            return self.whole_loop()
+        carried = stmt.body.params[1:] if stmt.op in ops.LOOPS else stmt.results
+        positions = [k for k, x in enumerate(carried) if x in self.followed and x in self.inside]
+        if not positions:
+            return super().copy(stmt)
+        if stmt.op is ops.IF:
+            then, otherwise = stmt.blocks
+            results = self.branch(
+                stmt,
+                lambda: [*self.inline(then), *self.flat(then.results, positions)],
+                lambda: [*self.inline(otherwise), *self.flat(otherwise.results, positions)],
+            )
+            self.locate(stmt.results, positions, results[len(carried) :])
+            return results[: len(carried)]
+        if stmt.op in ops.LOOPS:
+
+            def step(params: Sequence[Value], parts: Sequence[Value]) -> list[Value]:
+                self.locate(carried, positions, parts)
+                return [*self.inline(stmt.body, params), *self.flat(stmt.body.results, positions)]
+
+            own, parts = self.extend(stmt, self.flat(stmt.args[1:], positions), step)
+            self.locate(stmt.results, positions, parts)
+            return own
+        copied = super().copy(stmt)
+        self.follow(stmt)
+        return copied
+
+    def follow(self, stmt: Stmt) -> None:
+        b = self.b
+        if stmt.op is ops.ALLOC:
+            self.places[stmt.result] = _Place(_NEW, ZERO, self[stmt.args[0]])
+        elif stmt.op is ops.OFFSET:
+            before = self.place(stmt.args[0])
+            self.places[stmt.result] = before._replace(shift=b.add(before.shift, self[stmt.args[1]]))
+        elif stmt.op is ops.SELECT:
+            pairs = zip(*map(self.place, stmt.args[1:]), strict=True)
+            self.places[stmt.result] = _Place(*(b.select(self[stmt.args[0]], *pair) for pair in pairs))
+        elif stmt.op is ops.CUSTOM:
+            known = dict(zip(stmt.body.params, self.values(stmt.args), strict=True))
+            for result, given in zip(stmt.results, stmt.body.results, strict=True):
+                alloc = self.makers.get(given)
+                if alloc and alloc.op is ops.ALLOC and (size := self.computed(alloc.args[0], known, stmt)):
+                    self.places[result] = _Place(_NEW, ZERO, size)
+
+    def computed(self, value: Value, known: dict[Value, Value], within: Stmt) -> Value | None:
+        """A value of the statement's blocks, if it follows from those that are known and those from outside."""
+        if value in known or not value.serial or value in within.free:
+            return known.get(value) or self[value]
+        args = [self.computed(arg, known, within) for arg in value.source.args] if value.source else [None]
+        if value.source is None or None in args:
+            return None
+        known[value] = self.b.emit(value.source.op, *filter(None, args), type_=value.type)
+        return known[value]
+
+    def capacity(self, positions: Sequence[int]) -> Value:
+        """The largest that the array is at the start, or might be made in the first step."""
+        b, loop = self.b, self.loop
+        known, sizes = dict[Value, Value](), list[Value]()
+        for stmt in loop.walk():
+            if stmt.op in ops.LOOPS:
+                known[stmt.body.params[0]] = ZERO
+        pending = [pair for stmt in loop.walk() for pair in Flows().of(stmt) if pair[1].type is INT]
+        # An extent is taken as it is on entry to a loop, and as in the first arm of a branch that tells.
+        while fresh := [(x, to) for x, to in pending if to not in known and self.computed(x, known, loop)]:
+            for source, target in fresh:
+                known.setdefault(target, self.computed(source, known, loop) or ZERO)
+        for k in positions:
+            sizes += filter(None, (self.computed(alloc.args[0], known, loop) for alloc in self.allocations(k)))
+            for whole in Extents(self.function).of([loop.args[1 + k]]) or ():
+                sizes.append(b.product(self.values(whole.extent.shape)) if self.allocations(k) else ZERO)
+        return b.select(b.lt(0, self[loop.args[0]]), reduce(b.max, sizes, ZERO), 0)
+
+    def whole_loop(self) -> list[Value]:
+        self.refuse_if_copies_would_show()
+        b, loop, body = self.b, self.loop, self.loop.body
+        kept = [k for k in range(len(loop.results)) if k not in self.positions]
+        rooms = {base: self.capacity(group) for base, group in self.groups.items() if self.allocations(group[0])}
+        buffers = {
+            base: [b.alloc(base.type.pointee, room, True, base.name) for _ in range(2)] for base, room in rooms.items()
+        }
+
+        def buffer(base: Value, step: Value) -> Value:
+            return b.select(b.eq(b.emit(ops.AND, step, 1), 0), *buffers[base])
+
+        def values_before(step: Value, state: Sequence[Value]) -> list[Value]:
+            values = dict(zip(kept, state, strict=False))
+            self.locate(body.params[1:], self.positions, state[len(kept) :])
+            for k in self.positions:
+                base, place = base_of(body.results[k]), self.places[body.params[1 + k]]
+                options = [x for x in self.outer if x in self.sources[k]]
+                chosen = buffer(base, step) if base in buffers else self[options.pop() if options else base]
+                for x in options:
+                    chosen = b.select(b.eq(place.origin, self.places[x].origin), self[x], chosen)
+                values[k] = b.offset(chosen, place.shift)
+            return [values[k] for k in range(len(values))]
+
+        def move(base: Value, step: Value) -> None:
+            place, target = self.place(base), buffer(base, step)
+            source = b.offset(self[base], b.emit(ops.NEG, place.shift))
+            b.check(b.le(place.size, rooms[base]), GROWS)
+            b.nest([place.size], lambda i: b.store(Access(target, i, (ONE,)), b.load(Access(source, i, (ONE,)))))
+
+        def iteration(step: Value, state: Sequence[Value]) -> list[Value]:
+            yielded = self.inline(body, [step, *values_before(step, state)])
+            b.span = loop.span
+            for base in buffers:
+                move(base, b.add(step, 1))
+            return [*(yielded[k] for k in kept), *self.flat(body.results, self.positions)]
+
+        count, initial = self[loop.args[0]], [*(self[loop.args[1 + k]] for k in kept)]
+        initial += self.flat(loop.args[1:], self.positions)
+        like = [*(body.params[1 + k].like() for k in kept), *(Value(INT) for _ in initial[len(kept) :])]
+        scope = self.open_like(loop, like)
+        with b.inside(scope):
+            block = scope.block(iteration(scope.params[0], scope.params[1:]))
+        finals = b.add_stmt(loop.op, [count, *initial], [x.like() for x in like], (block,), loop.attrs)
+        return values_before(b.max(count, 0), finals)
