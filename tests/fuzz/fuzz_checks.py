@@ -35,8 +35,8 @@ def check(program):
                 try:
                     judged[name] += _judge(CHECKS[name], point)
                 except Exception as error:
-                    if isinstance(error, enzpy.CompileError) and "checkpointed loop cannot save" in str(error):
-                        break  # as documented, for arrays that change places in a branch
+                    if isinstance(error, enzpy.CompileError) and "may have a second name" in str(error):
+                        break  # a checkpointed loop cannot copy such an array
                     error.add_note(f"in the check {name!r}, at {point.size}")
                     error.check, error.size = name, tuple(point.size.values())
                     raise

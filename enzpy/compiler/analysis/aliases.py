@@ -31,6 +31,12 @@ def base_of(pointer: Value) -> Value:
     return pointer
 
 
+def bases_of(pointer: Value) -> list[Value]:
+    """The same, for each pointer that it is chosen from."""
+    choice = base_of(pointer).made_by(ops.SELECT)
+    return [base for option in choice.args[1:] for base in bases_of(option)] if choice else [base_of(pointer)]
+
+
 class Aliases:
     def __init__(self, function: Function) -> None:
         self.function = function

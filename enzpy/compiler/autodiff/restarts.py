@@ -12,7 +12,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from enzpy.compiler.analysis.activity import governs
+from enzpy.compiler.analysis.aliases import bases_of
 from enzpy.compiler.analysis.extents import Extents, Whole
+from enzpy.compiler.analysis.lists import refuse_lists_of_arrays
 from enzpy.compiler.autodiff.companions import RuleDropper
 from enzpy.compiler.autodiff.context import Context
 from enzpy.compiler.ir import ops
@@ -37,8 +39,17 @@ class Restart:
         self.loop, self.context = loop, context
         self.every_step = bool(loop.attrs.get("every_step"))  # there is room for all of them
         aliases, roots = context.aliases, context.aliases.roots
+        refuse_lists_of_arrays(loop, aliases)
         written = aliases.effects(loop).writes - aliases.private_to(loop.body)
-        wholes = extents.of(value for value in loop.free if roots(value) & written)
+        targets = {base for stmt in context.body.walk() for p in ops.pointers_written(stmt) for base in bases_of(p)}
+        # What an earlier run of this loop left has the same roots as what this run makes, but is other memory.
+        wholes = extents.of(
+            base
+            for value in loop.free
+            if roots(value) & written
+            for base in bases_of(value)
+            if extents.of([base]) or any(roots(p) & written and aliases.may_alias(base, p) for p in targets)
+        )
         if wholes is None or any(x.type.is_pointer for x in loop.results) or context.overwrites.inputs_lost_after(loop):
             raise CompileError(
                 "this checkpointed loop uses a changing array whose identity is not known until the code runs",

@@ -16,10 +16,12 @@ from enzpy.compiler.frontend.layouts import (
     Horizon,
     Layout,
     Number,
+    SeriesOf,
     flatten,
     same,
 )
 from enzpy.compiler.frontend.numbers import as_bool
+from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
     DEAD,
@@ -33,6 +35,7 @@ from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Scope
 from enzpy.compiler.ir.nodes import ZERO, Const, Value
+from enzpy.compiler.ir.types import MAX_EXTENT
 from enzpy.errors import CompileError
 
 _MOST_ATTEMPTS = 24  # at finding the layouts of a loop's variables
@@ -58,10 +61,14 @@ def loop(
     layouts = {cell: _first_guess(t, cell.value, horizon) for cell in carried}
 
     clock = known = 0
+    capacities: dict[Cell, Value] = {}
 
     def iteration(layouts: dict[Cell, Layout], scope: Scope) -> None:
         nonlocal clock, known
         assign_built(t, layouts, scope.params[1:])
+        if attrs and "checkpointed" in attrs:
+            capacities.update((cell, cell.value.capacity) for cell in layouts if isinstance(cell.value, Series))
+            t.reserved.update(dict.fromkeys(capacities.values(), 0))
         clock, known = t.tick(), len(t.kinships)
         body(scope.params[0])
 
@@ -81,6 +88,8 @@ def loop(
         refuse_conflicts(wider)
         if wider == layouts or (not t.seen_float32 and _strong(wider) == _strong(layouts)):
             yielded = scope.params[1:] if path.raises else at_end_of(t, path, partial(flatten_cells, t, wider))
+            for cell, capacity in capacities.items():
+                _reserve(t, cell, wider[cell], b.mul(b.min(b.max(count, 0), MAX_EXTENT), t.reserved[capacity]))
             args = [count, *flatten_cells(t, wider)]
             # Objects that the body took to be distinct may turn out to be one.
             if all(since >= clock for since in t.kinships[known:]):
@@ -99,6 +108,12 @@ def loop(
     results = _named_holes(wider)
     b.add_stmt(ops.WHILE if condition else ops.FOR, args, results, (scope.block(yielded),), attrs or {})
     assign_built(t, wider, results)
+
+
+def _reserve(t: Tracer, cell: Cell, layout: Layout, more: Value) -> None:
+    """A list that never moves to larger memory is like an array that the steps fill, and stays out of the snapshots."""
+    if more is not ZERO and isinstance(layout, SeriesOf):
+        t.assign(cell, Series.of(t, cell.value, layout.item).with_room(t.b, more))
 
 
 def _changes_type(before: Layout | None, after: Layout) -> bool:

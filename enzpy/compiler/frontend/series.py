@@ -15,11 +15,12 @@ from enzpy.compiler.frontend.values import DEAD, Object, is_list, storage
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
-from enzpy.compiler.ir.nodes import ONE, Access, Value, const
+from enzpy.compiler.ir.nodes import ONE, Access, Failure, Value, const
 from enzpy.compiler.ir.types import INT, MAX_EXTENT
 from enzpy.errors import CompileError
 
 _LEAST_GROWTH = 16
+_OVERFULL = Failure("ValueError", "a checkpointed loop can add only a fixed number of items to a list in each step")
 DETACHED, WRITTEN_THROUGH = "detached", "written through"
 
 
@@ -85,22 +86,31 @@ class Series:
             for column, ir in zip(self.columns, self.item.flatten(t, value), strict=True):
                 t.b.store(_element(column, index), ir)
 
+    def with_room(self, b: Builder, more: Value) -> Series:
+        """A copy that can take so many more items."""
+        larger = Series.allocate(b, self.item, self.length, b.min(b.add(self.length, more), MAX_EXTENT))
+
+        def move(k: Value, _: object) -> None:
+            for old, new in zip(self.columns, larger.columns, strict=True):
+                b.store(_element(new, k), b.load(_element(old, k)))
+
+        b.loop(self.length, (), move)
+        return larger
+
     def appended(self, t: Tracer, value: Object) -> Series:
         """It shares its memory with this one, which must not be used again."""
         b = t.b
 
         def grow() -> list[Value]:
-            wanted = b.min(b.add(b.mul(self.length, 2), _LEAST_GROWTH), MAX_EXTENT)
-            larger = Series.allocate(b, self.item, self.length, wanted)
+            larger = self.with_room(b, b.add(self.length, _LEAST_GROWTH))
+            return [larger.capacity, *larger.columns]
 
-            def move(k: Value, _: object) -> None:
-                for old, new in zip(self.columns, larger.columns, strict=True):
-                    b.store(_element(new, k), b.load(_element(old, k)))
-
-            b.loop(self.length, (), move)
-            return [wanted, *larger.columns]
-
-        capacity, *columns = b.branch(b.lt(self.length, self.capacity), lambda: [self.capacity, *self.columns], grow)
+        fits, capacity, columns = b.lt(self.length, self.capacity), self.capacity, list(self.columns)
+        if capacity in t.reserved:
+            t.reserved[capacity] += 1
+            b.check(fits, _OVERFULL)
+        else:
+            capacity, *columns = b.branch(fits, lambda: [self.capacity, *self.columns], grow)
         longer = Series(b.min(b.add(self.length, 1), MAX_EXTENT), capacity, tuple(columns), self.item)
         longer.put(t, self.length, value)
         return longer

@@ -60,6 +60,8 @@ class Tracer:
         self.seen_float32 = False
         self.made_floats = False  # see `Lessons.shadows_make_floats`
         self.list_hazards: set[str] = set()  # see `series.note_hazard`
+        # The capacities of lists that get their room before a checkpointed loop, and how many items a step adds.
+        self.reserved: dict[Value, int] = {}
         self.loosening: tuple[Object, ...] = ()
         self.python_arrays: dict[Value, int] = {}  # the index of each result that Python allocated
         # For each time that two families of cells became kin: by when both had existed.

@@ -9,12 +9,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import reduce
-from itertools import combinations
+from itertools import combinations, product
 from typing import NamedTuple
 
 from enzpy.compiler.analysis.aliases import Aliases, base_of
 from enzpy.compiler.analysis.extents import Extents
 from enzpy.compiler.analysis.flow import Flows, defined_inside, definitions, reachable
+from enzpy.compiler.analysis.lists import refuse_lists_of_arrays
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import ONE, ZERO, Access, Failure, Function, Stmt, Value, const
 from enzpy.compiler.ir.rewriter import Rewriter
@@ -76,11 +77,11 @@ class _Handover(Rewriter):
     def refuse_if_copies_would_show(self) -> None:
         """They would if one array might be changed under one name and then read under another."""
         loop, body = self.loop, self.function.body
-        later = _edges(_copies(body.walk()))
+        stored = [stmt.args[-1] for stmt in body.walk() if stmt.op is ops.STORE and stmt.args[-1].type.is_pointer]
+        loaded = [stmt.result for stmt in body.walk() if stmt.op is ops.LOAD and stmt.result.type.is_pointer]
+        later = _edges([*_copies(body.walk()), *product(stored, loaded)])
         written = {pointer for stmt in body.walk() for pointer in ops.pointers_written(stmt)}
-        for k in self.positions:
-            if any(alloc.result in self.aliases.stored for alloc in self.allocations(k)):
-                raise self.refusal(loop.results[k], "is also kept in a list")
+        refuse_lists_of_arrays(loop, self.aliases)
         for one, other in combinations(self.groups.values(), 2):
             if set(self.allocations(one[0])) & set(self.allocations(other[0])):
                 for k in (*one, *other):
@@ -166,7 +167,7 @@ class _Handover(Rewriter):
     def capacity(self, positions: Sequence[int]) -> Value:
         """The largest that the array is at the start, or might be made in the first step."""
         b, loop = self.b, self.loop
-        known, sizes = dict[Value, Value](), list[Value]()
+        known, sizes = dict[Value, Value](), list[Value]([ZERO])
         for stmt in loop.walk():
             if stmt.op in ops.LOOPS:
                 known[stmt.body.params[0]] = ZERO
@@ -179,7 +180,7 @@ class _Handover(Rewriter):
             sizes += filter(None, (self.computed(alloc.args[0], known, loop) for alloc in self.allocations(k)))
             for whole in Extents(self.function).of([loop.args[1 + k]]) or ():
                 sizes.append(b.product(self.values(whole.extent.shape)) if self.allocations(k) else ZERO)
-        return b.select(b.lt(0, self[loop.args[0]]), reduce(b.max, sizes, ZERO), 0)
+        return b.select(b.lt(0, self[loop.args[0]]), reduce(b.max, sizes), 0)
 
     def whole_loop(self) -> list[Value]:
         self.refuse_if_copies_would_show()

@@ -6,15 +6,18 @@ Buffers that trade places are then known apart in both sweeps, and any iteration
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 
-from enzpy.compiler.analysis.aliases import Aliases
+from enzpy.compiler.analysis.aliases import Aliases, bases_of
 from enzpy.compiler.analysis.flow import defined_inside
+from enzpy.compiler.analysis.overwrites import Overwrites
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import ZERO, Function, Stmt, Value, const
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import INT
 from enzpy.compiler.passes.allocation import fill_with_zeros
 from enzpy.compiler.passes.handover import GROWS, hand_over
+from enzpy.errors import CompileError
 
 
 def rotate_buffers(function: Function) -> Function:
@@ -23,7 +26,30 @@ def rotate_buffers(function: Function) -> Function:
             function = _Rings(function, loops[-1]).run(function)
         except _Unsteady:
             function = hand_over(function, loops[-1])
-    return _Rotations(function).run(function) if any(map(_cycles, function.body.walk())) else function
+    if any(map(_cycles, function.body.walk())):
+        function = _Rotations(function).run(function)
+    # Where these cannot be rewritten, it is the checkpointed loop that is refused.
+    with suppress(CompileError):
+        while supplier := _supplier(function):
+            function = hand_over(function, supplier)
+    return function
+
+
+def _supplier(function: Function) -> Stmt | None:
+    """A plain loop that hands a checkpointed one an array to save, and so hides its extent."""
+    loops = [stmt for stmt in function.body.walk() if stmt.op is ops.FOR]
+    carriers = {x: loop for loop in loops for x in (*loop.body.params, *loop.results) if x.type.is_pointer}
+    checkpointed = [loop for loop in loops if loop.attrs.get("checkpointed")]
+    if not (carriers and checkpointed):
+        return None
+    aliases = Aliases(function)
+    overwrites = Overwrites(function.body, aliases)
+    for loop in checkpointed:
+        changing = aliases.effects(loop).writes | overwrites.inputs_lost_after(loop)
+        for base in (base for value in loop.free if aliases.roots(value) & changing for base in bases_of(value)):
+            if base in carriers:
+                return carriers[base]
+    return None
 
 
 class _Unsteady(Exception):

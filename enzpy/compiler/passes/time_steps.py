@@ -14,6 +14,7 @@ from enzpy.compiler.analysis.aliases import Aliases, Roots
 from enzpy.compiler.analysis.dependence import meet_only_in_sums
 from enzpy.compiler.analysis.extents import Extents, Whole
 from enzpy.compiler.analysis.flow import defined_inside
+from enzpy.compiler.analysis.lists import changes_listed_arrays
 from enzpy.compiler.analysis.overwrites import Overwrites
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.linear import linear
@@ -108,7 +109,9 @@ class _Planner(Rewriter):
         if not wholes or not all(self.is_swept(whole, body) for whole in wholes) or self.overwritten_inputs(loop):
             return False
         nests = [stmt for stmt in body.stmts if ops.FOR in stmt.ops]
-        if any(nested.attrs for nest in nests for nested in nest.walk() if nested.op is ops.FOR):
+        if changes_listed_arrays(loop, aliases) or any(
+            nested.attrs for nest in nests for nested in nest.walk() if nested.op is ops.FOR
+        ):
             return False
         loads = [stmt for nest in nests for stmt in nest.walk() if stmt.op is ops.LOAD]
         arithmetic = [stmt for nest in nests for stmt in nest.walk() if stmt.op.pure and stmt.result.type.is_float]
