@@ -70,6 +70,14 @@ def appends_numbers(x, steps):
     return sum(seen)
 
 
+@programs(0.5, 20)
+def fills_a_list(x, steps):
+    seen = [0.0] * steps
+    for t in checkpointed(range(steps), snapshots=3):
+        x = seen[t] = np.sin(x) + 0.1 * seen[t - 1]
+    return sum(seen)
+
+
 def root(x):
     return np.sqrt(x)
 

@@ -61,12 +61,14 @@ def loop(
     layouts = {cell: _first_guess(t, cell.value, horizon) for cell in carried}
 
     clock = known = 0
+    checkpointed = "checkpointed" in (attrs or ())
     capacities: dict[Cell, Value] = {}
+    moved: list[Cell] = []
 
     def iteration(layouts: dict[Cell, Layout], scope: Scope) -> None:
         nonlocal clock, known
         assign_built(t, layouts, scope.params[1:])
-        if attrs and "checkpointed" in attrs:
+        if checkpointed:
             capacities.update((cell, cell.value.capacity) for cell in layouts if isinstance(cell.value, Series))
             t.reserved.update(dict.fromkeys(capacities.values(), 0))
         clock, known = t.tick(), len(t.kinships)
@@ -86,6 +88,11 @@ def loop(
             _peel(t, b.and_(b.lt(0, count), as_bool(t, condition.value if condition else True)), first_and_rest)
             return
         refuse_conflicts(wider)
+        if checkpointed and (filled := _filled_lists(path, horizon, {*wider, *scratch, *moved})):
+            for cell in filled:
+                t.assign(cell, cell.value.with_room(b, ZERO))
+            moved += filled
+            continue
         if wider == layouts or (not t.seen_float32 and _strong(wider) == _strong(layouts)):
             yielded = scope.params[1:] if path.raises else at_end_of(t, path, partial(flatten_cells, t, wider))
             for cell, capacity in capacities.items():
@@ -110,9 +117,15 @@ def loop(
     assign_built(t, wider, results)
 
 
+def _filled_lists(path: Path, horizon: Horizon, others: Collection[Cell]) -> list[Cell]:
+    """The lists whose items a step replaces. They move to memory of a known size, which a snapshot can hold."""
+    lists = (cell for cell in path.writes if isinstance(cell.value, Series) and not cell.kin)
+    return [cell for cell in lists if cell.born < horizon.clock and cell not in others]
+
+
 def _reserve(t: Tracer, cell: Cell, layout: Layout, more: Value) -> None:
     """A list that never moves to larger memory is like an array that the steps fill, and stays out of the snapshots."""
-    if more is not ZERO and isinstance(layout, SeriesOf):
+    if isinstance(layout, SeriesOf) and (more is not ZERO or not (cell.kin or cell.sealed)):
         t.assign(cell, Series.of(t, cell.value, layout.item).with_room(t.b, more))
 
 

@@ -24,7 +24,7 @@ from enzpy.errors import CompileError
 
 GROWS = Failure(
     "ValueError",
-    "an array that a checkpointed loop hands to its next step must not grow; allocate it before the loop, and fill it",
+    "an array or list in the state of a checkpointed loop must not grow; allocate its full size first, and fill it",
 )
 _NEW = const(INT, -1)
 
