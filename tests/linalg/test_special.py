@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 from linalg_checks import assert_same, check, check_values, rand
-from scipy import special, stats
+from scipy import integrate, special, stats
 from scipy.stats import norm
 
 from enzpy import CompileError, grad, hessian, jit
@@ -132,3 +132,11 @@ def test_logsumexp_at_its_edges():
 def test_scipy_is_not_imported():
     code = "import sys, enzpy, numpy as np; enzpy.grad(np.linalg.det)(np.eye(9)); assert 'scipy' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_integrals():
+    def f(y, x):
+        running = integrate.cumulative_trapezoid
+        return integrate.trapezoid(y, x), running(y, x, initial=0), running(y, dx=0.5, axis=0), running(y, y * y)
+
+    check(f, rand(3, 4), rand(4))

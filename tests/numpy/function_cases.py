@@ -159,6 +159,7 @@ CASES = {
     "reduceat": lambda a, i: (np.add.reduceat(a, abs(i + 1)), np.cumulative_sum(a, axis=1, include_initial=True)),
     # Statistics.
     "var": lambda a: (np.var(a), a.var(0, keepdims=True), np.std(a, 1, ddof=1), a.std()),
+    "masked_var": lambda a: (np.var(a, 0, where=a > -1.5), a.std(where=a < 1.5, keepdims=True)),
     "average": lambda a, u: (np.average(a), np.average(a, 1, u * u + 1), np.average(a, weights=a * a + 1)),
     "median": lambda a: (np.median(a), np.percentile(a, 30, axis=1, keepdims=True)),
     "quantile": lambda a: (np.quantile(a, [0.0, 0.3, 1.0], axis=0),),
@@ -187,6 +188,8 @@ CASES = {
     "argsort": lambda a: (a.argsort(None, stable=True), np.lexsort((a[:, 0], a[:, -1] > 0))),
     "searchsorted": lambda v, a: (np.searchsorted(np.cumsum(v * v), a), np.cumsum(v * v).searchsorted(1, "right")),
     "digitize": lambda v: (np.digitize(v, [-1, 0, 2]), np.digitize(v, [1, 0], right=True), np.isin(v, [0, 1])),
+    "sets": lambda v, i: (np.setdiff1d(np.arange(4), i), np.intersect1d(i, [0, 1.0]), np.union1d(v, [9, 9])),
+    "periodic": lambda v, s: (np.interp(v * 3, [0.5, 2.25, -0.25], [s, 1, 2 * s], period=2),),
     "bincount": lambda u, i: (np.bincount(i * i), np.bincount(abs(i), u, 3)),
     "histogram": lambda v, w: (*np.histogram(v, 3, (-1, 2), weights=w), *np.histogram(w, [-9, 0, 9], density=True)),
     "unique": lambda a: np.unique(np.floor(a), return_index=True, return_inverse=True, return_counts=True),

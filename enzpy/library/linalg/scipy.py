@@ -13,7 +13,7 @@ import numpy as np
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.numbers import as_bool, integer, static_value
 from enzpy.compiler.frontend.operators import truth
-from enzpy.compiler.frontend.registry import intrinsic
+from enzpy.compiler.frontend.registry import intrinsic, overload
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import FLOAT64, INT64, Object, Unusable
 from enzpy.compiler.frontend.views import View
@@ -25,6 +25,7 @@ from enzpy.library.linalg import decompositions, norms, systems
 from enzpy.library.linalg.products import moved_last
 from enzpy.library.linalg.stacks import as_square, for_each_matrix, precision
 from enzpy.library.numpy.conversion import as_array, as_flag, as_option, as_tuple, call, inexact
+from enzpy.library.numpy.signals import vector
 from enzpy.markers import stop_gradient
 
 _NOT_FINITE = Failure("ValueError", "array must not contain infs or NaNs")
@@ -291,6 +292,19 @@ def _along_diagonal(blocks: Any, dtype: Any) -> Any:
         whole[row : row + block.shape[0], column : column + block.shape[1]] = block
         row, column = row + block.shape[0], column + block.shape[1]
     return whole
+
+
+@overload("scipy.linalg.toeplitz")
+def toeplitz(c: Any, r: Any = None) -> Any:
+    column, row = vector(c), vector(c if r is None else r)
+    diagonals = np.concatenate((column[::-1], row[1:]))
+    return diagonals[np.arange(len(column) - 1, -1, -1)[:, None] + np.arange(len(row))]
+
+
+@overload("scipy.linalg.circulant")
+def circulant(c: Any) -> Any:
+    column = vector(c)
+    return column[np.arange(len(column))[:, None] - np.arange(len(column))]
 
 
 @intrinsic("scipy.linalg.expm")

@@ -90,11 +90,27 @@ def _slopes(y: Object, spacing: Object, axis: int, edge_order: int) -> Object:
     return np.moveaxis(result, -1, axis)
 
 
-@overload("numpy.trapezoid")
+@overload("numpy.trapezoid", "scipy.integrate.trapezoid")
 def trapezoid(y: Object, x: Object = None, dx: float = 1.0, axis: int = -1) -> Object:
+    return np.sum(_areas(y, x, dx, axis), axis=-1)
+
+
+@overload("scipy.integrate.cumulative_trapezoid")
+def cumulative_trapezoid(
+    y: Object, x: Object = None, dx: float = 1.0, axis: int = -1, initial: Object = None
+) -> Object:
+    if np.shape(y)[axis] == 0 or (x is not None and np.shape(x)[axis if np.ndim(x) > 1 else 0] != np.shape(y)[axis]):
+        raise ValueError("there must be at least one point, and as many in `x` as in `y`")
+    if initial is not None and initial != 0:
+        raise ValueError("`initial` must be `None` or `0`")
+    totals = np.cumsum(_areas(y, x, dx, axis), axis=-1)
+    return np.moveaxis(totals if initial is None else np.insert(totals, 0, 0, -1), -1, axis)
+
+
+def _areas(y: Object, x: Object, dx: float, axis: int) -> Object:
     heights = np.moveaxis(y, axis, -1)
     widths = dx if x is None else np.diff(x) if np.ndim(x) == 1 else np.diff(np.moveaxis(x, axis, -1))
-    return np.sum(widths * (heights[..., 1:] + heights[..., :-1]) / 2.0, axis=-1)
+    return widths * (heights[..., 1:] + heights[..., :-1]) / 2.0
 
 
 def _convolution(t: Tracer, first: View, second: View, mode: Object, late: Value = FALSE) -> View:
@@ -136,7 +152,9 @@ def correlate(t: Tracer, a: Object, v: Object, mode: Object = "valid") -> View:
 
 
 @overload("numpy.interp")
-def interp(x: Object, xp: Object, fp: Object, left: Object = None, right: Object = None) -> Object:
+def interp(
+    x: Object, xp: Object, fp: Object, left: Object = None, right: Object = None, period: Object = None
+) -> Object:
     at, knots, heights = (
         np.asarray(x, np.float64),
         vector(np.asarray(xp, np.float64)),
@@ -146,6 +164,14 @@ def interp(x: Object, xp: Object, fp: Object, left: Object = None, right: Object
         raise ValueError("fp and xp are not of the same length")
     if len(knots) == 0:
         raise ValueError("array of sample points is empty")
+    if period is not None:
+        if period == 0:
+            raise ValueError("period must be a non-zero value")
+        at, knots = at % abs(period), knots % abs(period)
+        order = np.argsort(knots)
+        knots, heights = np.pad(knots[order], 1, "wrap"), np.pad(heights[order], 1, "wrap")
+        knots[0] -= abs(period)
+        knots[-1] += abs(period)
     last = len(knots) - 1
     high = np.minimum(np.maximum(np.searchsorted(knots, at, "right"), 1), last)
     low = np.maximum(high - 1, 0)

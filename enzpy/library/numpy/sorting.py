@@ -216,6 +216,28 @@ def isin(element: Object, test_elements: Object, *, invert: bool = False) -> Obj
     return np.any(np.expand_dims(element, -1) == np.ravel(test_elements), axis=-1) != invert
 
 
+@overload("numpy.setdiff1d")
+def setdiff1d(ar1: Object, ar2: Object) -> Object:
+    values = np.unique(ar1)
+    return values[~_is_among(values, ar2)]
+
+
+@overload("numpy.intersect1d")
+def intersect1d(ar1: Object, ar2: Object) -> Object:
+    values = np.unique(ar1)
+    return values[_is_among(values, ar2)].astype(np.result_type(values, np.asarray(ar2)))
+
+
+@overload("numpy.union1d")
+def union1d(ar1: Object, ar2: Object) -> Object:
+    return np.unique(np.concatenate((ar1, ar2), axis=None))
+
+
+def _is_among(values: Object, others: Object) -> Object:
+    ordered = np.sort(others, None)
+    return (np.searchsorted(ordered, values, "right") > np.searchsorted(ordered, values)) & ~np.isnan(values)
+
+
 @primitive
 def _sorted_by_name(t: Tracer, items: Object, keys: Object, reverse: Object) -> Object:
     """The items in order, if each key is a string or a tuple that starts with its own string; else None."""

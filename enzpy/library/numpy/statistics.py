@@ -9,15 +9,35 @@ from enzpy.compiler.frontend.values import Object
 
 
 @overload("numpy.var", "ndarray.var")
-def var(a: Object, axis: Object = None, dtype: Object = None, *, ddof: float = 0, keepdims: Object = False) -> Object:
+def var(
+    a: Object,
+    axis: Object = None,
+    dtype: Object = None,
+    *,
+    ddof: float = 0,
+    keepdims: Object = False,
+    where: Object = True,
+) -> Object:
     x = np.asarray(a)
-    gaps = x - np.mean(x, axis, dtype, keepdims=True)
-    return np.sum(gaps * gaps, axis, dtype, keepdims=keepdims) / max(np.size(x, axis) - float(ddof), 0.0)
+    gaps = x - np.mean(x, axis, dtype, keepdims=True, where=where)
+    total = np.sum(gaps * gaps, axis, dtype, keepdims=keepdims, where=where)
+    if np.ndim(where) == 0:
+        return total / max((np.size(x, axis) if where else 0) - float(ddof), 0.0)
+    count = np.sum(np.broadcast_to(where, x.shape), axis, total.dtype, keepdims=keepdims)
+    return total / np.maximum(count - float(ddof), 0)
 
 
 @overload("numpy.std", "ndarray.std")
-def std(a: Object, axis: Object = None, dtype: Object = None, *, ddof: float = 0, keepdims: Object = False) -> Object:
-    return _root(np.var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+def std(
+    a: Object,
+    axis: Object = None,
+    dtype: Object = None,
+    *,
+    ddof: float = 0,
+    keepdims: Object = False,
+    where: Object = True,
+) -> Object:
+    return _root(np.var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where))
 
 
 def _root(variance: Object) -> Object:
