@@ -175,3 +175,15 @@ def test_second_derivatives_through_a_barrier(put):
     np.testing.assert_allclose(
         fetch(enzpy.hvp(smoothed_total, put(x), put(v))), 4 * other**2 * v + 8 * x * other * along
     )
+
+
+def test_a_float_argument_whose_every_use_is_overwritten(put):
+    @cuda.jit
+    def overwritten(c, y):
+        i = cuda.grid(1)
+        for _ in range(i % 3):
+            y[i] += math.sin(c * c)
+        y[i] = 1.0
+
+    shadowed = Duplicated(put(np.zeros(12)), put(np.ones(12)))
+    assert autodiff(Reverse, overwritten[3, 4], Active(0.7), shadowed) == ((0.0, None),)

@@ -31,8 +31,10 @@ class Reductions:
 
     def combiner(self, loop: Stmt, position: int) -> Op | None:
         value, yielded = loop.body.params[1 + position], loop.body.results[position]
-        if value.type.is_pointer or value is yielded:
+        if value.type.is_pointer:
             return None
+        if value is yielded:  # a sum whose terms have all folded away, unless the body reads it
+            return ops.ADD if value.type is not BOOL and not self.users[value] and self.uses[value] == 1 else None
         if value.type is not BOOL and self.sums.is_sum(loop, position):
             return ops.ADD
         found: set[Op | None] = set()
