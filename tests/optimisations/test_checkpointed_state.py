@@ -112,6 +112,19 @@ def rebinds_within_a_while_loop(x, steps):
     return x @ x
 
 
+@program
+def in_place_after_a_branch_and_after_growing(x, steps):
+    if steps > 3:
+        x = x / x.sum()
+    for _ in checkpointed(range(steps), snapshots=2):
+        x += 0.1 * x * x
+    while len(x) < steps:
+        x = np.append(x, x[0] * x[-1])
+    for _ in checkpointed(range(steps), snapshots=2):
+        x += 0.1 * np.sin(x)
+    return x @ x
+
+
 @programs.each
 def test_state(f, args):
     check(f, *args, modes=("reverse",))

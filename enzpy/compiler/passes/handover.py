@@ -1,6 +1,6 @@
-"""For a checkpointed loop whose steps hand on arrays that branches, inner loops or slices have chosen.
+"""Gives a checkpointed loop arrays of known extent, where branches, other loops or slices have chosen them.
 
-The loop carries where each pointer lies in place of the pointer. Memory from before the loop stays where it is, and any
+A loop carries where each pointer lies in place of the pointer. Memory from before the loop stays where it is, and any
 other is copied at the end of a step into one of two buffers, so that every state can be saved and restored.
 """
 
@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 from enzpy.compiler.analysis.aliases import Aliases, base_of
 from enzpy.compiler.analysis.extents import Extents
-from enzpy.compiler.analysis.flow import Flows, defined_inside, definitions, reachable
+from enzpy.compiler.analysis.flow import Flows, defined_inside, reachable
 from enzpy.compiler.analysis.lists import refuse_lists_of_arrays
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import ONE, ZERO, Access, Failure, Function, Stmt, Value, const
+from enzpy.compiler.ir.nodes import ONE, ZERO, Access, Failure, Function, Stmt, Value, const, zero
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import INT
 from enzpy.errors import CompileError
@@ -39,6 +39,11 @@ def hand_over(function: Function, loop: Stmt) -> Function:
     return _Handover(function, loop).run(function)
 
 
+def settle(function: Function, stmt: Stmt) -> Function:
+    """Copy the new memory that a branch or a loop gives, so that its extent is known from there on."""
+    return _Settler(function, stmt).run(function)
+
+
 def _copies(stmts: Iterable[Stmt]) -> list[tuple[Value, Value]]:
     """The pairs of pointers of which the second may be made from the first."""
     flows, pairs = Flows(), list[tuple[Value, Value]]()
@@ -55,20 +60,25 @@ def _edges(pairs: Iterable[tuple[Value, Value]]) -> dict[Value, list[Value]]:
     return edges
 
 
-class _Handover(Rewriter):
-    def __init__(self, function: Function, loop: Stmt) -> None:
+class _Follower(Rewriter):
+    """Works out, beside some pointers that a statement passes on, where each of them lies."""
+
+    def __init__(self, function: Function, target: Stmt, passed: Sequence[Value], given: Sequence[Value]) -> None:
+        """Those of `passed` that are `given` as views of one array share its copy."""
         super().__init__()
-        self.function, self.loop, self.aliases = function, loop, Aliases(function)
-        self.inside, self.makers = defined_inside(loop), definitions(loop.body)
-        self.positions = [k for k, result in enumerate(loop.results) if result.type.is_pointer]
-        earlier = _edges((target, source) for source, target in _copies(loop.walk()))
-        self.sources = {k: reachable([loop.body.params[1 + k]], earlier) for k in self.positions}
+        self.function, self.target, self.passed, self.aliases = function, target, passed, Aliases(function)
+        self.inside = {*defined_inside(target), *target.results}
+        self.makers = {result: stmt for stmt in target.walk() for result in stmt.results}
+        self.positions = [k for k, value in enumerate(passed) if value.type.is_pointer]
+        earlier = _edges((to, source) for source, to in _copies(target.walk()))
+        self.sources = {k: reachable([passed[k]], earlier) for k in self.positions}
         self.followed = set[Value]().union(*self.sources.values())
         self.outer = sorted((x for x in self.followed - self.inside if x.serial), key=lambda x: x.serial)
         self.places = {pointer: _Place(const(INT, k), ZERO, ZERO) for k, pointer in enumerate(self.outer)}
-        self.groups: dict[Value, list[int]] = defaultdict(list)  # views of one array share its copy
+        self.groups: dict[Value, list[int]] = defaultdict(list)
         for k in self.positions:
-            self.groups[base_of(loop.body.results[k])].append(k)
+            self.groups[base_of(given[k])].append(k)
+        self.refuse_if_copies_would_show()
 
     def allocations(self, position: int) -> list[Stmt]:
         made = (self.makers[x] for x in sorted(self.sources[position] & self.makers.keys(), key=lambda x: x.serial))
@@ -76,23 +86,23 @@ class _Handover(Rewriter):
 
     def refuse_if_copies_would_show(self) -> None:
         """They would if one array might be changed under one name and then read under another."""
-        loop, body = self.loop, self.function.body
+        body = self.function.body
         stored = [stmt.args[-1] for stmt in body.walk() if stmt.op is ops.STORE and stmt.args[-1].type.is_pointer]
         loaded = [stmt.result for stmt in body.walk() if stmt.op is ops.LOAD and stmt.result.type.is_pointer]
         later = _edges([*_copies(body.walk()), *product(stored, loaded)])
         written = {pointer for stmt in body.walk() for pointer in ops.pointers_written(stmt)}
-        refuse_lists_of_arrays(loop, self.aliases)
+        refuse_lists_of_arrays(self.target, self.aliases)
         for one, other in combinations(self.groups.values(), 2):
             if set(self.allocations(one[0])) & set(self.allocations(other[0])):
                 for k in (*one, *other):
-                    if written & reachable([loop.body.params[1 + k]], later):
-                        raise self.refusal(loop.results[k], "is changed in place, and may have a second name")
+                    if written & reachable([self.passed[k]], later):
+                        raise self.refusal(self.target.results[k], "is changed in place, and may have a second name")
 
     def refusal(self, pointer: Value, reason: str) -> CompileError:
         subject = f"`{pointer.name}`" if pointer.name else "an array"
         return CompileError(
             f"this checkpointed loop cannot save its state, as {subject} {reason}",
-            self.loop.span,
+            self.target.span,
             "allocate the array before the loop and update it in place, as in `u[:] = ...`",
         )
 
@@ -109,8 +119,6 @@ class _Handover(Rewriter):
             self.places[pointers[k]] = _Place(*parts[3 * n : 3 * n + 3])
 
     def copy(self, stmt: Stmt) -> Sequence[Value]:
-        if stmt is self.loop:
-            return self.whole_loop()
         carried = stmt.body.params[1:] if stmt.op in ops.LOOPS else stmt.results
         positions = [k for k, x in enumerate(carried) if x in self.followed and x in self.inside]
         if not positions:
@@ -164,6 +172,43 @@ class _Handover(Rewriter):
         known[value] = self.b.emit(value.source.op, *filter(None, args), type_=value.type)
         return known[value]
 
+    def rebuilt(self, position: int, buffer: Value | None) -> Value:
+        """The pointer, from its place. New memory is in `buffer` by now."""
+        b, place = self.b, self.places[self.passed[position]]
+        options = [x for x in self.outer if x in self.sources[position]]
+        chosen = buffer or (self[options.pop()] if options else zero(self.passed[position].type))
+        for x in options:
+            chosen = b.select(b.eq(place.origin, self.places[x].origin), self[x], chosen)
+        return b.offset(chosen, place.shift)
+
+    def move(self, pointer: Value, place: _Place, buffer: Value) -> Value:
+        b = self.b
+        source = b.offset(pointer, b.emit(ops.NEG, place.shift))
+        b.nest([place.size], lambda i: b.store(Access(buffer, i, (ONE,)), b.load(Access(source, i, (ONE,)))))
+        return buffer
+
+
+class _Settler(_Follower):
+    def __init__(self, function: Function, stmt: Stmt) -> None:
+        super().__init__(function, stmt, stmt.results, stmt.results)
+
+    def copy(self, stmt: Stmt) -> Sequence[Value]:
+        results = list(super().copy(stmt))
+        for k in self.positions if stmt is self.target else ():
+            place = self.places[self.passed[k]]
+            buffer = self.b.alloc(results[k].type.pointee, place.size, name=results[k].name)
+            results[k] = self.rebuilt(k, self.move(results[k], place, buffer))
+        return results
+
+
+class _Handover(_Follower):
+    def __init__(self, function: Function, loop: Stmt) -> None:
+        super().__init__(function, loop, loop.body.params[1:], loop.body.results)
+        self.loop = loop
+
+    def copy(self, stmt: Stmt) -> Sequence[Value]:
+        return self.whole_loop() if stmt is self.loop else super().copy(stmt)
+
     def capacity(self, positions: Sequence[int]) -> Value:
         """The largest that the array is at the start, or might be made in the first step."""
         b, loop = self.b, self.loop
@@ -183,7 +228,6 @@ class _Handover(Rewriter):
         return b.select(b.lt(0, self[loop.args[0]]), reduce(b.max, sizes), 0)
 
     def whole_loop(self) -> list[Value]:
-        self.refuse_if_copies_would_show()
         b, loop, body = self.b, self.loop, self.loop.body
         kept = [k for k in range(len(loop.results)) if k not in self.positions]
         rooms = {base: self.capacity(group) for base, group in self.groups.items() if self.allocations(group[0])}
@@ -198,25 +242,16 @@ class _Handover(Rewriter):
             values = dict(zip(kept, state, strict=False))
             self.locate(body.params[1:], self.positions, state[len(kept) :])
             for k in self.positions:
-                base, place = base_of(body.results[k]), self.places[body.params[1 + k]]
-                options = [x for x in self.outer if x in self.sources[k]]
-                chosen = buffer(base, step) if base in buffers else self[options.pop() if options else base]
-                for x in options:
-                    chosen = b.select(b.eq(place.origin, self.places[x].origin), self[x], chosen)
-                values[k] = b.offset(chosen, place.shift)
+                base = base_of(body.results[k])
+                values[k] = self.rebuilt(k, buffer(base, step) if base in buffers else None)
             return [values[k] for k in range(len(values))]
-
-        def move(base: Value, step: Value) -> None:
-            place, target = self.place(base), buffer(base, step)
-            source = b.offset(self[base], b.emit(ops.NEG, place.shift))
-            b.check(b.le(place.size, rooms[base]), GROWS)
-            b.nest([place.size], lambda i: b.store(Access(target, i, (ONE,)), b.load(Access(source, i, (ONE,)))))
 
         def iteration(step: Value, state: Sequence[Value]) -> list[Value]:
             yielded = self.inline(body, [step, *values_before(step, state)])
             b.span = loop.span
             for base in buffers:
-                move(base, b.add(step, 1))
+                b.check(b.le(self.place(base).size, rooms[base]), GROWS)
+                self.move(self[base], self.place(base), buffer(base, b.add(step, 1)))
             return [*(yielded[k] for k in kept), *self.flat(body.results, self.positions)]
 
         count, initial = self[loop.args[0]], [*(self[loop.args[1 + k]] for k in kept)]

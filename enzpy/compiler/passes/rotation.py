@@ -16,7 +16,7 @@ from enzpy.compiler.ir.nodes import ZERO, Function, Stmt, Value, const
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import INT
 from enzpy.compiler.passes.allocation import fill_with_zeros
-from enzpy.compiler.passes.handover import GROWS, hand_over
+from enzpy.compiler.passes.handover import GROWS, hand_over, settle
 from enzpy.errors import CompileError
 
 
@@ -30,16 +30,18 @@ def rotate_buffers(function: Function) -> Function:
         function = _Rotations(function).run(function)
     # Where these cannot be rewritten, it is the checkpointed loop that is refused.
     with suppress(CompileError):
-        while supplier := _supplier(function):
-            function = hand_over(function, supplier)
+        while found := _supplier(function):
+            supplier, pointer = found
+            function = (settle if pointer in supplier.results else hand_over)(function, supplier)
     return function
 
 
-def _supplier(function: Function) -> Stmt | None:
-    """A plain loop that hands a checkpointed one an array to save, and so hides its extent."""
-    loops = [stmt for stmt in function.body.walk() if stmt.op is ops.FOR]
-    carriers = {x: loop for loop in loops for x in (*loop.body.params, *loop.results) if x.type.is_pointer}
-    checkpointed = [loop for loop in loops if loop.attrs.get("checkpointed")]
+def _supplier(function: Function) -> tuple[Stmt, Value] | None:
+    """A branch or plain loop that hands a checkpointed one an array to save, and so hides its extent."""
+    stmts = [stmt for stmt in function.body.walk() if stmt.op is ops.IF or stmt.op in ops.LOOPS]
+    carriers = {x: stmt for stmt in stmts for x in stmt.results if x.type.is_pointer}
+    carriers |= {x: stmt for stmt in stmts if stmt.op is ops.FOR for x in stmt.body.params if x.type.is_pointer}
+    checkpointed = [stmt for stmt in stmts if stmt.attrs.get("checkpointed")]
     if not (carriers and checkpointed):
         return None
     aliases = Aliases(function)
@@ -48,7 +50,7 @@ def _supplier(function: Function) -> Stmt | None:
         changing = aliases.effects(loop).writes | overwrites.inputs_lost_after(loop)
         for base in (base for value in loop.free if aliases.roots(value) & changing for base in bases_of(value)):
             if base in carriers:
-                return carriers[base]
+                return carriers[base], base
     return None
 
 
