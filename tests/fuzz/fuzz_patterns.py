@@ -183,7 +183,6 @@ class Patterns(Statements):
         inner, steps = scope.looping(Counter(step, "steps")), "range(steps)"
         if self.chance(0.35):
             steps = f"checkpointed({self.pick((steps, 'range(1, steps)'))}, snapshots={self.pick('1235')})"
-            inner.may_break = inner.may_return = False
         body = self.perhaps(inner)
         if kind == 0:
             body += [*self.stencil(inner, state, other), f"{u}, {v} = {v}, {u}"]
