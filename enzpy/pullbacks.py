@@ -15,8 +15,10 @@ from enzpy.compiler.job import Interface
 from enzpy.modes import ReverseSplitWithPrimal
 from enzpy.runtime import variants
 from enzpy.runtime.calls import parse
-from enzpy.runtime.dispatch import fit
-from enzpy.runtime.tapes import run_reverse
+from enzpy.runtime.dispatch import Form, fit
+from enzpy.runtime.program import Program
+from enzpy.runtime.shortcuts import MISS
+from enzpy.runtime.tapes import objects_of, run_reverse
 from enzpy.structures import FloatBox, field_names, is_array, leaves, make_zero, tree_map
 from enzpy.transforms import Compiled
 
@@ -29,24 +31,43 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
 
     Its first call uses the tape that was made with `y`. Each later one runs `f` again, on copies of all that `f` saw.
     """
-    args = [_annotated(x) for x in primals]
-    call = parse(_MODE, (Compiled(f, "unboxed"), *args), "AnyDuplicated")
-    program, fitted = fit(call, *variants.obtain(call.job, call.arguments))
-    start = _detached(program.interface, fitted.found)
-    tape, y, seeds = program.run(fitted)
-    unused = [(tape, seeds, call.arguments.shadows)]
+    args = tuple(map(_annotated, primals))
+    program, start, (tape, y, seeds) = _run_forward(Compiled(f, "unboxed"), args)
+    unused, first_shadows = [(tape, seeds)], [arg.shadows for arg in args]
 
     def pullback(cotangent: Any) -> tuple[Any, ...]:
         try:
-            tape, seeds, shadows = unused.pop()
+            (tape, seeds), shadows = unused.pop(), first_shadows
         except IndexError:
             tape, _, seeds = program.run(program.fit(_detached(program.interface, start, shadows=True)))
-            shadows = tree_map(_zero, call.arguments.shadows)
+            shadows = tree_map(_zero, first_shadows)
         _seed(seeds, cotangent, "the cotangent")
-        run_reverse(tape, shadows, ())
-        return tuple(tree_map(_derivative, lanes[0]) if lanes else None for lanes in shadows[1:])
+        run_reverse(tape, None if shadows is first_shadows else [(), *shadows], ())
+        return tuple(tree_map(_derivative, lanes[0]) if lanes else None for lanes in shadows)
 
     return tree_map(_copy, y), pullback
+
+
+def _run_forward(f: Compiled, args: tuple[Annotation, ...]) -> tuple[Program, list[Any], tuple[Any, ...]]:
+    """The program, a copy of the objects that it started from, and the results of its first pass."""
+    site = f._site
+    for shortcut in site.shortcuts:
+        results = shortcut(None, f, args)
+        if results is not MISS:
+            program = site.programs[shortcut]
+            return program, _detached(program.interface, objects_of(results[0])), results
+    call = parse(_MODE, (f, *args), "AnyDuplicated")
+    program, fitted = fit(call, *variants.obtain(call.job, call.arguments))
+    if _changes_nothing(program):  # so that the copy may wait until it has run
+        site.remember(program, fitted, Form(None, (f, *args)))
+    return program, _detached(program.interface, fitted.found), program.run(fitted)
+
+
+def _changes_nothing(program: Program) -> bool:
+    interface = program.interface
+    writes = any(parameter.written and parameter.shadow_of is None for parameter in interface.parameters)
+    calls_out = any(request.purpose == "external" for request in program.requests)
+    return not (writes or calls_out or interface.outcomes[0].updates)
 
 
 def _detached(interface: Interface, found: Sequence[Any], shadows: bool = False) -> list[Any]:
@@ -99,7 +120,7 @@ def _seed(shadow: Any, cotangent: Any, label: str) -> None:
             raise ValueError(f"{label} has the shape {shape}, but the result has {shadow.shape}")
         if isinstance(shadow, np.ndarray) == hasattr(cotangent, "__cuda_array_interface__") and shape:
             raise TypeError(f"{label} must be on the same device as the result")
-        shadow[...] = cotangent
+        shadow += cotangent  # the result may hold one array twice
         return
     parts, given = _parts(shadow), _parts(cotangent)
     if given is None or parts is None or parts.keys() != given.keys():

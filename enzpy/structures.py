@@ -45,6 +45,9 @@ class FloatBox(Ref[Any], Leaf):
     __slots__ = ()
 
 
+_COMMON_LEAVES = frozenset((np.ndarray, np.float64, float, int, FloatBox))  # for speed alone
+
+
 def is_array(x: object) -> bool:
     return isinstance(x, np.ndarray) or (hasattr(x, "__cuda_array_interface__") and not isinstance(x, type))
 
@@ -117,6 +120,8 @@ def tree_map(transform: Callable[[Any], Any], tree: Any, *, separate: bool = Fal
     What was shared in it is shared again, unless it is to be `separate`. If `declared`, an int in a field that is
     annotated `float` is taken as a float.
     """
+    if type(tree) in _COMMON_LEAVES:
+        return transform(tree)
     return _Mapper(transform, separate, declared).visit(tree)
 
 
@@ -154,7 +159,7 @@ class _Mapper:
     def visit(self, x: Any) -> Any:
         if id(x) in self.made:
             return self.made[id(x)]
-        if type(x) is float:
+        if type(x) in _COMMON_LEAVES and type(x) is not np.ndarray:
             return self.transform(x)
         if isinstance(x, tuple):
             names = getattr(x, "_fields", None)

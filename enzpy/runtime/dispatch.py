@@ -30,6 +30,7 @@ class Site:
 
     def __init__(self, any_layout: bool = False) -> None:
         self.shortcuts: tuple[Shortcut, ...] = ()
+        self.programs: weakref.WeakKeyDictionary[Shortcut, Program] = weakref.WeakKeyDictionary()
         self._any_layout = any_layout
         self._written: dict[tuple[Any, ...], Shortcut] = {}
         _SITES.add(self)
@@ -42,16 +43,20 @@ class Site:
         program, found = ready or variants.obtain(call.job, call.arguments)
         require_result(call, program)
         program, fitted = (program, program.fit(found)) if exact else fit(call, program, found)
-        if program.job.overlap != "any" and not fitted.originals:
-            self._remember(program, fitted.found, form)
+        self.remember(program, fitted, form)
         return program.run(fitted)
 
-    def _remember(self, program: Program, found: Sequence[Any], form: Form) -> None:
+    def remember(self, program: Program, fitted: Fitted, form: Form) -> None:
+        """Leave a shortcut, unless the arrays needed more care than one gives."""
+        if program.job.overlap == "any" or fitted.originals:
+            return
+        found = fitted.found
         spelling = [type(x) if isinstance(x, Annotation) else None for x in form.given]
         pinned = [id(getattr(x, "__code__", None)) if callable(x) else type(x) for x in found]
         identity: tuple[Any, ...] = (program, form.key, *form.given[1 : 1 + form.skipped], *spelling, *pinned)
         if identity not in self._written:
             shortcut = write_shortcut(program, found, *form, self._any_layout)
+            self.programs[shortcut] = program
             self._written = dict(list(self._written.items())[1 - _MOST_SHORTCUTS :]) | {identity: shortcut}
             self.shortcuts = tuple(reversed(self._written.values()))
 

@@ -53,16 +53,21 @@ def takes_seed(interface: Interface) -> bool:
     return any(isinstance(source, int) for source in interface.late_seeds)
 
 
-def run_reverse(tape: Tape, shadows: Sequence[Sequence[Any]], seed: Sequence[float]) -> Any:
-    """The second pass. The shadows need not be the objects that the first was given."""
-    interface, used = tape._interface, ValueError("this tape has been used; run the forward pass again for another")
+def objects_of(tape: Tape) -> Sequence[Any]:
+    """The object at each step of the call that made a tape, which is still unused."""
+    return tape._held[0][1]
+
+
+def run_reverse(tape: Tape, shadows: Sequence[Sequence[Any]] | None, seed: Sequence[float]) -> Any:
+    """The second pass. The shadows need not be those that the first was given; None means those, untouched."""
+    interface = tape._interface
     try:
         _, found, values, _ = tape._held[0]
-        found = _with_shadows(interface, found, shadows)
-        moved = _moved_shadows(interface, found, values)
+        found = found if shadows is None else _with_shadows(interface, found, shadows)
+        moved = [] if shadows is None else _moved_shadows(interface, found, values)
         holding, _, _, resume = tape._held.pop()
     except IndexError:
-        raise used from None
+        raise ValueError("this tape has been used; run the forward pass again for another") from None
     seeds = [seed[s] if isinstance(s, int) else 0.0 if s is None else found[s[0]] for s in interface.late_seeds]
     # The code works in the memory that the first pass saw, so other shadows take that over for the while.
     borrowed = [(buffer, buffer.copy(), np.array(given)) for buffer, given in moved]

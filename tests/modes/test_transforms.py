@@ -266,3 +266,23 @@ def test_transformed_functions_look_and_pickle_like_functions():
     assert (decorated.__name__, decorated.__doc__) == ("decorated", "Its docstring.")
     assert pickle.loads(pickle.dumps(decorated)) is decorated
     assert pickle.loads(pickle.dumps(grad(decorated)))(3.0) == 6.0
+
+
+@pytest.mark.parametrize("changes_it", [False, True])
+def test_each_of_many_pullbacks_keeps_what_its_own_call_saw(changes_it):
+    weights = np.ones(2)
+
+    def f(x, a):
+        y = weights * a * x**2
+        if changes_it:
+            weights[:] += 1
+        return y
+
+    seen = []
+    for k in range(1, 4):
+        weights[:], x = k, np.full(2, k + 1.0)
+        seen.append((k, vjp(f, x, 0.5)[1]))
+        x[:] = weights[:] = -1
+    for k, pullback in seen * 2:
+        dx, da = pullback(np.ones(2))
+        assert (list(dx), da) == ([k * (k + 1)] * 2, 2 * k * (k + 1) ** 2)
