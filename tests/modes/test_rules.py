@@ -431,3 +431,40 @@ def test_a_jacobian_takes_the_direction_that_has_a_rule():
         jacobian(lambda x: x * sine(x[0]))(X), np.eye(4) * math.sin(X[0]) + np.outer(X, np.eye(4)[0]) * math.cos(X[0])
     )
     assert_close(hessian(lambda a: sine(a) * a)(0.7), 2 * math.cos(0.7) - 0.7 * math.sin(0.7))
+
+
+def reversing(x):
+    return x[:]
+
+
+@reverse_rule(reversing)
+def _(args, y, dy):
+    return (-dy,)
+
+
+def changes_the_result(x):
+    reversing(x)[0] = 5.0
+    return np.sum(x)
+
+
+def changes_the_argument(x):
+    y = reversing(x)
+    x[0] = 5.0
+    return np.sum(y)
+
+
+@pytest.mark.parametrize("f", [changes_the_result, changes_the_argument])
+def test_a_change_that_would_show_a_returned_argument_to_be_a_copy_is_refused(f):
+    with pytest.raises(CompileError, match="returns an array that it was given"):
+        grad(f)(np.ones(3))
+
+
+def test_a_returned_argument_may_change_once_the_result_has_been_used():
+    def f(x):
+        total = 0.0
+        for _ in range(len(x)):
+            total += np.sum(reversing(x))
+            x *= 2
+        return total
+
+    assert list(grad(f)(np.ones(3))) == [-7.0] * 3

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import cache
 
 from enzpy.compiler.analysis.aliases import Aliases, Roots
@@ -39,10 +40,14 @@ class Overwrites:
 
     def changes_after(self, reader: Stmt, pointer: Value) -> bool:
         """Whether a write that runs after `reader` may change what it read through `pointer`."""
-        return any(
-            self._may_follow(reader, writer, root)
+        return any(self.writers_after(reader, pointer))
+
+    def writers_after(self, reader: Stmt, pointer: Value) -> Iterator[Stmt]:
+        return (
+            writer
             for root in self._aliases.roots(pointer)
             for writer in reversed(self._writers.get(root, ()))
+            if self._may_follow(reader, writer, root)
         )
 
     def inputs_lost_after(self, loop: Stmt) -> Roots:

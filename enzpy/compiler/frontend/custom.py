@@ -112,7 +112,7 @@ class _RuledCall:
             params = iter(scope.params)
             given = _fill(t, self.args, lambda leaf: moved(leaf, next(params)))
             y, saved = self.pair(primal(*given), "an augmented function", 2)
-            y = _fill(t, y, lambda leaf: leaf.copy(b) if isinstance(leaf, View) else leaf)
+            y = _fill(t, y, lambda leaf: self.copied(leaf) if isinstance(leaf, View) else leaf)
             outputs.extend(_operand(t, leaf) for leaf in leaves(t, y) if has_derivative(leaf))
             t.assign(self.state, (y, _frozen(t, (y, saved)) if self.reverse else (y, None)))
 
@@ -130,6 +130,11 @@ class _RuledCall:
         if path.raises:
             raise Unreachable
         return self.arrive(self.holes)[0]
+
+    def copied(self, result: View) -> View:
+        copy = result.copy(self.t.b)
+        self.t.ruled_copies[copy.pointer] = result.pointer
+        return copy
 
     def refuse_changes(self, writes: Mapping[Cell, Object], horizon: Horizon) -> None:
         if any(cell.born < horizon.clock and cell is not self.state for cell in writes):

@@ -13,6 +13,7 @@ from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.export import Exporter
 from enzpy.compiler.frontend.importer import ARGUMENT, CAPTURED, SHADOW, STATIC, Importer
 from enzpy.compiler.frontend.regions import Request
+from enzpy.compiler.frontend.ruled_copies import refuse_visible_copies
 from enzpy.compiler.frontend.small_extents import extents_worth_fixing
 from enzpy.compiler.frontend.tracer import Lessons, Restart, Tracer, Unreachable
 from enzpy.compiler.frontend.trees import leaves
@@ -88,6 +89,7 @@ class _Entry:
         params = [value for values in importer.signature for value in values]
         body = Block(params, t.b.root.stmts, exporter.values)
         function = Function(self.name, body, importer.extents, job.overlap == "any", discarded)
+        refuse_visible_copies(function, t.ruled_copies)
         interface = Interface(
             self.name, importer.steps, importer.labels, importer.parameters, self.outcomes, self.late_seeds
         )

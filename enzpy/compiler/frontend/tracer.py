@@ -67,6 +67,7 @@ class Tracer:
         # For each time that two families of cells became kin: by when both had existed.
         self.kinships: list[int] = []
         self.rules_met: list[Rules] | None = None  # collects the rules of the functions that are called
+        self.ruled_copies: dict[Value, Value] = {}  # see `ruled_copies.py`
         self._journals: list[dict[Cell, Object]] = []
 
     def call(self, function: Object, /, *args: Object, **kwargs: Object) -> Object:
