@@ -133,6 +133,8 @@ MUTABLE_KINDS = ("list", "dict", "object", "cell")  # two of these that were dis
 def matches(kind: Kind, x: Any) -> bool:
     if kind[0] == "constant":
         return constant_kind(x) == kind
+    if kind[0] in ("list", "tuple") and kind[1] > LONG_SEQUENCE and type(x) in (list, tuple):
+        return kind == (type(x).__name__, len(x))  # its items have steps of their own, even if all are numbers
     return kind[0] == "any" or describe(x) == kind
 
 
@@ -168,7 +170,7 @@ def describe(x: Any) -> Kind:
         return ("function", digest(x.__code__))
     if isinstance(x, tuple) or cls is list:
         if len(x) > LONG_SEQUENCE and (numbers := set(map(type, x))) in ({float}, {int}, {float, int}, {np.float64}):
-            return ("numbers", cls.__name__, "int64" if numbers == {int} else "float64")
+            return _numbers_kind(x, numbers)
         return ("list", len(x)) if cls is list else ("tuple", len(x), *getattr(cls, "_fields", ()))
     if isinstance(x, dict) and cls.__name__ in ("dict", "OrderedDict") and all(type(key) in (str, int) for key in x):
         return ("dict", *x)
@@ -211,6 +213,18 @@ _SIMPLE_KINDS = {
     functools.cached_property: "cached_property",
     External: "external",
 }
+
+
+def _numbers_kind(x: Sequence[Any], classes: set[type]) -> Kind:
+    """Its last entry says whether ints are among floats, and so are read as floats."""
+    name, mixed = type(x).__name__, len(classes) > 1
+    if mixed and any(type(item) is int and abs(item) > 2**53 for item in x):
+        return (
+            "refused",
+            f"a long {name} of floats with an int beyond 2**53",
+            "make all its items floats",
+        )
+    return ("numbers", name, "int64" if classes == {int} else "float64", mixed)
 
 
 def _is_on_device(x: Any) -> bool:

@@ -26,6 +26,7 @@ from enzpy.compiler.frontend.values import (
     UNBOUND,
     Cell,
     Container,
+    DictView,
     Either,
     Foreign,
     Function,
@@ -322,6 +323,8 @@ def _python_type(x: Object) -> type:
         return x.cls.object if isinstance(x, Record) else x.cls
     if isinstance(x, Known | Namespace | Foreign):
         return type(x.object)
+    if isinstance(x, DictView):
+        return type(getattr({}, x.method)())
     if isinstance(x, Partial):
         return type(x.origin.object) if x.origin else types.MethodType
     return {Range: range, Text: str, Series: tuple, Function: types.FunctionType, Stream: types.GeneratorType}.get(
@@ -342,13 +345,28 @@ def is_instance(t: Tracer, x: Object, classes: Object, /) -> Object:
         raise CompileError(f"`isinstance` needs a class or a tuple of them, but this is {describe(classes)}")
     if isinstance(x, View) and t.importer.is_on_device(x):
         return classes.object is object or classes == Known("cupy.ndarray")
+    if issubclass(int, classes.object) != issubclass(float, classes.object):
+        _refuse_if_it_may_be_an_int(t, x)
     return issubclass(_python_type(x), classes.object)
+
+
+def _refuse_if_it_may_be_an_int(t: Tracer, x: Object) -> None:
+    """The ints among the floats of a long list are read as floats, and which they were is forgotten."""
+    if not (isinstance(x, Scalar) and x.weak and x.dtype.kind == "f") or t.importer.position_of(x.ir) is not None:
+        return
+    for step, label in zip(t.importer.steps, t.importer.labels, strict=True):
+        if step.kind[0] == "numbers" and step.kind[-1]:
+            raise CompileError(
+                f"cannot tell whether this is an int or a float: it may come from `{label}`, which mixes the two",
+                remedy="make all its items floats, or keep the ints in a list of their own",
+            )
 
 
 @intrinsic("builtins.type")
 def type_of_value(t: Tracer, x: Object, /) -> Object:
     if isinstance(x, View) and t.importer.is_on_device(x):
         raise CompileError("the class of an array on the GPU is not known", remedy="use `isinstance(x, cupy.ndarray)`")
+    _refuse_if_it_may_be_an_int(t, x)
     return x.cls if isinstance(x, Record) else t.importer.classes.get(type(x)) or t.importer.own(_python_type(x))
 
 

@@ -12,7 +12,7 @@ from enzpy.compiler.frontend.numbers import as_index, static_value
 from enzpy.compiler.frontend.registry import intrinsic, overload
 from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import Container, Entries, Object, Record, is_dict
+from enzpy.compiler.frontend.values import Container, DictView, Entries, Object, Record, is_dict
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Value
 from enzpy.errors import CompileError
@@ -100,9 +100,9 @@ def _entries(t: Tracer, x: Object) -> dict[Object, Object]:
     return dict(zip(contents.keys, contents.values, strict=True))
 
 
-intrinsic("dict.keys")(lambda t, x, /: tuple(_entries(t, x)))
-intrinsic("dict.values")(lambda t, x, /: tuple(_entries(t, x).values()))
-intrinsic("dict.items")(lambda t, x, /: tuple(_entries(t, x).items()))
+intrinsic("dict.keys")(lambda t, x, /: DictView("keys", x))
+intrinsic("dict.values")(lambda t, x, /: DictView("values", x))
+intrinsic("dict.items")(lambda t, x, /: DictView("items", x))
 intrinsic("dict.copy")(lambda t, x, /: t.new_dict(_entries(t, x)))
 intrinsic("dict.get", lenient=True)(lambda t, x, key, default=None, /: _entries(t, x).get(dict_key(t, key), default))
 

@@ -66,6 +66,11 @@ class RecipeWriter:
         tested = "".join(f"{self.write(x)} if r[{position}] == {k} else " for k, x in enumerate(options[:-1]))
         return f"({tested}{self.write(options[-1])})"
 
+    def _shared(self, index: int, recipe: Sequence[Any]) -> str:
+        if "shared = {}" not in self.snippet.lines:
+            self.snippet.lines.append("shared = {}")
+        return f"(shared[{index}] if {index} in shared else shared.setdefault({index}, {self.write(recipe)}))"
+
     def _input(self, step: int) -> str:
         return self.inputs.format(step)
 
@@ -115,7 +120,7 @@ def _new_partial(original: functools.partial[Any], arguments: tuple[Any, Any]) -
 
 
 def _new_record(cls: type, fields: dict[str, Any]) -> Any:
-    record: Any = object.__new__(cls)
+    record: Any = cls() if cls is types.SimpleNamespace else object.__new__(cls)
     for name, value in fields.items():
         object.__setattr__(record, name, value)
     return record

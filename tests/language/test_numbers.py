@@ -2,13 +2,14 @@
 
 import itertools
 import math
+import numbers
 import operator
 
 import numpy as np
 import pytest
 from reference import check
 
-from enzpy import jit
+from enzpy import CompileError, Val, cache_info, jit
 
 ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv, operator.floordiv, operator.mod)
 COMPARISONS = (operator.lt, operator.le, operator.eq, operator.ne)
@@ -87,3 +88,41 @@ def test_float32_stays_float32_through_a_loop():
 
 def test_rounding_has_no_derivative_but_a_remainder_has():
     check(lambda a, b: a % b + a // b + round(a) * b + int(a) + round(a, 1) + math.modf(a)[0] + (a > b), 2.73, 0.6)
+
+
+MIXED = [0, 3, *(k + 0.5 for k in range(70))]
+
+
+def test_a_long_list_with_ints_among_floats_has_their_values():
+    def f(items, a):
+        return sum(item // 2 * a for item in items if isinstance(item, numbers.Real)), isinstance(a, float)
+
+    assert jit(f)(MIXED, 0.5) == f(MIXED, 0.5)
+
+
+@pytest.mark.parametrize(
+    "f", [lambda items: isinstance(items[1], int), lambda items: type(items[1] + 1), lambda items: items[items[1]]]
+)
+def test_what_needs_the_ints_of_a_long_mixed_list_is_refused(f):
+    with pytest.raises(CompileError, match="float"):
+        jit(f)(MIXED)
+
+
+def test_a_long_mixed_list_cannot_hold_an_int_that_a_float_would_round():
+    last = jit(lambda items: items[-1])
+    assert last([*MIXED, 2**53]) == 2**53
+    with pytest.raises(TypeError, match="an int beyond 2"):
+        last([*MIXED, 2**53 + 1])
+
+
+def test_an_int_that_meets_a_float_is_rounded_to_the_nearest_one():
+    result = jit(lambda n, a: n if a > 0 else a)(2**53 + 1, 1.0)
+    assert (type(result), result) == (float, float(2**53 + 1))
+
+
+def test_a_long_tuple_that_is_a_constant_is_compiled_once():
+    first, items = jit(lambda items: items[1]), tuple(range(70))
+    first(Val(items))
+    before = cache_info().compiles
+    assert (first(Val(items)), cache_info().compiles) == (1, before)
+    assert first(Val(items[::-1])) == 68

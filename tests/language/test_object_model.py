@@ -193,3 +193,83 @@ def test_a_warning_is_given_once():
 def test_a_wrapper_from_the_standard_library_is_named():
     with pytest.raises(CompileError, match="singledispatch"):
         jit(functools.singledispatch(lambda a: a))(1.0)
+
+
+def views_that_follow_their_dict(a):
+    d, empty = {"p": a}, {}
+    keys, values, items, nothing = d.keys(), d.values(), d.items(), empty.keys()
+    before = bool(nothing)
+    d["q"], d["p"], empty["r"] = 2 * a, 3 * a, a
+    return list(keys), sum(values), dict(items), len(keys), "q" in keys, ("q", 2 * a) in items, before, bool(nothing)
+
+
+def values_that_change_during_the_loop(a):
+    d, total = {"p": a, "q": a}, 0.0
+    for _, value in d.items():
+        d["q"] = 5 * value
+        total += value
+    return total, max(d.values()), [*d.values()], list(reversed(d.keys())), sorted(d.items())
+
+
+def views_compared(a):
+    d, e = {"p": a, "q": 1.0}, {"q": 1.0, "p": 2.0}
+    return d.keys() == e.keys(), d.items() == e.items(), isinstance(d.keys(), tuple), isinstance(d.keys(), abc.KeysView)
+
+
+def a_view_made_in_a_branch(a):
+    d = {"p": a}
+    values = d.values() if a > 2.5 else {"p": 1.0}.values()
+    return sum(values)
+
+
+@pytest.mark.parametrize(
+    "f", [views_that_follow_their_dict, values_that_change_during_the_loop, views_compared, a_view_made_in_a_branch]
+)
+def test_the_views_of_a_dict_are_live(f):
+    assert (jit(f)(2.0), jit(f)(3.0)) == (f(2.0), f(3.0))
+
+
+def test_a_dict_that_grows_while_it_is_looped_over_is_refused():
+    def f(a):
+        d = {"p": a, "q": a}
+        for key in d:
+            d[key + "2"] = a
+        return d
+
+    with pytest.raises(CompileError, match="cannot change its keys"):
+        jit(f)(1.0)
+
+
+@pytest.mark.parametrize("make", [lambda a: [a], lambda a: {"a": a}, lambda a: types.SimpleNamespace(a=a)])
+def test_a_new_object_that_is_returned_twice_is_one_object(make):
+    def f(a, kept):
+        x = make(a)
+        kept.append(x)
+        return x if a > 0 else None, [x], x, make(a)
+
+    for a in (1.0, -1.0, 2.0):
+        maybe, (inner,), x, other = jit(f)(a, kept := [])
+        assert maybe is (x if a > 0 else None)
+        assert inner is x is kept[0]
+        assert other == x == make(a)
+        assert other is not x
+
+
+def test_an_object_that_is_returned_twice_on_only_some_paths_is_refused():
+    def f(a):
+        if a > 0:
+            x = [a]
+            return x, x
+        return [a], [a]
+
+    with pytest.raises(CompileError, match="may or may not be another of the results"):
+        jit(f)(1.0)
+    assert jit(lambda a: [copy.copy(x) for x in f(a)])(1.0) == [[1.0], [1.0]]
+
+
+def test_an_object_that_is_returned_twice_takes_two_cotangents():
+    def f(a):
+        x = [a * a, a * np.ones(2)]
+        return x, x
+
+    assert vjp(f, 3.0)[1](([1.0, np.ones(2)], [10.0, 100 * np.ones(2)])) == (66.0 + 202.0,)

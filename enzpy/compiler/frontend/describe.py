@@ -9,6 +9,7 @@ from enzpy.compiler.frontend.values import (
     Absent,
     Annotated,
     Container,
+    DictView,
     Either,
     Foreign,
     Function,
@@ -39,6 +40,8 @@ def describe(x: Object) -> str:
             return "a sequence whose length is known only at run time"
         case Container():
             return f"a list of {len(x.cell.value)}" if isinstance(x.cell.value, tuple) else f"a {x.cls.__name__}"
+        case DictView():
+            return f"a view of a dict's {x.method}"
         case Record():
             return f"a `{x.cls.object.__name__}`"
         case Function() | Known():

@@ -62,6 +62,7 @@ class Exporter:
         self.lending = lending  # to a call into Python, which copies arrays from where they are
         self._arrays: dict[View, Recipe] = {}
         self._open: list[Entity] = []
+        self._written: dict[Entity, list[Recipe]] = {}  # the recipes for each object, one for each way to it
 
     def outcome(self, result: Object) -> Outcome:
         """The result, and the changes that have been made to Python's objects."""
@@ -137,7 +138,7 @@ class Exporter:
     def _if(self, condition: Value, x: Object) -> Recipe:
         """Arrays that may not exist are exported only if they do."""
         b, inner, recipes = self.t.b, Exporter(self.t, self.lending), []
-        inner.values = list(self.values)
+        inner.values, inner._written = list(self.values), self._written
         start = len(self.values)
 
         def present() -> list[Value]:
@@ -193,6 +194,31 @@ class Exporter:
         self._open.append(x)
         contents = {name: self.recipe(cell.value) for name, cell in x.cells().items() if cell.value is not UNBOUND}
         self._open.pop()
+        return self._once(x, self._new_object(x, contents))
+
+    def _once(self, x: Entity, recipe: Recipe) -> Recipe:
+        """An object is made by whichever of its recipes is followed first, which may be decided at run time."""
+        if not self.lending and self._may_be_another(x):
+            raise CompileError(
+                f"{describe(x)} is returned that may or may not be another of the results, depending on the path taken",
+                remedy="return a copy of one of them, as from `copy.copy`",
+            )
+        recipes = self._written.setdefault(x, [])
+        recipes.append(recipe)
+        if len(recipes) == 2:
+            recipes[0][:] = ["shared", self.t.tick(), list(recipes[0])]
+        if len(recipes) > 1:
+            recipe[:] = ["shared", recipes[0][1], list(recipe)]
+        return recipe
+
+    def _may_be_another(self, x: Entity) -> bool:
+        """Whether, in Python, it may be one of the other mutable objects that have been written."""
+        kin = {other for cell in x.cells().values() for other in cell.kin or () if other is not cell}
+        if not kin or isinstance(x, Function) or (isinstance(x, Record) and x.frozen):
+            return False
+        return any(other is not x and not kin.isdisjoint(other.cells().values()) for other in self._written)
+
+    def _new_object(self, x: Entity, contents: dict[Any, Recipe]) -> Recipe:
         if isinstance(x, Container):
             return ["list", contents[None]] if x.cls is list else contents[None]
         if isinstance(x, Record):

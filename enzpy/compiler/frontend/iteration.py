@@ -15,7 +15,7 @@ from enzpy.compiler.frontend.layouts import Conflict, Fixed
 from enzpy.compiler.frontend.numbers import OVERFLOW, as_bool, as_index, integer
 from enzpy.compiler.frontend.series import Series, contents_of
 from enzpy.compiler.frontend.tracer import Restart, Tracer
-from enzpy.compiler.frontend.values import Cell, Container, Entries, Known, Object, Range
+from enzpy.compiler.frontend.values import Cell, Container, DictView, Entries, Known, Object, Range, is_dict
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Kind
@@ -86,20 +86,35 @@ def items_of(t: Tracer, x: Object) -> Items:
         return Items(range_length(t, start, stop, step), lambda k: integer(b.add(start, b.mul(k, step))), None, x.attrs)
     if isinstance(x, View) and x.ndim:
         return Items(x.shape[0], lambda k: row(t, x, k))
+    if is_dict(x) or isinstance(x, DictView):
+        return _items_of_dict(t, DictView("keys", x) if is_dict(x) else x)
     fixed = control.require(t, x.cell.value) if isinstance(x, Container) else x
     if isinstance(fixed, Series):
         return Items(fixed.length, partial(_item_of_series, t, x, fixed.length))
-    fixed = fixed.keys if isinstance(fixed, Entries) else fixed
     if not isinstance(fixed, tuple | str):
         raise CompileError(f"cannot loop over {describe(x)}", remedy="loop over a range, an array, a tuple or a list")
 
     def get(k: Value) -> Object:
-        now = x.cell.value if isinstance(x, Container) and x.cls is list else fixed
+        now = x.cell.value if isinstance(x, Container) else fixed
         if not isinstance(now, tuple | str) or len(now) != len(fixed):
             raise _resized()
         return now[literal(k)]
 
     return Items(const(INT, len(fixed)), get, len(fixed))
+
+
+def _items_of_dict(t: Tracer, view: DictView) -> Items:
+    def entries() -> Entries:
+        return control.require(t, control.require(t, view.source).cell.value)  # type: ignore[no-any-return]
+
+    keys = entries().keys
+
+    def get(k: Value) -> Object:
+        if (now := entries()).keys != keys:
+            raise CompileError("a dict cannot change its keys while it is looped over", remedy="loop over `list(...)`")
+        return view.shown(now)[literal(k)]
+
+    return Items(const(INT, len(keys)), get, len(keys))
 
 
 def _item_of_series(t: Tracer, x: Object, length: Value, index: Value) -> Object:

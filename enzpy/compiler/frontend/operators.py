@@ -14,12 +14,13 @@ from enzpy.compiler.frontend.attributes import find_method, get_attribute
 from enzpy.compiler.frontend.classes import compared_fields
 from enzpy.compiler.frontend.control import branch, for_array_and_number, for_each_option, require
 from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.iteration import append, for_each
+from enzpy.compiler.frontend.iteration import append, fixed_items, for_each
 from enzpy.compiler.frontend.numbers import as_bool, as_index, boolean, integer
 from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
     Container,
+    DictView,
     Either,
     Entity,
     Entries,
@@ -235,7 +236,7 @@ def truth(t: Tracer, x: Object) -> Value:
         return as_bool(t, x.load(b, [ZERO] * x.ndim))
     if (method := find_method(t, x, "__bool__")) is not None:
         return truth(t, t.call(method))
-    if isinstance(x, View | Container | Range | Series) or find_method(t, x, "__len__") is not None:
+    if isinstance(x, View | Container | DictView | Range | Series) or find_method(t, x, "__len__") is not None:
         return truth(t, t.call(Known("builtins.len"), x))
     return const(BOOL, x)
 
@@ -247,7 +248,19 @@ def _all(t: Tracer, conditions: Iterable[Value]) -> Value:
     return total
 
 
+def _equal_views(t: Tracer, x: Object, y: Object) -> Value:
+    """The keys or items of dicts compare as sets do."""
+    if not (isinstance(x, DictView) and isinstance(y, DictView) and x.method == y.method != "values"):
+        raise CompileError(f"cannot compare {describe(x)} with {describe(y)}", remedy="wrap it in `list(...)`")
+    first, second = (dict(fixed_items(t, DictView("items", view.source), "`==`")) for view in (x, y))
+    if first.keys() != second.keys():
+        return FALSE
+    return _all(t, (equal(t, first[key], second[key]) for key in first if x.method == "items"))
+
+
 def equal(t: Tracer, x: Object, y: Object) -> Value:
+    if isinstance(x, DictView) or isinstance(y, DictView):
+        return _equal_views(t, x, y)
     for one, other in ((x, y), (y, x)):
         if isinstance(one, Maybe) and one.absent is None:
             cases = (lambda case=case: boolean(equal(t, case, other)) for case in (one.value, None))  # noqa: B023
@@ -292,7 +305,7 @@ def identical(t: Tracer, x: Object, y: Object) -> Value:
         return const(BOOL, x is y)
     if any(isinstance(one, Entity) and isinstance(other, Enum | str) for one, other in ((x, y), (y, x))):
         return FALSE  # since Python 3.13, a dataclass's `__eq__` begins by asking this
-    if any(isinstance(z, Scalar | View | Entity | tuple | float | Maybe | Series) for z in (x, y)):
+    if any(isinstance(z, Scalar | View | Entity | DictView | tuple | float | Maybe | Series) for z in (x, y)):
         raise CompileError(
             f"`is` is not supported between {describe(x)} and {describe(y)}", remedy="use `==`, or a flag"
         )

@@ -185,6 +185,18 @@ class Entries(Compound):
     values: tuple[Object, ...]
 
 
+@dataclass(frozen=True)
+class DictView(Compound):
+    """What a dict's method "keys", "values" or "items" returns. It shows the dict as it is when it is read."""
+
+    method: str
+    source: Container
+
+    def shown(self, entries: Entries) -> tuple[Object, ...]:
+        pairs = tuple(zip(entries.keys, entries.values, strict=True))
+        return {"keys": entries.keys, "values": entries.values, "items": pairs}[self.method]
+
+
 class Cell:
     """A variable, an attribute, or the contents of a container. Only `Tracer.assign` changes one."""
 
