@@ -125,6 +125,16 @@ def in_place_after_a_branch_and_after_growing(x, steps):
     return x @ x
 
 
+@programs(sample(2), 20)
+def within_a_loop_that_grows_a_list(x, windows):
+    losses = []
+    for _ in range(windows):
+        for _ in checkpointed(range(windows // 4), snapshots=2):
+            x = np.sin(x) + 0.1
+        losses.append(x[0])
+    return sum(losses)
+
+
 @programs.each
 def test_state(f, args):
     check(f, *args, modes=("reverse",))

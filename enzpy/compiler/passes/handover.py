@@ -35,13 +35,14 @@ class _Place(NamedTuple):
     size: Value  # of the new memory
 
 
-def hand_over(function: Function, loop: Stmt) -> Function:
-    return _Handover(function, loop).run(function)
+def hand_over(function: Function, loop: Stmt, only: Value | None = None) -> Function:
+    """Rewrite the loop for all the pointers that it carries, or `only` for one and those that it mingles with."""
+    return _Handover(function, loop, only).run(function)
 
 
-def settle(function: Function, stmt: Stmt) -> Function:
+def settle(function: Function, stmt: Stmt, only: Value) -> Function:
     """Copy the new memory that a branch or a loop gives, so that its extent is known from there on."""
-    return _Settler(function, stmt).run(function)
+    return _Settler(function, stmt, only).run(function)
 
 
 def _copies(stmts: Iterable[Stmt]) -> list[tuple[Value, Value]]:
@@ -63,14 +64,19 @@ def _edges(pairs: Iterable[tuple[Value, Value]]) -> dict[Value, list[Value]]:
 class _Follower(Rewriter):
     """Works out, beside some pointers that a statement passes on, where each of them lies."""
 
-    def __init__(self, function: Function, target: Stmt, passed: Sequence[Value], given: Sequence[Value]) -> None:
+    def __init__(
+        self, function: Function, target: Stmt, passed: Sequence[Value], given: Sequence[Value], only: Value | None
+    ) -> None:
         """Those of `passed` that are `given` as views of one array share its copy."""
         super().__init__()
         self.function, self.target, self.passed, self.aliases = function, target, passed, Aliases(function)
         self.inside = {*defined_inside(target), *target.results}
         self.makers = {result: stmt for stmt in target.walk() for result in stmt.results}
-        self.positions = [k for k, value in enumerate(passed) if value.type.is_pointer]
-        earlier = _edges((to, source) for source, to in _copies(target.walk()))
+        copies = _copies(target.walk())
+        earlier = _edges((to, source) for source, to in copies)
+        within = [pair for source, to in copies if source in self.inside for pair in ((source, to), (to, source))]
+        wanted = reachable([only], _edges(within)) if only else set(passed)
+        self.positions = [k for k, value in enumerate(passed) if value.type.is_pointer and value in wanted]
         self.sources = {k: reachable([passed[k]], earlier) for k in self.positions}
         self.followed = set[Value]().union(*self.sources.values())
         self.outer = sorted((x for x in self.followed - self.inside if x.serial), key=lambda x: x.serial)
@@ -189,8 +195,8 @@ class _Follower(Rewriter):
 
 
 class _Settler(_Follower):
-    def __init__(self, function: Function, stmt: Stmt) -> None:
-        super().__init__(function, stmt, stmt.results, stmt.results)
+    def __init__(self, function: Function, stmt: Stmt, only: Value) -> None:
+        super().__init__(function, stmt, stmt.results, stmt.results, only)
 
     def copy(self, stmt: Stmt) -> Sequence[Value]:
         results = list(super().copy(stmt))
@@ -202,8 +208,8 @@ class _Settler(_Follower):
 
 
 class _Handover(_Follower):
-    def __init__(self, function: Function, loop: Stmt) -> None:
-        super().__init__(function, loop, loop.body.params[1:], loop.body.results)
+    def __init__(self, function: Function, loop: Stmt, only: Value | None) -> None:
+        super().__init__(function, loop, loop.body.params[1:], loop.body.results, only)
         self.loop = loop
 
     def copy(self, stmt: Stmt) -> Sequence[Value]:

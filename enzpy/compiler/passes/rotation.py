@@ -32,7 +32,7 @@ def rotate_buffers(function: Function) -> Function:
     with suppress(CompileError):
         while found := _supplier(function):
             supplier, pointer = found
-            function = (settle if pointer in supplier.results else hand_over)(function, supplier)
+            function = (settle if pointer in supplier.results else hand_over)(function, supplier, pointer)
     return function
 
 
