@@ -10,8 +10,6 @@ from pathlib import Path
 import pytest
 from reference import run_script
 
-import enzpy
-
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PYTHON_BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
@@ -58,6 +56,11 @@ def test_the_links_lead_somewhere(page):
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{name}#{anchor}"
 
 
-def test_the_reference_has_every_public_name():
+@pytest.mark.parametrize("module", ["enzpy", "enzpy.cuda", "enzpy.rules", "enzpy.testing"])
+def test_the_reference_has_every_public_name(module):
     text = (ROOT / "docs/api.md").read_text("utf-8")
-    assert [name for name in enzpy.__all__ if not re.search(rf"`(enzpy\.)?{name}\b", text)] == []
+    if module != "enzpy":
+        (text,) = (line for line in text.splitlines() if line.startswith(f"| [`{module}`]"))
+    assert [
+        name for name in importlib.import_module(module).__all__ if not re.search(rf"`(enzpy\.)?{name}\b", text)
+    ] == []
