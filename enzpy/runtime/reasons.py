@@ -15,7 +15,7 @@ def reason(job: Job, arguments: Arguments, name: str, programs: Mapping[Job, Seq
     """Why none of the earlier programs would do. Those of each job are newest first."""
     for program in programs.get(job, ()):
         return _change(program.interface, arguments) or "two objects that were distinct are now the same"
-    relatives = [(_differences(job, other), other) for other in reversed(programs) if other.function == job.function]
+    relatives = [(_differences(job, other), other) for other in [*programs][::-1] if other.function == job.function]
     if not relatives:
         return (
             "its code is new"
@@ -68,7 +68,7 @@ def _in_words(kind: manifest.Kind, interface: Interface) -> str:
             return repr(float.fromhex(details[1])) if details[0] in ("float", "float64") else str(details[1])
         case "array":
             layout = "contiguous" if details[2] == "C" else "strided"
-            return f"a {layout} {details[1]}-d array of {details[0]}" + " on the GPU" * (details[3] == "cuda")
+            return str(f"a {layout} {details[1]}-d array of {details[0]}" + " on the GPU" * (details[3] == "cuda"))
         case "tuple" | "list":
             return f"a {kind[0]} of {details[0]}"
         case "dict":
@@ -80,7 +80,7 @@ def _in_words(kind: manifest.Kind, interface: Interface) -> str:
         case "same":
             return f"the same object as `{interface.labels[details[0]]}`"
         case "transformed":
-            return f"under `{details[0]}`" + f" with argnums={details[1]}" * (details[0] != "operation")
+            return str(f"under `{details[0]}`" + f" with argnums={details[1]}" * (details[0] != "operation"))
         case "missing":
             return "undefined"
     return f"{'an' if kind[0][0] in 'aeiou' else 'a'} {kind[0]}"

@@ -42,10 +42,6 @@ def is_phase(stmt: Stmt) -> bool:
     return stmt.attrs.get("axis") == "threads"
 
 
-def holds_launch(stmt: Stmt) -> bool:
-    return any(map(is_launch, stmt.walk()))
-
-
 def is_collective(stmt: Stmt) -> bool:
     return not COLLECTIVE.isdisjoint(stmt.ops)
 
