@@ -25,7 +25,7 @@ from enzpy.structures import declared_fields, is_filled
 
 Kind = tuple[Any, ...]
 MISSING: Any = type("Missing", (), {"__repr__": lambda self: "missing"})()
-LONG_SEQUENCE = 64  # a list or tuple of more numbers than this is passed as an array
+_LONG_SEQUENCE = 64  # a list or tuple of more numbers than this is passed as an array
 
 # Their functions are known by name and never read, and their modules are assumed not to change.
 _TRUSTED = (
@@ -133,8 +133,8 @@ MUTABLE_KINDS = ("list", "dict", "object", "cell")  # two of these that were dis
 def matches(kind: Kind, x: Any) -> bool:
     if kind[0] == "constant":
         return constant_kind(x) == kind
-    if kind[0] in ("list", "tuple") and kind[1] > LONG_SEQUENCE and type(x) in (list, tuple):
-        return kind == (type(x).__name__, len(x))  # its items have steps of their own, even if all are numbers
+    if kind[0] in ("list", "tuple"):
+        return kind == sequence_kind(x)  # its items have steps of their own, even if all are numbers
     return kind[0] == "any" or describe(x) == kind
 
 
@@ -169,9 +169,9 @@ def describe(x: Any) -> Kind:
     if cls is types.FunctionType:
         return ("function", digest(x.__code__))
     if isinstance(x, tuple) or cls is list:
-        if len(x) > LONG_SEQUENCE and (numbers := set(map(type, x))) in ({float}, {int}, {float, int}, {np.float64}):
+        if len(x) > _LONG_SEQUENCE and (numbers := set(map(type, x))) in ({float}, {int}, {float, int}, {np.float64}):
             return _numbers_kind(x, numbers)
-        return ("list", len(x)) if cls is list else ("tuple", len(x), *getattr(cls, "_fields", ()))
+        return sequence_kind(x)
     if isinstance(x, dict) and cls.__name__ in ("dict", "OrderedDict") and all(type(key) in (str, int) for key in x):
         return ("dict", *x)
     if isinstance(x, Transformed):
@@ -213,6 +213,13 @@ _SIMPLE_KINDS = {
     functools.cached_property: "cached_property",
     External: "external",
 }
+
+
+def sequence_kind(x: Any) -> Kind:
+    """The kind of a list or tuple that is taken item by item; empty for anything else."""
+    if type(x) is list:
+        return ("list", len(x))
+    return ("tuple", len(x), *getattr(type(x), "_fields", ())) if isinstance(x, tuple) else ()
 
 
 def _numbers_kind(x: Sequence[Any], classes: set[type]) -> Kind:

@@ -343,7 +343,7 @@ def is_instance(t: Tracer, x: Object, classes: Object, /) -> Object:
         return any(is_instance(t, x, cls) for cls in classes)
     if not isinstance(classes, Known | Namespace) or not isinstance(classes.object, type):
         raise CompileError(f"`isinstance` needs a class or a tuple of them, but this is {describe(classes)}")
-    if isinstance(x, View) and t.importer.is_on_device(x):
+    if isinstance(x, View) and t.inputs.is_on_device(x):
         return classes.object is object or classes == Known("cupy.ndarray")
     if issubclass(int, classes.object) != issubclass(float, classes.object):
         _refuse_if_it_may_be_an_int(t, x)
@@ -352,7 +352,7 @@ def is_instance(t: Tracer, x: Object, classes: Object, /) -> Object:
 
 def _refuse_if_it_may_be_an_int(t: Tracer, x: Object) -> None:
     """The ints among the floats of a long list are read as floats, and which they were is forgotten."""
-    if not (isinstance(x, Scalar) and x.weak and x.dtype.kind == "f") or t.importer.position_of(x.ir) is not None:
+    if not (isinstance(x, Scalar) and x.weak and x.dtype.kind == "f") or t.inputs.position_of(x.ir) is not None:
         return
     for step, label in zip(t.importer.steps, t.importer.labels, strict=True):
         if step.kind[0] == "numbers" and step.kind[-1]:
@@ -364,7 +364,7 @@ def _refuse_if_it_may_be_an_int(t: Tracer, x: Object) -> None:
 
 @intrinsic("builtins.type")
 def type_of_value(t: Tracer, x: Object, /) -> Object:
-    if isinstance(x, View) and t.importer.is_on_device(x):
+    if isinstance(x, View) and t.inputs.is_on_device(x):
         raise CompileError("the class of an array on the GPU is not known", remedy="use `isinstance(x, cupy.ndarray)`")
     _refuse_if_it_may_be_an_int(t, x)
     return x.cls if isinstance(x, Record) else t.importer.classes.get(type(x)) or t.importer.own(_python_type(x))
@@ -394,7 +394,7 @@ def has_attribute(t: Tracer, x: Object, name: Object, /) -> Object:
     if isinstance(x, Either):
         return for_each_option(t, x, lambda option: has_attribute(t, option, name))
     if isinstance(x, View) and name == "__cuda_array_interface__":
-        return t.importer.is_on_device(x)
+        return t.inputs.is_on_device(x)
     built_in = not isinstance(x, Record) and any(_name(name) in vars(cls) for cls in _python_type(x).__mro__)
     return built_in or (not is_number(x) and lookup(t, x, _name(name)) is not UNBOUND)
 

@@ -144,7 +144,7 @@ def synchronize(t: Tracer) -> None:
 
 @intrinsic("cupy.get_array_module")
 def array_module(t: Tracer, *args: Object) -> Known:
-    name = "cupy" if any(isinstance(x, View) and t.importer.is_on_device(x) for x in args) else "numpy"
+    name = "cupy" if any(isinstance(x, View) and t.inputs.is_on_device(x) for x in args) else "numpy"
     return Known(name, sys.modules[name])
 
 

@@ -45,7 +45,7 @@ def apply_operation(t: Tracer, f: Object, form: Object, /, *given: Object) -> Ob
     results = flat([x if x.ndim else x.load(t.b, ()) for x in operands])
     arrays: list[Object] = []
     for x in results:
-        is_new = isinstance(x, View) and t.importer.position_of(x.pointer) is None
+        is_new = isinstance(x, View) and t.inputs.position_of(x.pointer) is None
         is_new = is_new and all(x.pointer is not other.pointer for other in arrays)
         arrays.append(x if is_new else t.call(Known("numpy.array"), x))
     return tuple(arrays), None if form.sweeps else structures[0]

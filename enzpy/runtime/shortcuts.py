@@ -112,7 +112,7 @@ class _Writer:
             return f"{x} is {name(live)} or {in_full}"
         if kind[0] == "function":
             return f"{same_class} and {x}.__code__ is {name(live.__code__)}"
-        if kind[0] in ("tuple", "list") and kind[1] <= manifest.LONG_SEQUENCE:
+        if kind[0] in ("tuple", "list"):
             return f"{same_class} and len({x}) == {kind[1]}"
         if kind[0] == "dict":
             return f"{same_class} and tuple({x}) == {name(kind[1:])}"

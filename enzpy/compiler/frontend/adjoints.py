@@ -158,13 +158,13 @@ class Adjoints(Differentiation):
         flags = (flags,) * (len(arguments) - 1) if isinstance(flags, bool) else flags
         if len(flags) != len(arguments) - 1:
             raise ValueError(f"modified_between has {len(flags)} entries, but there are {len(arguments) - 1} arguments")
-        importer, kept = t.importer, {k + 1 for k, flag in enumerate(flags) if not flag}
+        kept = {k + 1 for k, flag in enumerate(flags) if not flag}
         shadows = {
             values[0]
-            for values, p in zip(importer.signature, importer.parameters, strict=True)
+            for values, p in zip(t.inputs.signature, t.inputs.parameters, strict=True)
             if p.shadow_of is not None
         }
-        given = [p for p in importer.extents if p not in shadows and importer.argument_holding(p) not in kept]
+        given = [p for p in t.inputs.extents if p not in shadows and t.inputs.argument_holding(p) not in kept]
         returned = self.result.value if self.mode.return_primal else None
         results = [leaf.pointer for leaf in leaves(t, returned) if isinstance(leaf, View)]
         inside = dict(zip(self.inputs.operands, self.inputs.params, strict=True))

@@ -9,7 +9,8 @@ from typing import Any
 
 from enzpy.compiler.frontend.attributes import find_method
 from enzpy.compiler.frontend.binding import match
-from enzpy.compiler.frontend.importer import GLOBAL, odd_tuple
+from enzpy.compiler.frontend.importer import GLOBAL
+from enzpy.compiler.frontend.kinds import odd_tuple
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import Cell, Host, Namespace, Object, Record
 from enzpy.errors import CompileError

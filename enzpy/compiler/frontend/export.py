@@ -11,7 +11,7 @@ import numpy as np
 
 from enzpy.compiler.frontend.control import require
 from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.importer import ShadowArray
+from enzpy.compiler.frontend.inputs import ShadowArray
 from enzpy.compiler.frontend.layouts import same
 from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.tracer import Tracer
@@ -165,10 +165,10 @@ class Exporter:
         t, b = self.t, self.t.b
         if view.pointer in t.python_arrays:
             return ["array", t.python_arrays[view.pointer]]
-        position = t.importer.position_of(view.pointer)
+        position = t.inputs.position_of(view.pointer)
         if position is not None and not self.lending:
-            step = t.importer.parameters[position].step
-            if view == t.importer.views.get(view.pointer):
+            step = t.inputs.parameters[position].step
+            if view == t.inputs.views.get(view.pointer):
                 return ["input", step]
             if not view.sequence:
                 where = (b.dot(view.origin, view.strides), *view.shape, *view.axis_strides(b))

@@ -232,7 +232,7 @@ def fixed_items(t: Tracer, x: Object, purpose: str) -> tuple[Object, ...]:
 
 def compile_in_extents(t: Tracer, needed: Value) -> None:
     """Trace again with the arguments' extents as literals, if that would make `needed` one."""
-    extents = {size for view in t.importer.views.values() for size in view.shape}
+    extents = {size for view in t.inputs.views.values() for size in view.shape}
     leaves, pending, seen = set(), [needed], set()
     while pending:
         if (value := pending.pop()).serial and value not in seen:

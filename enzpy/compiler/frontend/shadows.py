@@ -9,7 +9,7 @@ from functools import partial
 
 from enzpy.compiler.frontend.control import require
 from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.importer import ShadowArray
+from enzpy.compiler.frontend.inputs import ShadowArray
 from enzpy.compiler.frontend.numbers import as_ir, convert, kind_of, number, type_of
 from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.tracer import Tracer
@@ -329,8 +329,8 @@ class Inputs:
 
     def _shadow_array(self, primal: View, shadow: Object, label: str) -> View:
         t, b = self.t, self.t.b
-        if isinstance(shadow, ShadowArray) and t.importer.position_of(primal.pointer) is not None:
-            return t.importer.shadow_array(shadow, primal)
+        if isinstance(shadow, ShadowArray) and t.inputs.position_of(primal.pointer) is not None:
+            return t.inputs.shadow_array(shadow, primal)
         if not isinstance(shadow, View) or (shadow.dtype, shadow.ndim) != (primal.dtype, primal.ndim):
             raise TypeError(f"{label} is {describe(primal)}, but its shadow is {_describe(shadow)}")
         if shadow.readonly or shadow.pointer is primal.pointer:

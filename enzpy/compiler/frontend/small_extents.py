@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from enzpy.compiler.frontend.importer import Importer
+from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.maps import FILLS, MARKS
 from enzpy.compiler.ir.matrices import MATRIX_OPS
@@ -17,14 +17,14 @@ from enzpy.compiler.ir.nodes import Block
 _LONGEST_ROW, _LONGEST_FIRST_AXIS = 32, 4  # a first axis usually counts the data, and changes
 
 
-def extents_worth_fixing(body: Block, importer: Importer) -> set[str]:
+def extents_worth_fixing(body: Block, t: Tracer) -> set[str]:
     """Their names. A precompiled signature has no extents, so it serves every shape."""
     if not _has_array_code_in_a_loop(body, False):
         return set()
     return {
         size.name
-        for parameter, values in zip(importer.parameters, importer.signature, strict=True)
-        if parameter.shadow_of is None and isinstance(array := importer.objects[parameter.step], np.ndarray)
+        for parameter, values in zip(t.inputs.parameters, t.inputs.signature, strict=True)
+        if parameter.shadow_of is None and isinstance(array := t.importer.objects[parameter.step], np.ndarray)
         for axis, (size, extent) in enumerate(zip(values[1:], array.shape, strict=False))
         if size.name and 0 < extent <= (_LONGEST_ROW if axis else _LONGEST_FIRST_AXIS)
     }

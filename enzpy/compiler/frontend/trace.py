@@ -12,6 +12,8 @@ from enzpy.compiler.frontend.derivatives import autodiff_result, differentiate
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.export import Exporter
 from enzpy.compiler.frontend.importer import ARGUMENT, CAPTURED, SHADOW, STATIC, Importer
+from enzpy.compiler.frontend.inputs import Inputs
+from enzpy.compiler.frontend.kinds import convert
 from enzpy.compiler.frontend.regions import Request
 from enzpy.compiler.frontend.ruled_copies import refuse_visible_copies
 from enzpy.compiler.frontend.small_extents import extents_worth_fixing
@@ -40,10 +42,10 @@ def trace(job: Job, arguments: Arguments, fix_globals: bool = True) -> Traced:
     lessons = Lessons(fixed_integers="globals" if fix_globals else "none")
     while True:
         t = Tracer(lessons, call)
-        t.importer = Importer(t, merge_arrays=job.overlap == "identical")
+        t.importer, t.inputs = Importer(t, convert, merge_arrays=job.overlap == "identical"), Inputs(t)
         try:
             traced = _Entry(t, job, arguments).trace()
-            small = extents_worth_fixing(traced.function.body, t.importer) if fix_globals else set()
+            small = extents_worth_fixing(traced.function.body, t) if fix_globals else set()
             if small <= lessons.fixed_extents:
                 return traced
             lessons.fixed_extents |= small
@@ -86,15 +88,15 @@ class _Entry:
         with suppress(Unreachable):
             self.outcomes.append(exporter.outcome(self.differentiate(annotated) if job.mode else self.call(annotated)))
         self.outcomes += [_NOTHING] * (1 + bool(job.mode and job.mode.split) - len(self.outcomes))
-        params = [value for values in importer.signature for value in values]
+        params = [value for values in t.inputs.signature for value in values]
         body = Block(params, t.b.root.stmts, exporter.values)
-        function = Function(self.name, body, importer.extents, job.overlap == "any", discarded)
+        function = Function(self.name, body, t.inputs.extents, job.overlap == "any", discarded)
         refuse_visible_copies(function, t.ruled_copies)
         interface = Interface(
-            self.name, importer.steps, importer.labels, importer.parameters, self.outcomes, self.late_seeds
+            self.name, importer.steps, importer.labels, t.inputs.parameters, self.outcomes, self.late_seeds
         )
         interface.extras["returns_nothing"] = self.returns_nothing
-        return Traced(function, interface, importer.signature, importer.objects)
+        return Traced(function, interface, t.inputs.signature, importer.objects)
 
     def load(self, position: int) -> Annotated:
         importer, activity, name = self.t.importer, self.job.activities[position], self.names[position]
@@ -131,7 +133,7 @@ class _Entry:
         return exporter.values
 
     def seed_source(self, seed: Object) -> object:
-        importer = self.t.importer
-        if isinstance(seed, Scalar) and (position := importer.position_of(seed.ir)) is not None:
-            return [importer.parameters[position].step]
+        inputs = self.t.inputs
+        if isinstance(seed, Scalar) and (position := inputs.position_of(seed.ir)) is not None:
+            return [inputs.parameters[position].step]
         return seed if isinstance(seed, int) else None

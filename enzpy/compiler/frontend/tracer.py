@@ -14,6 +14,7 @@ from enzpy.errors import CompileError
 
 if TYPE_CHECKING:
     from enzpy.compiler.frontend.importer import Importer
+    from enzpy.compiler.frontend.inputs import Inputs
     from enzpy.rules.custom import Rules
 
 
@@ -44,6 +45,7 @@ class Lessons:
 
 class Tracer:
     importer: Importer
+    inputs: Inputs
 
     def __init__(
         self, lessons: Lessons, call: Callable[[Tracer, Object, Sequence[Object], Mapping[str, Object]], Object]
