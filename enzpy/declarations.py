@@ -22,7 +22,7 @@ from enzpy.compiler.launch_shape import OLDEST_GPU
 from enzpy.compiler.naming import parameter_names
 from enzpy.modes import Mode
 from enzpy.runtime.calls import Call, parse, require_mode, result_activity
-from enzpy.signatures import ArrayType, specimen
+from enzpy.signatures import ArrayType, holds_floats, specimen
 from enzpy.structures import field_names, is_frozen, leaves, tree_map
 
 
@@ -91,16 +91,12 @@ def _on(target: str, leaf: Any) -> Any:
 
 
 def _obvious_activity(x: Any, mode: Mode | None, width: int | None) -> type[Annotation]:
-    floats = [leaf for leaf in leaves(x) if _is_float(leaf)]
+    floats = [leaf for leaf in leaves(x) if holds_floats(leaf)]
     if mode is None or not floats:
         return Const
     if mode.reverse and (fixed := _count_immutable(x)):
         return Active if fixed == len(floats) else MixedDuplicated
     return BatchDuplicated if width and width > 1 else Duplicated
-
-
-def _is_float(leaf: Any) -> bool:
-    return leaf.dtype.kind == "f" if isinstance(leaf, ArrayType) else isinstance(leaf, float | np.floating)
 
 
 def _count_immutable(x: Any) -> int:

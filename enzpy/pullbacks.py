@@ -19,6 +19,7 @@ from enzpy.runtime.dispatch import Form, fit
 from enzpy.runtime.program import Program
 from enzpy.runtime.shortcuts import MISS
 from enzpy.runtime.tapes import objects_of, run_reverse
+from enzpy.signatures import holds_floats
 from enzpy.structures import FloatBox, field_names, is_array, leaves, make_zero, tree_map
 from enzpy.transforms import Compiled
 
@@ -88,23 +89,19 @@ def _copy(leaf: Any) -> Any:
     return leaf.copy() if hasattr(leaf, "copy") else importlib.import_module("cupy").array(leaf)
 
 
-def _is_float(leaf: Any) -> bool:
-    return leaf.dtype.kind == "f" if is_array(leaf) else isinstance(leaf, float | np.floating)
-
-
 def _annotated(x: Any) -> Annotation:
     if isinstance(x, Annotation) and x.shadows:
         raise TypeError(f"`{type(x).__name__}` is for `autodiff`; vjp takes plain values")
     if isinstance(x, Annotation) or (callable(x) and field_names(x) is None):
         return x if isinstance(x, Annotation) else Const(x)
-    if not any(map(_is_float, leaves(tree_map(lambda leaf: leaf, x, declared=True)))):
+    if not any(map(holds_floats, leaves(tree_map(lambda leaf: leaf, x, declared=True)))):
         return Const(tree_map(_copy, x))
     boxed = tree_map(_boxed, x, separate=True, declared=True)
     return Duplicated(boxed, tree_map(_zero, boxed))
 
 
 def _boxed(leaf: Any) -> Any:
-    return FloatBox(leaf) if _is_float(leaf) and not is_array(leaf) else _copy(leaf)
+    return FloatBox(leaf) if holds_floats(leaf) and not is_array(leaf) else _copy(leaf)
 
 
 def _zero(leaf: Any) -> Any:
@@ -137,4 +134,4 @@ def _parts(x: Any) -> dict[Any, Any] | None:
 
 
 def _derivative(leaf: Any) -> Any:
-    return leaf.value if type(leaf) is FloatBox else leaf if _is_float(leaf) else None
+    return leaf.value if type(leaf) is FloatBox else leaf if holds_floats(leaf) else None

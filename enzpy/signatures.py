@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from enzpy.structures import Leaf, Ref, field_names, is_array, is_closure, leaves, tree_map
+from enzpy.structures import Leaf, Ref, field_names, is_array, is_closure, leaves, new_record, tree_map
 
 _SCALARS = (bool, int, float, np.bool_, np.integer, np.float32, np.float64)
 _SPELLINGS = {
@@ -93,6 +93,13 @@ def array_type(x: Any) -> ArrayType:
     return ArrayType(dtype, len(shape), "C" if contiguous or 0 in shape else "A", "cuda")
 
 
+def holds_floats(leaf: Any) -> bool:
+    """Whether it is a float, an array of floats, or the type of such an array."""
+    if isinstance(leaf, np.ndarray | ArrayType):
+        return leaf.dtype.kind == "f"
+    return array_type(leaf).dtype.kind == "f" if is_array(leaf) else isinstance(leaf, float | np.floating)
+
+
 def typeof(x: Any) -> Any:
     """The type of a value, as `precompile` and `autodiff_thunk` take it."""
     if isinstance(x, ArrayType):
@@ -142,9 +149,4 @@ def _record(cls: Any, subject: str) -> Any:
     hints = typing.get_type_hints(cls)
     names = cls._fields if hasattr(cls, "_fields") else [field.name for field in dataclasses.fields(cls)]
     fields = {name: specimen(hints.get(name, object), f"field `{name}` of {subject}") for name in names}
-    if hasattr(cls, "_fields"):
-        return tuple.__new__(cls, fields.values())
-    record = object.__new__(cls)
-    for name, value in fields.items():
-        object.__setattr__(record, name, value)
-    return record
+    return tuple.__new__(cls, fields.values()) if hasattr(cls, "_fields") else new_record(cls, fields)

@@ -8,7 +8,7 @@ import functools
 import os
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -108,6 +108,14 @@ def is_filled(cell: types.CellType) -> bool:
     return True
 
 
+def new_record(cls: type, fields: Mapping[str, Any]) -> Any:
+    """An instance with these attributes, made without running any code of its class."""
+    record: Any = cls() if cls is types.SimpleNamespace else object.__new__(cls)
+    for name, value in fields.items():
+        object.__setattr__(record, name, value)
+    return record
+
+
 def with_cells(function: Any, cells: tuple[types.CellType, ...]) -> types.FunctionType:
     twin = types.FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__, cells)
     twin.__kwdefaults__, twin.__qualname__ = function.__kwdefaults__, function.__qualname__
@@ -159,7 +167,7 @@ class _Mapper:
     def visit(self, x: Any) -> Any:
         if id(x) in self.made:
             return self.made[id(x)]
-        if type(x) in _COMMON_LEAVES and type(x) is not np.ndarray:
+        if type(x) is float:
             return self.transform(x)
         if isinstance(x, tuple):
             names = getattr(x, "_fields", None)

@@ -8,13 +8,13 @@ from functools import partial
 from enzpy import activities
 from enzpy.compiler.frontend.control import require
 from enzpy.compiler.frontend.copies import Preserved, independent_copy
+from enzpy.compiler.frontend.declared_floats import as_float, is_integer, with_declared_floats
 from enzpy.compiler.frontend.derivatives import autodiff_result
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.iteration import fixed_items
 from enzpy.compiler.frontend.numbers import as_bool, static_int, type_of
 from enzpy.compiler.frontend.regions import Request
 from enzpy.compiler.frontend.registry import intrinsic, primitive
-from enzpy.compiler.frontend.shadows import as_float, is_integer, with_declared_floats
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.trees import (
     has_derivative,

@@ -68,7 +68,7 @@ def _in_words(kind: manifest.Kind, interface: Interface) -> str:
             return repr(float.fromhex(details[1])) if details[0] in ("float", "float64") else str(details[1])
         case "array":
             layout = "contiguous" if details[2] == "C" else "strided"
-            return str(f"a {layout} {details[1]}-d array of {details[0]}" + " on the GPU" * (details[3] == "cuda"))
+            return f"a {layout} {details[1]}-d array of {details[0]}" + (" on the GPU" if details[3] == "cuda" else "")
         case "tuple" | "list":
             return f"a {kind[0]} of {details[0]}"
         case "dict":
@@ -80,7 +80,7 @@ def _in_words(kind: manifest.Kind, interface: Interface) -> str:
         case "same":
             return f"the same object as `{interface.labels[details[0]]}`"
         case "transformed":
-            return str(f"under `{details[0]}`" + f" with argnums={details[1]}" * (details[0] != "operation"))
+            return f"under `{details[0]}`" + ("" if details[0] == "operation" else f" with argnums={details[1]}")
         case "missing":
             return "undefined"
     return f"{'an' if kind[0][0] in 'aeiou' else 'a'} {kind[0]}"

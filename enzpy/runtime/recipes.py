@@ -17,7 +17,7 @@ from enzpy.compiler.job import Outcome
 from enzpy.compiler.manifest import resolve
 from enzpy.runtime.packing import Copied
 from enzpy.runtime.snippets import Snippet, packed
-from enzpy.structures import with_cells
+from enzpy.structures import new_record, with_cells
 
 
 class RecipeWriter:
@@ -88,7 +88,7 @@ class RecipeWriter:
 
     def _record(self, cls: Any, contents: dict[str, Any]) -> str:
         fields = self._dict([["constant", name] for name in contents], list(contents.values()))
-        return self.snippet.call(_new_record, self.write(cls), fields)
+        return self.snippet.call(new_record, self.write(cls), fields)
 
     def _closure(self, step: int, contents: Sequence[Any]) -> str:
         cells = packed(self.snippet.call(types.CellType, self.write(item)) for item in contents)
@@ -117,13 +117,6 @@ def _as_list(contents: Any) -> list[Any]:
 
 def _new_partial(original: functools.partial[Any], arguments: tuple[Any, Any]) -> Any:
     return functools.partial(original.func, *arguments[0], **arguments[1])
-
-
-def _new_record(cls: type, fields: dict[str, Any]) -> Any:
-    record: Any = cls() if cls is types.SimpleNamespace else object.__new__(cls)
-    for name, value in fields.items():
-        object.__setattr__(record, name, value)
-    return record
 
 
 class _Window:

@@ -26,7 +26,7 @@ class ShadowArray:
         self.host = host
 
 
-class Inputs:
+class NativeInputs:
     def __init__(self, t: Tracer) -> None:
         self.t = t
         self.parameters: list[Parameter] = []

@@ -8,9 +8,10 @@ from dataclasses import dataclass, is_dataclass, replace
 from functools import partial
 
 from enzpy.compiler.frontend.control import require
+from enzpy.compiler.frontend.declared_floats import as_float, declared_field, declared_in_tuples, is_integer
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.inputs import ShadowArray
-from enzpy.compiler.frontend.numbers import as_ir, convert, kind_of, number, type_of
+from enzpy.compiler.frontend.numbers import as_ir, convert, type_of
 from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.trees import (
@@ -21,12 +22,10 @@ from enzpy.compiler.frontend.trees import (
     is_float,
     is_float_array,
     leaves,
-    map_leaves,
     moved,
     with_children,
 )
 from enzpy.compiler.frontend.values import (
-    FLOAT64,
     Annotated,
     Cell,
     Container,
@@ -34,7 +33,6 @@ from enzpy.compiler.frontend.values import (
     Entity,
     Entries,
     Function,
-    Known,
     Maybe,
     Object,
     Record,
@@ -64,39 +62,6 @@ class Pending:
 
     param: Value
     like: Object
-
-
-def is_integer(x: Object) -> bool:
-    return is_number(x) and kind_of(x) in "iu"
-
-
-def as_float(t: Tracer, x: Object) -> Object:
-    if isinstance(x, View):
-        return replace(t.call(Known("numpy.asarray"), x, FLOAT64), sequence=x.sequence)
-    return number(convert(t, x, FLOAT64), FLOAT64, weak=True)
-
-
-def _field(t: Tracer, owner: Object, name: object, value: Object) -> Object:
-    """The value, as a float if it is an int in a field that is declared to hold one."""
-    cls = owner.cls.object if isinstance(owner, Record) else type(owner)
-    return as_float(t, value) if is_integer(value) and declares_float(cls, str(name)) else value
-
-
-def with_declared_floats(t: Tracer, tree: Object) -> Object:
-    """A structure like it, with floats for the ints in fields that are declared `float`."""
-    made: dict[Entity | Cell, Object] = {}
-    result = _in_tuples(t, map_leaves(t, lambda leaf: leaf, tree, made=made))
-    for twin in (x for x in made.values() if isinstance(x, Entity)):
-        for name, cell in twin.cells().items():
-            cell.value = _field(t, twin, name, _in_tuples(t, cell.value))
-    return result
-
-
-def _in_tuples(t: Tracer, x: Object) -> Object:
-    if (parts := children(x)) is None:
-        return x
-    names = getattr(x, "_fields", range(len(parts)))
-    return with_children(x, [_field(t, x, name, _in_tuples(t, part)) for name, part in zip(names, parts, strict=True)])
 
 
 @dataclass(frozen=True)
@@ -231,7 +196,7 @@ class Inputs:
         if (parts := children(x)) is None:
             return x, None
         keys = x.keys if isinstance(x, Entries) else range(len(parts))
-        groups = zip(keys, children(_in_tuples(t, x)) or (), *paired(), strict=True)
+        groups = zip(keys, children(declared_in_tuples(t, x)) or (), *paired(), strict=True)
         taken = [
             self._duplicated(item, others, f"{label}[{key!r}]", in_slot is _DIRECT) for key, item, *others in groups
         ]
@@ -274,7 +239,7 @@ class Inputs:
             self._seen[cell] = tuple(others)
             slot = _DIRECT if isinstance(x, Container) else not frozen
             inside[name], returned[name] = self._duplicated(
-                _field(t, x, name, cell.value), [c.value for c in others], where, slot
+                declared_field(t, x, name, cell.value), [c.value for c in others], where, slot
             )
             if not frozen:
                 self._claim(others, inside[name], where)

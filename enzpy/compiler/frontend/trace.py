@@ -12,7 +12,7 @@ from enzpy.compiler.frontend.derivatives import autodiff_result, differentiate
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.export import Exporter
 from enzpy.compiler.frontend.importer import ARGUMENT, CAPTURED, SHADOW, STATIC, Importer
-from enzpy.compiler.frontend.inputs import Inputs
+from enzpy.compiler.frontend.inputs import NativeInputs
 from enzpy.compiler.frontend.kinds import convert
 from enzpy.compiler.frontend.regions import Request
 from enzpy.compiler.frontend.ruled_copies import refuse_visible_copies
@@ -42,7 +42,7 @@ def trace(job: Job, arguments: Arguments, fix_globals: bool = True) -> Traced:
     lessons = Lessons(fixed_integers="globals" if fix_globals else "none")
     while True:
         t = Tracer(lessons, call)
-        t.importer, t.inputs = Importer(t, convert, merge_arrays=job.overlap == "identical"), Inputs(t)
+        t.importer, t.inputs = Importer(t, convert, merge_arrays=job.overlap == "identical"), NativeInputs(t)
         try:
             traced = _Entry(t, job, arguments).trace()
             small = extents_worth_fixing(traced.function.body, t) if fix_globals else set()

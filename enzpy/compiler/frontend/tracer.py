@@ -14,7 +14,7 @@ from enzpy.errors import CompileError
 
 if TYPE_CHECKING:
     from enzpy.compiler.frontend.importer import Importer
-    from enzpy.compiler.frontend.inputs import Inputs
+    from enzpy.compiler.frontend.inputs import NativeInputs
     from enzpy.rules.custom import Rules
 
 
@@ -45,7 +45,7 @@ class Lessons:
 
 class Tracer:
     importer: Importer
-    inputs: Inputs
+    inputs: NativeInputs
 
     def __init__(
         self, lessons: Lessons, call: Callable[[Tracer, Object, Sequence[Object], Mapping[str, Object]], Object]
