@@ -6,6 +6,8 @@ from numpy.linalg import LinAlgError
 
 from enzpy import CompileError, grad, jit, jvp
 
+pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
+
 SHAPES = [(4, 4), (6, 3), (3, 6), (1, 1), (30, 20)]
 
 

@@ -11,6 +11,8 @@ from linalg_checks import assert_same, check, check_values, layouts, rand
 import enzpy
 from enzpy import Array, BatchDuplicated, CompileError, Duplicated, Reverse, grad, jit, llvm
 
+pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
+
 
 def product(x, y):
     return x @ y

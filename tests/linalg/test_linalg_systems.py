@@ -8,6 +8,8 @@ import enzpy
 from enzpy import Array, Reverse, grad, hessian, jit
 from enzpy.runtime import blas
 
+pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
+
 
 def general(a, v, b):
     return np.linalg.solve(a, v), np.linalg.solve(a, b), np.linalg.inv(a), np.linalg.det(a), *np.linalg.slogdet(a)

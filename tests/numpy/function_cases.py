@@ -57,7 +57,10 @@ def outputs(a, b, u):
 
 
 # Given nothing, NumPy answers these with NaN, or with another dtype or rank than usual.
-NEED_ELEMENTS = ("convert", "linspace", "median", "interp", "polyval", "cov", "bincount", "series")
+NEED_ELEMENTS = ("convert", "linspace", "median", "quantile", "interp", "polyval", "cov", "bincount", "series")
+NEED_NUMPY_2_1 = {
+    "unstack": lambda a: (np.unstack(a[None])[0], np.cumulative_sum(a, axis=1, include_initial=True)),
+}
 CASES = {
     # Broadcasting.
     "broadcast": lambda a, u, column, one: (a + u * column, one * u - column * one, a * one + a),
@@ -127,7 +130,7 @@ CASES = {
     "insert": lambda v, a, u, i: (np.insert(v, 0, 1), np.insert(v, i, u), np.insert(a, 1, v, axis=1)),
     "roll": lambda a, n: (np.roll(a, 2), np.roll(a, (1 - n, 3), (0, 1)), np.roll(a, -1, axis=1)),
     "tile": lambda a, v: (np.tile(a, 2), np.tile(v, (2, 3)), np.repeat(a, 2, axis=0), a.repeat(3)),
-    "resize": lambda a, n: (np.resize(a, (n, 3)), np.unstack(a[None])[0]),
+    "resize": lambda a, n: (np.resize(a, (n, 3)),),
     "repeat_each": lambda a, v: (np.repeat(a, np.arange(len(v)) % 3, axis=0),),
     "pad": lambda a, s: (np.pad(a, 1), np.pad(a, ((0, 2), (1, 0)), constant_values=((s, 1), (2, 3)))),
     "pad_modes": lambda a: [np.pad(a, (1, 6), mode) for mode in ("edge", "wrap", "reflect", "symmetric")],
@@ -156,7 +159,7 @@ CASES = {
     "more_outer": lambda v, u: [
         f.outer(v * v + 1, u * u + 1) for f in (np.divide, np.power, np.equal, np.less, np.greater)
     ],
-    "reduceat": lambda a, i: (np.add.reduceat(a, abs(i + 1)), np.cumulative_sum(a, axis=1, include_initial=True)),
+    "reduceat": lambda a, i: (np.add.reduceat(a, abs(i + 1)),),
     # Statistics.
     "var": lambda a: (np.var(a), a.var(0, keepdims=True), np.std(a, 1, ddof=1), a.std()),
     "masked_var": lambda a: (np.var(a, 0, where=a > -1.5), a.std(where=a < 1.5, keepdims=True)),
@@ -194,3 +197,4 @@ CASES = {
     "histogram": lambda v, w: (*np.histogram(v, 3, (-1, 2), weights=w), *np.histogram(w, [-9, 0, 9], density=True)),
     "unique": lambda a: np.unique(np.floor(a), return_index=True, return_inverse=True, return_counts=True),
 }
+CASES |= NEED_NUMPY_2_1 if hasattr(np, "unstack") else {}

@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 import pytest
-from function_cases import CASES, NEED_ELEMENTS, draw
+from function_cases import CASES, NEED_ELEMENTS, NEED_NUMPY_2_1, draw
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -205,7 +205,7 @@ def names_in(code):
 
 
 def test_every_function_has_a_case():
-    used = set().union(*(names_in(f.__code__) for f in CASES.values()))
+    used = set().union(*(names_in(f.__code__) for f in (CASES | NEED_NUMPY_2_1).values()))
     own = [entry.name for entry in entries() if entry.module.startswith("enzpy.library.numpy")]
     untested = [
         name
