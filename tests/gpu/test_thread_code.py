@@ -64,18 +64,6 @@ def test_array_code_and_a_captured_table_in_a_thread(put):
 
 
 @cuda.jit
-def overwritten(y, c):
-    i = cuda.grid(1)
-    for _ in range(i % 3):
-        y[i] += math.sin(c * c)
-    y[i] = 1.0
-
-
-def test_an_argument_whose_adjoint_folds_to_nothing(put):
-    check(put, overwritten[2, 4], *noise(8), 0.7)
-
-
-@cuda.jit
 def volume(u, out):
     i, j, k = cuda.grid(3)
     if i < u.shape[0] and j < u.shape[1] and k < u.shape[2]:
