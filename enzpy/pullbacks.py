@@ -117,7 +117,8 @@ def _seed(shadow: Any, cotangent: Any, label: str) -> None:
             raise ValueError(f"{label} has the shape {shape}, but the result has {shadow.shape}")
         if isinstance(shadow, np.ndarray) == hasattr(cotangent, "__cuda_array_interface__") and shape:
             raise TypeError(f"{label} must be on the same device as the result")
-        shadow += cotangent  # the result may hold one array twice
+        # Added, since the result may hold one array twice. Another library's array might take over the `+=`.
+        shadow += cotangent if hasattr(cotangent, "__cuda_array_interface__") else np.asarray(cotangent)[()]
         return
     parts, given = _parts(shadow), _parts(cotangent)
     if given is None or parts is None or parts.keys() != given.keys():

@@ -286,3 +286,16 @@ def test_each_of_many_pullbacks_keeps_what_its_own_call_saw(changes_it):
     for k, pullback in seen * 2:
         dx, da = pullback(np.ones(2))
         assert (list(dx), da) == ([k * (k + 1)] * 2, 2 * k * (k + 1) ** 2)
+
+
+def test_a_cotangent_may_be_another_librarys_array():
+    class Foreign:
+        __array_priority__, shape = 100, (2,)
+
+        def __array__(self, dtype=None, copy=None):
+            return np.array([1.0, 2.0])
+
+        def __radd__(self, other):
+            return self
+
+    assert list(vjp(lambda x: 3 * x, np.ones(2))[1](Foreign())[0]) == [3.0, 6.0]
