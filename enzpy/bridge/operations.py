@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
+import weakref
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple, NoReturn
@@ -22,6 +23,8 @@ from enzpy.modes import Mode
 from enzpy.runtime import variants
 from enzpy.runtime.calls import Call, parse
 from enzpy.runtime.program import Program
+
+_ACCEPTED: weakref.WeakSet[Program] = weakref.WeakSet()
 
 
 class _Flattened(Transformed):
@@ -104,6 +107,12 @@ class Operation:
         call = call._replace(job=dataclasses.replace(call.job, native_entry=True)) if native_entry else call
         with self.as_first_called():
             program, found = variants.obtain(call.job, call.arguments)
+        if program not in _ACCEPTED:
+            self._require_pure(program)
+            _ACCEPTED.add(program)
+        return Prepared(self, call, program, found)
+
+    def _require_pure(self, program: Program) -> None:
         for step, *_ in program.interface.outcomes[0].updates:
             raise CompileError(
                 f"`{self}` assigns to a global, a cell or an attribute of `{program.interface.labels[step]}`",
@@ -114,7 +123,6 @@ class Operation:
                 f"the structure of what `{self}` returns is not known until it runs",
                 remedy="return numbers and arrays, in a structure that is the same for every call",
             )
-        return Prepared(self, call, program, found)
 
 
 def _has_choice(recipe: Any) -> bool:

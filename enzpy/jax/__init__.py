@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -16,6 +15,7 @@ except ImportError as error:
 
 from enzpy.bridge.operations import Operation, Prepared, filled
 from enzpy.bridge.templates import substitute
+from enzpy.bridge.wrappers import Wrapper
 from enzpy.jax import calls, primitive
 
 __all__ = ["function", "jit_call"]
@@ -52,16 +52,22 @@ def function(f: Callable[..., Any], *, result_shapes: Sequence[Sequence[int]] | 
     `jit_call`.
     """
     _require_callable(f)
-    declared = _checked_shapes(result_shapes)
+    return _Layer(f, _checked_shapes(result_shapes))
 
-    @functools.wraps(f, updated=())
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        operation, operands = _extract(f, args, kwargs)
+
+class _Layer(Wrapper):
+    def __init__(self, f: Callable[..., Any], shapes: list[tuple[int, ...]] | None) -> None:
+        super().__init__(f)
+        self._shapes = shapes
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        operation, operands = _extract(self.py_func, args, kwargs)
         prepared = calls.prepare(operation, operands)
-        results = calls.result_types(prepared, operands, declared)
+        results = calls.result_types(prepared, operands, self._shapes)
         return _structured(prepared, primitive.apply(prepared.remembering(), operands, results))
 
-    return wrapper
+    def _arguments(self) -> tuple[Any, ...]:
+        return self.py_func, self._shapes
 
 
 def _extract(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Operation, list[Any]]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import functools
+import itertools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -12,10 +13,14 @@ except ImportError as error:
     raise ImportError("enzpy.torch needs PyTorch, which the extra `torch` of enzpy installs") from error
 
 from enzpy.bridge.operations import Operation, filled
+from enzpy.bridge.wrappers import Wrapper
 from enzpy.torch import eager, graphs
 from enzpy.torch.tensors import is_tensor
 
 __all__ = ["function"]
+
+_LAYERS: weakref.WeakValueDictionary[str, _Layer] = weakref.WeakValueDictionary()
+_keys = itertools.count()
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -23,22 +28,41 @@ def function(f: Callable[..., Any]) -> Callable[..., Any]:
     """`f` as a differentiable function of tensors. It sees them as NumPy arrays, and never changes them."""
     if not callable(f):
         raise TypeError(f"enzpy.torch.function takes a function, not a `{type(f).__name__}`")
+    return _Layer(f)
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def outside_graph(*args: Any, **kwargs: Any) -> Any:
-        return filled(*eager.apply(*Operation.extract(f, args, kwargs, is_tensor)))
 
-    inside_graph = torch.compiler.allow_in_graph(lambda *args, **kwargs: _in_graph(f, args, kwargs))
+class _Layer(Wrapper):
+    def __init__(self, f: Callable[..., Any]) -> None:
+        super().__init__(f)
+        # A graph is reused for any closure of the same code, and an int may be left open, but a string is checked.
+        self._key = str(next(_keys))
+        _LAYERS[self._key] = self
 
-    captures = Operation.extract(f, (), {}, is_tensor)[0].form.captures
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling() and _fits_in_graph((*args, *kwargs.values())) and _can_be_operator(self._key):
+            return _inside_graph(self._key, *args, **kwargs)
+        return _outside_graph(self, args, kwargs)
 
-    @functools.wraps(f, updated=())
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling() and not captures and _fits_in_graph((*args, *kwargs.values())):
-            return inside_graph(*args, **kwargs)
-        return outside_graph(*args, **kwargs)
 
-    return wrapper
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _can_be_operator(key: str) -> bool:
+    """The operator has only a reverse derivative: PyTorch would take its tangent to be zero.
+
+    It is asked only when a graph is made, since a module may wrap its method before it has its parameters.
+    """
+    return (
+        not eager.is_transformed() and not Operation.extract(_LAYERS[key].py_func, (), {}, is_tensor)[0].form.captures
+    )
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _inside_graph(key: str, /, *args: Any, **kwargs: Any) -> Any:
+    return _in_graph(_LAYERS[key].py_func, args, kwargs)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _outside_graph(layer: _Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return filled(*eager.apply(*Operation.extract(layer.py_func, args, kwargs, is_tensor)))
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

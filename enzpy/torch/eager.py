@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from enzpy.bridge.operations import Operation
 from enzpy.torch.runs import Run
@@ -23,12 +24,23 @@ class Node:
 def apply(operation: Operation, tensors: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
     """The structure of the result, and its tensors."""
     run = Run(operation, needing_gradients(tensors))
-    results = _Function.apply(Node(run), *tensors)
+    if is_transformed():
+        results = _Function.apply(Node(run), *tensors)
+    elif run.taped:
+        results = _PlainFunction.apply(run, *tensors)
+    else:
+        run.remembers = False
+        results = run(tensors)
     return run.structure, results
 
 
 def needing_gradients(tensors: Sequence[Any]) -> list[int]:
     return [k for k, x in enumerate(tensors) if x.requires_grad] if torch.is_grad_enabled() else []
+
+
+def is_transformed() -> bool:
+    """Whether `torch.func`, forward mode or a tracer is watching, so that even a call with no gradient needs a node."""
+    return bool(torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0 or torch.jit.is_tracing())
 
 
 def _reverse(run: Run, inputs: Sequence[int], outputs: Sequence[int], operands: Sequence[Any]) -> list[Any]:
@@ -62,8 +74,16 @@ class _Function(torch.autograd.Function):  # type: ignore[misc]
         outputs = [k for k, cotangent in enumerate(cotangents) if cotangent is not None and ctx.floats[k]]
         if not inputs or not outputs:
             return (None,) * (1 + len(tensors))
-        node = Node(Run(run.operation.pullback(len(tensors), inputs, outputs)), partial(_reverse, run, inputs, outputs))
-        gradients = _Function.apply(node, *tensors, *(cotangents[k] for k in outputs))
+        seeds = [cotangents[k] for k in outputs]
+        if any(map(torch._C._functorch.is_legacy_batchedtensor, seeds)):
+            raise NotImplementedError(
+                f"`{run.operation}` cannot take `is_grads_batched` or `vectorize`; use `torch.func.jacrev` or `vmap`"
+            )
+        if torch.is_grad_enabled() or is_transformed():
+            pullback = Run(run.operation.pullback(len(tensors), inputs, outputs))
+            gradients = _Function.apply(Node(pullback, partial(_reverse, run, inputs, outputs)), *tensors, *seeds)
+        else:
+            gradients = run.reverse(tensors, inputs, outputs, seeds)
         return (None, *_spread(gradients, inputs, len(tensors)))
 
     @staticmethod
@@ -86,3 +106,15 @@ class _Function(torch.autograd.Function):  # type: ignore[misc]
             rows.append(_Function.apply(Node(run), *row))
             node.run.operation, node.run.structure = run.operation, run.structure
         return tuple(map(torch.stack, zip(*rows, strict=True))), (0,) * len(rows[0])
+
+
+class _PlainFunction(torch.autograd.Function):  # type: ignore[misc]
+    """For reverse mode alone. PyTorch inspects the signature at each call of a function that has `setup_context`."""
+
+    @staticmethod
+    def forward(ctx: Any, run: Run, *tensors: Any) -> tuple[Any, ...]:
+        results = tuple(run(tensors))
+        _Function.setup_context(ctx, (Node(run), *tensors), results)
+        return results
+
+    backward = staticmethod(_Function.backward)

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
+
+import torch
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from enzpy.activities import Duplicated
 from enzpy.bridge.operations import Operation
-from enzpy.modes import ReverseSplitWithPrimal
+from enzpy.modes import Mode, ReverseSplitWithPrimal
 from enzpy.runtime.tapes import run_reverse
 from enzpy.structures import make_zero
 from enzpy.torch.tensors import as_array, as_tensor, on_device_of
@@ -21,16 +25,23 @@ class Run:
         self._paused: list[tuple[Any, ...]] = []  # a list, so that only one thread can take it
 
     def __call__(self, tensors: Sequence[Any]) -> list[Any]:
+        self._refuse_tracing()
         with on_device_of(tensors):
             return self._forward(tensors)
+
+    def _refuse_tracing(self) -> None:
+        if torch._C._len_torch_dispatch_stack() and get_proxy_mode():
+            raise NotImplementedError(
+                f"`make_fx`, which `torch.func.linearize` uses, would record the result of `{self.operation}` as a "
+                "constant; use `torch.compile` or `torch.func.jvp`"
+            )
 
     def _forward(self, tensors: Sequence[Any]) -> list[Any]:
         operands, mode = [as_array(x) for x in tensors], None
         for k in self.taped:
             operands[k] = Duplicated(operands[k], make_zero(operands[k]))
         if self.taped:  # PyTorch counts the changes to a tensor, so the tape need not guard against them
-            modified = (True,) * len(self.operation.args) + (False,) * len(operands)
-            mode = ReverseSplitWithPrimal.replace(modified_between=modified)
+            mode = _split_mode(len(self.operation.args), len(operands))
         prepared = self.operation.prepare(operands, mode)
         if self.remembers:
             self.operation = prepared.remembering()
@@ -46,6 +57,7 @@ class Run:
         self, tensors: Sequence[Any], inputs: Sequence[int], outputs: Sequence[int], cotangents: Sequence[Any]
     ) -> list[Any]:
         """The gradients of the inputs. If there is no tape for these tensors, the operation runs again."""
+        self._refuse_tracing()
         try:
             tape, seeds, shadows, seen = self._paused.pop()
         except IndexError:
@@ -57,6 +69,11 @@ class Run:
                 seeds[k][...] = as_array(cotangent)
             run_reverse(tape, shadows, ())
             return [as_tensor(shadows[k - len(tensors)][0]) for k in inputs]
+
+
+@cache
+def _split_mode(arguments: int, operands: int) -> Mode:
+    return ReverseSplitWithPrimal.replace(modified_between=(True,) * arguments + (False,) * operands)
 
 
 def _is_unchanged(saved: Any, seen: tuple[Any, int]) -> bool:

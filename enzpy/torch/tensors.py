@@ -31,8 +31,9 @@ def array_type(tensor: Any) -> ArrayType:
 
 
 def as_array(tensor: Any) -> Any:
-    if array_type(tensor).device == "cpu":
+    if tensor.is_cpu and tensor.dtype in _DTYPES and tensor.layout == torch.strided and not tensor.is_nested:
         return tensor.numpy(force=True)
+    array_type(tensor)  # refuses all but CUDA
     return cupy().from_dlpack(tensor.detach())  # DLPack also makes each library's stream wait for the other's
 
 

@@ -1,5 +1,7 @@
 """`enzpy.jax`, against the real JAX."""
 
+import copy
+import functools
 import gc
 import math
 import re
@@ -499,3 +501,35 @@ def test_a_later_process_has_the_same_target_and_compiles_nothing(tmp_path):
     first, second = (run_script(tmp_path, script).split() for _ in range(2))
     assert (first[0], second[0]) == ("True", "False")
     assert first[1:] == second[1:] and first[1].startswith("enzpy_")
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [
+        lambda a: functools.partial(lambda a, x: a * x, a),
+        lambda a: functools.partial(lambda x, a: a * x, a=a),
+        lambda a: enzpy.grad(lambda x: np.sum(a * x * x) / 2),
+        lambda a: function(lambda x: a * x),
+    ],
+    ids=["partial", "partial by keyword", "transform", "wrapped twice"],
+)
+def test_a_traced_value_is_found_in_any_kind_of_callable(holding):
+    close(jax.grad(lambda a: function(holding(a))(X).sum())(2.0), X.sum())
+
+
+def test_a_wrapped_function_is_a_helper_to_another():
+    inner = function(energy)
+    close(jax.grad(function(lambda x: 2 * inner(x)))(X), 2 * gradient(energy, X))
+
+
+def test_a_copy_of_a_model_calls_its_own_method():
+    class Model:
+        def __init__(self):
+            self.gain, self.layer = 2.0, function(self.core)
+
+        def core(self, x):
+            return self.gain * x
+
+    twin = copy.deepcopy(Model())
+    twin.gain = 3.0
+    close(twin.layer(X), 3 * X)

@@ -1,6 +1,8 @@
 """`enzpy.torch`, against the real PyTorch."""
 
+import copy
 import gc
+import pickle
 import weakref
 
 import numpy as np
@@ -294,3 +296,79 @@ def test_operands_on_the_device_by_way_of_copies(monkeypatch):
     monkeypatch.setattr("enzpy.torch.runs.as_array", lambda tensor: cupy.asarray(tensor.numpy(force=True)))
     monkeypatch.setattr("enzpy.torch.runs.as_tensor", lambda array: torch.from_numpy(np.asarray(array.get())))
     check_on_device("cpu")
+
+
+class Scaled(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = function(self.core)
+        self.weight = torch.nn.Parameter(torch.tensor(V))
+
+    def core(self, x):
+        return np.sum(self.weight * x)
+
+    def forward(self, x):
+        return self.layer(x)
+
+
+@function
+def decorated(x):
+    return x * x
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))], ids=["copy", "pickle"])
+def test_a_copy_of_a_module_uses_its_own_parameters(duplicate):
+    model = Scaled()
+    twin = duplicate(model)
+    twin.weight.data *= 2
+    y = twin(torch.tensor(X))
+    y.backward()
+    close(y.item(), 2 * V @ X)
+    close(twin.weight.grad, X)
+    assert model.weight.grad is None and duplicate(decorated) is decorated
+
+
+def test_a_method_wrapped_before_its_module_has_parameters_can_be_compiled():
+    model = Scaled()
+    torch.compile(model, backend="aot_eager")(torch.tensor(X)).backward()
+    close(model.weight.grad, X)
+
+
+def test_a_wrapped_function_is_a_helper_to_another():
+    x = leaf(X)
+    function(lambda x: np.sum(decorated(x)))(x).backward()
+    close(x.grad, 2 * X)
+
+
+def test_a_graph_is_not_reused_for_another_function():
+    call = torch.compile(lambda layer, x: layer(x * 1), backend="aot_eager", fullgraph=True)
+    close(call(function(lambda x: x * x), torch.tensor(X)), X * X)
+    close(call(function(lambda x: 3 * x), torch.tensor(X)), 3 * X)
+
+
+def test_containers_of_modules_and_parameters_can_be_indexed():
+    layers = torch.nn.ModuleList([torch.nn.Linear(5, 1, dtype=torch.float64) for _ in range(2)])
+    scales = torch.nn.ParameterDict({"all": leaf(V)})
+    total = function(lambda layers, scales: sum(np.sum(each.weight * scales["all"]) for each in layers))
+    total(layers, scales).backward()
+    close(layers[1].weight.grad, [V])
+
+
+def test_tracers_that_would_record_a_constant_are_refused():
+    with pytest.raises(NotImplementedError, match="as a constant"):
+        torch.func.linearize(decorated, torch.tensor(X))
+
+
+def test_batched_cotangents_of_the_old_kind_are_refused():
+    with pytest.raises(NotImplementedError, match="jacrev"):
+        torch.autograd.functional.jacobian(decorated, torch.tensor(X), vectorize=True)
+
+
+def test_forward_mode_and_torch_func_inside_a_compiled_function():
+    def tangent(x):
+        with forward_ad.dual_level():
+            dual = forward_ad.make_dual(x, torch.ones_like(x))
+            return forward_ad.unpack_dual(decorated(dual) + dual).tangent
+
+    close(torch.compile(tangent, backend="aot_eager")(torch.tensor(X)), 2 * X + 1)
+    close(torch.compile(torch.func.grad(lambda x: decorated(x).sum()), backend="aot_eager")(torch.tensor(X)), 2 * X)
