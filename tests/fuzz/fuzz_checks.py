@@ -1,6 +1,7 @@
 """Compares each way of compiling a program with what CPython says."""
 
 import importlib
+import re
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import replace
@@ -21,6 +22,10 @@ from enzpy.runtime.dispatch import Form, Site
 MARGIN = 16  # elements on either side of each array, which must stay NaN
 
 
+# What a checkpointed loop refuses: arrays whose identity depends on the data.
+_STATED_LIMITS = re.compile("may have a second name|this checkpointed loop (uses a changing|reads an) array")
+
+
 class Disagreement(Exception):
     pass
 
@@ -35,8 +40,8 @@ def check(program):
                 try:
                     judged[name] += _judge(CHECKS[name], point)
                 except Exception as error:
-                    if isinstance(error, enzpy.CompileError) and "may have a second name" in str(error):
-                        break  # a checkpointed loop cannot copy such an array
+                    if isinstance(error, enzpy.CompileError) and _STATED_LIMITS.search(str(error)):
+                        break
                     error.add_note(f"in the check {name!r}, at {point.size}")
                     error.check, error.size = name, tuple(point.size.values())
                     raise

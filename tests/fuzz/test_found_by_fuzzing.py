@@ -83,6 +83,25 @@ def f(x, a, steps):
         active=("x", "a"),
         checks=("plain",),
     ),
+    "two_copies_of_a_recursion_were_taken_for_one": Program(
+        """
+def descend(v, low, high):
+    if high <= low:
+        return v
+    descend(0.75, low + 1, high)
+    return 0.5
+
+def f(x, w):
+    s = 0.0
+    for i in prange(len(x)):
+        v = descend(x[i], 0, i % 3)
+        for j in range(len(w)):
+            s += v + w[j]
+    return s * s
+""",
+        active=("x",),
+        checks=("reverse",),
+    ),
 }
 
 

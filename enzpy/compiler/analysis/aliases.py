@@ -107,7 +107,7 @@ class Aliases:
             return Effects(self.all, self.all)
         parts = [self.effects(nested) for block in stmt.blocks for nested in block.stmts]
         if stmt.op is ops.RECURSE:
-            body = self._recursions[stmt.attrs["label"]]
+            body = self._callees[stmt]
             parts = [self.effects(leaf) for leaf in body.walk() if not leaf.blocks and leaf.op is not ops.RECURSE]
             parts += [self._own(nested) for nested in body.walk() if nested.blocks]
             if any(leaf.op is ops.RECURSE and leaf.attrs["label"] != stmt.attrs["label"] for leaf in body.walk()):
@@ -119,7 +119,8 @@ class Aliases:
         return Effects(self.roots_of(ops.pointers_read(stmt)), self.roots_of(ops.pointers_written(stmt)))
 
     def _solve(self, body: Block) -> None:
-        self._recursions: dict[object, Block] = {}
+        self._callees: dict[Stmt, Block] = {}
+        recursions: dict[object, Block] = {}  # by label, which the copies of one share: the latest so far
         flows, copies, loops = Flows(), [], []
         loads: list[tuple[Value, Value]] = []
         stores: list[tuple[Value, Value]] = []
@@ -142,7 +143,9 @@ class Aliases:
                 for shadow in shadows:
                     self._roots[shadow].add(shadows[0])
             elif stmt.op is ops.RECURSIVE:
-                self._recursions[stmt.attrs["label"]] = stmt.body
+                recursions[stmt.attrs["label"]] = stmt.body
+            elif stmt.op is ops.RECURSE and stmt.attrs["label"] in recursions:
+                self._callees[stmt] = recursions[stmt.attrs["label"]]
             elif stmt.op in ops.LOOPS:
                 loops.append(stmt)
         self._propagate(copies, loads, stores)

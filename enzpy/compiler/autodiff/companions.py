@@ -198,8 +198,9 @@ class Companions(Rewriter):
 
     def through_recursion(self, stmt: Stmt) -> None:
         b, blocks = self.b, []
-        body = self.recursions.setdefault(stmt.attrs["label"], stmt.body if stmt.blocks else _NOWHERE)
-        if body is _NOWHERE:
+        if stmt.blocks:
+            self.recursions[stmt.attrs["label"]] = stmt.body  # copies of one recursion share its label
+        if (body := self.recursions.get(stmt.attrs["label"])) is None:
             raise CompileError("a recursive function cannot take its own derivative", stmt.span)
         args = self.fetch(stmt.args, body.params)
         if stmt.blocks:
@@ -217,6 +218,3 @@ class Companions(Rewriter):
             self.b.add_stmt(ops.PUSH, [self[stmt.args[0]], *self.fetch(stmt.args[1:], slots)], attrs=attrs)
         else:
             self.b.add_stmt(ops.POP, [self[stmt.args[0]]], self.fresh(self.keys(stmt.results, slots)), attrs=attrs)
-
-
-_NOWHERE = Block((), (), ())

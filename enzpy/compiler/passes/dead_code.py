@@ -24,7 +24,8 @@ class _Liveness:
     def __init__(self, function: Function) -> None:
         self.function, self.aliases, self.flows = function, Aliases(function), Flows()
         self.needs: dict[object, list[object]] = defaultdict(list)
-        self.recursions: dict[object, Stmt] = {}
+        self.recursions: dict[object, Stmt] = {}  # by label, which the copies of one share: the latest so far
+        self.wholes: dict[Stmt, Stmt] = {}  # the recursion that each call belongs to
         body = function.body
         visible = [param for param in body.params if param not in function.discarded]
         self.wanted: list[object] = [*body.results, *self.memory([*body.results, *visible])]
@@ -73,9 +74,9 @@ class _Liveness:
         if op.observable:
             self.wanted.append(stmt)
         if op is ops.RECURSIVE:
-            self.recursions[stmt.attrs["label"]] = stmt
+            self.wholes[stmt] = self.recursions[stmt.attrs["label"]] = stmt
         elif op is ops.RECURSE:
-            whole = self.recursions[stmt.attrs["label"]]
+            self.wholes[stmt] = whole = self.recursions[stmt.attrs["label"]]
             needs[whole].append(stmt)
             for result, outermost in zip(stmt.results, whole.results, strict=True):
                 needs[result].append(outermost)
@@ -103,7 +104,7 @@ class _Liveness:
         return tuple(value for value, judge in zip(values, judges, strict=True) if judge in self.live)
 
     def stmt(self, stmt: Stmt) -> Stmt:
-        op, kept = stmt.op, self.kept
+        op, kept, whole = stmt.op, self.kept, self.wholes.get(stmt)
         if op is ops.PUSH:
             return stmt.replace(args=(stmt.args[0], *kept(stmt.args[1:], self.flows.slots(stmt))))
         if op is ops.POP:
@@ -117,8 +118,7 @@ class _Liveness:
             body = Block((counter, *kept(carried, carried)), stmt.body.stmts, kept(stmt.body.results, carried))
             args = (stmt.args[0], *kept(stmt.args[1:], carried))
             return stmt.replace(args=args, results=kept(stmt.results, carried), blocks=(body,))
-        if op in _ONLY_COPY_OPERANDS:
-            whole = self.recursions[stmt.attrs["label"]]
+        if whole is not None:
             params, returned = whole.body.params, whole.results
             blocks = tuple(Block(kept(b.params, params), b.stmts, kept(b.results, returned)) for b in stmt.blocks)
             return stmt.replace(args=kept(stmt.args, params), results=kept(stmt.results, returned), blocks=blocks)
