@@ -6,6 +6,8 @@ import keyword
 from collections.abc import Callable
 from typing import Any
 
+from enzpy.runtime.roomy import with_a_large_stack
+
 
 class Snippet:
     """The body of a function. Objects reach it by name, so no text of a user's is ever run."""
@@ -30,7 +32,7 @@ class Snippet:
 
     def define(self, parameters: str) -> Callable[..., Any]:
         text = f"def call({parameters}):\n" + "".join(f" {line}\n" for line in self.lines)
-        exec(compile(text, "<enzpy>", "exec"), self._namespace)
+        exec(with_a_large_stack(lambda: compile(text, "<enzpy>", "exec")), self._namespace)
         function: Callable[..., Any] = self._namespace.pop("call")
         return function
 

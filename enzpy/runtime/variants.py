@@ -14,6 +14,7 @@ from enzpy.compiler import manifest
 from enzpy.compiler.job import Arguments, Interface, Job
 from enzpy.runtime import store
 from enzpy.runtime.program import Program
+from enzpy.runtime.roomy import with_a_large_stack
 from enzpy.runtime.reasons import reason
 
 _PROGRAMS: dict[Job, list[Program]] = {}  # newest first
@@ -45,8 +46,10 @@ def clear_cache() -> None:
 
 def obtain(job: Job, arguments: Arguments) -> tuple[Program, list[Any]]:
     """A program that is right for the arguments, and the object at each step of its manifest."""
-    if hit := _in_memory(job, arguments):
-        return hit
+    return _in_memory(job, arguments) or with_a_large_stack(lambda: _bring_in(job, arguments))
+
+
+def _bring_in(job: Job, arguments: Arguments) -> tuple[Program, list[Any]]:
     with llvm.lock:
         if hit := _in_memory(job, arguments):
             return hit

@@ -74,7 +74,7 @@ def test_ctrl_c_stops_every_kind_of_long_run(tmp_path):
     assert len(run_script(tmp_path, ENDLESS).splitlines()) == 13
 
 
-@pytest.mark.parametrize("kibibytes", [64, 256])
+@pytest.mark.parametrize("kibibytes", [64, 512])
 def test_a_thread_with_a_small_stack_compiles_and_survives_runaway_recursion(tmp_path, kibibytes):
     script = f"""
         import math, threading
@@ -92,7 +92,11 @@ def test_a_thread_with_a_small_stack_compiles_and_survives_runaway_recursion(tmp
         def pong(a, n):
             return ping(math.sin(a), n)
 
+        def nested(a):
+            return {"math.sin(" * 60}a{")" * 60}
+
         def work():
+            assert enzpy.grad(nested)(0.0) == 1.0
             for f in (descend, ping):
                 for transform in (enzpy.jit, enzpy.grad):
                     try:
@@ -103,7 +107,8 @@ def test_a_thread_with_a_small_stack_compiles_and_survives_runaway_recursion(tmp
             print("done")
 
         threading.stack_size({kibibytes} * 1024)
-        threading.Thread(target=work).start()
+        (thread := threading.Thread(target=work)).start()
+        thread.join()
     """
     assert run_script(tmp_path, script).split() == ["stopped"] * 4 + ["done"]
 
