@@ -14,8 +14,8 @@ from enzpy.compiler import manifest
 from enzpy.compiler.job import Arguments, Interface, Job
 from enzpy.runtime import store
 from enzpy.runtime.program import Program
-from enzpy.runtime.roomy import with_a_large_stack
 from enzpy.runtime.reasons import reason
+from enzpy.runtime.roomy import with_a_large_stack
 
 _PROGRAMS: dict[Job, list[Program]] = {}  # newest first
 _COUNTS = {"compiles": 0, "disk_hits": 0}
