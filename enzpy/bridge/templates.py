@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 from enzpy.bridge.wrappers import Wrapper
+from enzpy.compiler.manifest import Transformed
 from enzpy.rules.custom import RULES
 from enzpy.structures import field_names, is_filled, with_cells
-from enzpy.transforms import Compiled
 
 _ATOMS = frozenset({type(None), bool, int, float, str})
 _TORCH_MEMBERS = ("_parameters", "_buffers", "_modules")  # where a `torch.nn.Module` keeps them
@@ -49,7 +49,7 @@ def _parts(x: Any) -> dict[Any, Any]:
         return dict(enumerate(x.__closure__ or ()))
     if type(x) is functools.partial:
         return {0: x.func, 1: x.args, 2: x.keywords}
-    if type(x) is Compiled or isinstance(x, Wrapper):
+    if isinstance(x, Wrapper) or (isinstance(x, Transformed) and x._transform != "launch"):
         return {0: x._function}
     if _TORCH_MEMBERS[0] in getattr(x, "__dict__", ()):  # in the copy they become plain attributes
         members = {name: member for table in _TORCH_MEMBERS for name, member in vars(x).get(table, {}).items()}
@@ -68,8 +68,8 @@ def _rebuilt(x: Any, parts: dict[Any, Any]) -> Any:
         return with_cells(x, tuple(parts.values()))
     if type(x) is functools.partial:
         return functools.partial(parts[0], *parts[1], **parts[2])
-    if type(x) is Compiled:
-        return Compiled(parts[0], x._transform, x._argnums)
+    if isinstance(x, Transformed):
+        return Transformed(parts[0], x._transform, x._argnums)
     if isinstance(x, Wrapper):
         return parts[0]
     if not isinstance(x, list | dict) and field_names(x) is None:  # one of PyTorch's own modules

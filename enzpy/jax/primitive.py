@@ -80,6 +80,10 @@ def _refuse(platform: str, *_: Any, **__: Any) -> None:
     raise not_on_cpu(platform)
 
 
+def _refuse_derivative(*_: Any) -> None:
+    raise ValueError("`jit_call` cannot be differentiated; use `enzpy.jax.function(f)`, or `jax.lax.stop_gradient`")
+
+
 def _is_float(x: Any) -> bool:
     return bool(jnp.issubdtype(jax.typeof(x).dtype, jnp.floating))
 
@@ -97,7 +101,7 @@ on_cpu.multiple_results = True
 on_cpu.def_impl(lambda *values: values)
 on_cpu.def_abstract_eval(lambda *types: types)
 batching.primitive_batchers[on_cpu] = lambda values, axes: (on_cpu.bind(*values), axes)
-ad.primitive_jvps[on_cpu] = lambda values, tangents: (on_cpu.bind(*values), tangents)
+ad.primitive_jvps[on_cpu] = _refuse_derivative
 mlir.register_lowering(on_cpu, lambda context, *values: values, platform="cpu")
 for _each in (_primitive, on_cpu):
     mlir.register_lowering(_each, lambda context, *_, **__: _refuse(context.module_context.platforms[0]))

@@ -533,3 +533,9 @@ def test_a_copy_of_a_model_calls_its_own_method():
     twin = copy.deepcopy(Model())
     twin.gain = 3.0
     close(twin.layer(X), 3 * X)
+
+
+def test_the_derivative_of_a_plain_call_points_to_function():
+    with pytest.raises(ValueError, match=r"enzpy\.jax\.function"):
+        jax.grad(lambda x: jit_call(energy, x))(X)
+    close(jax.grad(lambda x: jit_call(energy, jax.lax.stop_gradient(x)) * x[0])(X)[0], energy(X))
