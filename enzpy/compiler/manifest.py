@@ -191,7 +191,7 @@ def describe(x: Any) -> Kind:
     if cls.__name__ == "DUFunc" and cls.__module__.startswith("numba"):
         return ("numba_ufunc",)
     if hasattr(cls, "py_func") or (cls.__module__.startswith("numba") and hasattr(x, "py_func")):
-        return ("wrapper", "py_func", "cuda" in cls.__module__)
+        return ("wrapper", "py_func", "cuda" in cls.__module__, _declared_numbers(x))
     if cls.__flags__ & _HEAP_TYPE and cls.__module__.partition(".")[0] not in ("numpy", "scipy", "pandas", "builtins"):
         return ("object", cls.__qualname__, declared_fields(x))
     if cls is types.SimpleNamespace:
@@ -234,6 +234,18 @@ def _numbers_kind(x: Sequence[Any], classes: set[type]) -> Kind:
     return ("numbers", name, "int64" if classes == {int} else "float64", mixed)
 
 
+def _declared_numbers(x: Any) -> tuple[tuple[str, str | None], ...]:
+    """Of a function that Numba has signatures for: the type of each number, and of the result, where they all agree."""
+    if getattr(x, "_can_compile", True) or not (signatures := getattr(x, "nopython_signatures", None)):
+        return ()
+    code, declared = x.py_func.__code__, []
+    columns = zip(*((*each.args[: code.co_argcount], each.return_type) for each in signatures), strict=True)
+    for name, column in zip((*code.co_varnames[: code.co_argcount], "return"), columns, strict=True):
+        agreed = len(set(column)) == 1 and describe(column[0])[0] == "numba_type"
+        declared.append((name, column[0].name if agreed else None))
+    return tuple(declared)
+
+
 def _is_on_device(x: Any) -> bool:
     name = "__cuda_array_interface__"
     # The arrays of JAX and PyTorch have it in their class wherever they are.
@@ -254,7 +266,13 @@ def _array_kind(x: Any) -> Kind:
         return ("refused", f"an array of {type_.dtype}")
     if type_.ndim > MAX_RANK:
         return ("refused", f"an array with {type_.ndim} axes, where the limit is {MAX_RANK}")
-    return ("array", type_.dtype.name, type_.ndim, type_.layout, type_.device)
+    return ("array", _name_of(type_.dtype), type_.ndim, type_.layout, type_.device)
+
+
+@functools.cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works it out anew each time, in Python."""
+    return dtype.name
 
 
 def _has_its_own_meaning(subclass: type) -> bool:

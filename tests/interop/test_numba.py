@@ -89,3 +89,17 @@ def test_a_cuda_kernel_with_its_device_function():
     x, dx = np.linspace(0, 2, 16), np.zeros(16)
     autodiff(Reverse, neighbours[2, 8], Duplicated(x, dx), Duplicated(np.zeros(16), np.ones(16)))
     close(dx, gradient(plain, x))
+
+
+def test_a_signature_converts_numbers_as_numba_does():
+    whole = njit("float64(int64, float64)")(lambda i, scale: i * scale)
+    cell = njit("int64(float64[:])")(lambda x: x[0] * 7)
+
+    def f(x):
+        return whole(x[0] * 5, scale=x[1]) + cell(x) * x[1]
+
+    x = np.array([0.5, 3.0])
+    value, slope = enzpy.value_and_grad(f)(x)
+    assert value == f(x) == 15.0
+    close(slope, [0.0, 5.0])
+    assert enzpy.grad(whole, 1)(2.5, 3.0) == 2.0

@@ -191,6 +191,8 @@ def _wrapper(importer: Importer, host: Host, kind: Kind, role: str) -> Object:
     function = importer.load(host, "attr", kind[1], role, importer.label(host))
     if kind[2]:
         return Partial(Known("enzpy.apply_kernel"), (function, 1))
+    if kind[3]:
+        return Partial(Known("enzpy.apply_signature"), (function, kind[3]), origin=Namespace(*host))
     return Partial(function, (), origin=Namespace(*host))
 
 
