@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from enzpy.compiler.analysis.lanes import Lanes, row_of
@@ -56,6 +56,14 @@ class Cost:
         return total
 
 
+def usual_blocks(stmt: Stmt) -> Sequence[Block]:
+    """Without an arm that is seldom taken, or that is the slow version of a loop."""
+    if stmt.op is not ops.IF or stmt.attrs.get("cold"):
+        return stmt.blocks[stmt.op is ops.IF :]
+    slow = [arm for arm in stmt.blocks if any(s.op is ops.FOR and s.attrs.get("cold") for s in arm.stmts)]
+    return [arm for arm in stmt.blocks if arm not in slow] or stmt.blocks
+
+
 class LaneCosts:
     """Of a loop that runs `width` iterations at once, in registers of `register` lanes."""
 
@@ -78,7 +86,7 @@ class LaneCosts:
         if op in ops.LOOPS:
             return Cost.of_loop(stmt, 1, self.block(stmt.body, True).times(1.5 if lanes.diverges(stmt) else 1))
         if op is ops.IF:
-            arms = stmt.blocks[bool(stmt.attrs.get("cold")) :]
+            arms = usual_blocks(stmt)
             both = Cost.total([Cost(2), *(self.block(arm, inner) for arm in arms)])
             return both.times(1 if lanes.diverges(stmt) else 1 / len(arms))
         if op in (ops.PUSH, ops.POP):

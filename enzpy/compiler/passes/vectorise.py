@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from enzpy.compiler.analysis.aliases import Aliases
-from enzpy.compiler.analysis.costs import Cost, LaneCosts, Machine
+from enzpy.compiler.analysis.costs import Cost, LaneCosts, Machine, usual_blocks
 from enzpy.compiler.analysis.lanes import Lanes
 from enzpy.compiler.analysis.staging import Row, is_dense, staged_loads
 from enzpy.compiler.ir import ops
@@ -21,6 +21,7 @@ from enzpy.compiler.ir.types import F32, F64, INT
 _MANY_TRIPS, _UNKNOWN_TRIPS = 64, 10
 _INNER_TRIPS = (5, 24)  # an outer loop is worth a second version if it wins with either
 _OUTER_ADVANTAGE = 0.7  # and it must win by this much, as it costs more code
+_MARGIN = 0.85  # at run time, for what the estimate does not know of caches
 _MOST_SCRATCH = 2**23  # bytes, for all lanes together
 _PADDING = 16  # a transposing copy writes whole squares
 
@@ -52,7 +53,8 @@ class _Chooser:
             if stmt.op in ops.LOOPS:
                 parts.append(self.loop(stmt, nested))
             else:
-                parts += (self.best(inner, nested).times(1 / len(stmt.blocks)) for inner in stmt.blocks)
+                costs, usual = {inner: self.best(inner, nested) for inner in stmt.blocks}, usual_blocks(stmt)
+                parts += (costs[inner].times(1 / len(usual)) for inner in usual)
         return Cost.total(parts)
 
     def loop(self, loop: Stmt, nested: bool) -> Cost:
@@ -130,7 +132,7 @@ class _Marker(Rewriter):
 
         sizes = [stmt.args[0] for stmt in loop.walk() if stmt.op is ops.ALLOC and stmt.result in lanes.interleaved]
         sizes += [row[3] for row, _ in staged_loads(lanes).values()]
-        worthwhile = b.lt(choice.cost.emit(b, trips), choice.otherwise.emit(b, trips))
+        worthwhile = b.lt(choice.cost.emit(b, trips), choice.otherwise.times(_MARGIN).emit(b, trips))
         for size in dict.fromkeys(size for size in sizes if size not in lanes.inside):
             worthwhile = b.and_(worthwhile, b.le(self[size], _MOST_SCRATCH // (INT.size * width * len(sizes))))
         return worthwhile
