@@ -85,11 +85,14 @@ def test_the_normal_distribution():
 
 
 def test_types_are_scipys():
+    # With older releases of NumPy and SciPy, a Python float widens a float32 here.
+    two = 2.0 if special.xlogy(2.0, np.float32(1)).dtype == np.float32 else np.float32(2)
+
     def f(single, counts, number):
         return (
             special.expit(single),
             special.ndtr(single),
-            special.xlogy(2.0, single),
+            special.xlogy(two, single),
             special.gammaln(counts),
             special.erf(number),
         )
