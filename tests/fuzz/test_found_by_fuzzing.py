@@ -102,6 +102,21 @@ def f(x, w):
         active=("x",),
         checks=("reverse",),
     ),
+    "a_tape_was_sized_by_a_count_that_a_later_check_refuses": Program(
+        """
+def f(x, w):
+    s = 0.0
+    for i in range(len(x)):
+        t = w.copy()
+        for _ in range(len(x)):
+            for j in range(-i % len(w), len(w), 3):
+                s += t[j]
+    return s
+""",
+        active=("w",),
+        sizes=((2, 0, 2), (2, 5, 2)),
+        checks=("plain",),
+    ),
 }
 
 

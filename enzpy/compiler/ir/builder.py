@@ -140,6 +140,14 @@ class Builder:
         if type_ is INT:
             low, high = fold.interval(op, args) if form is None else (form.low, form.high)
             result.form, result.low, result.high = form, max(low, INT_MIN), min(high, INT_MAX)
+        home = self.landing(args)
+        result.source = Stmt(op, args, (result,), (), attrs, self.span)
+        home.stmts.append(result.source)
+        self._homes[result] = home
+        return result
+
+    def landing(self, args: Sequence[Value]) -> Scope:
+        """Where a pure op on these goes: ahead of every loop that they do not change in."""
         needed = max(self.home(arg).depth for arg in args)
         home = scope = self.scope
         while scope.depth > needed and scope.kind is not Kind.SEALED:
@@ -147,10 +155,7 @@ class Builder:
             if scope.kind is Kind.LOOP:
                 home = scope.parent
             scope = scope.parent
-        result.source = Stmt(op, args, (result,), (), attrs, self.span)
-        home.stmts.append(result.source)
-        self._homes[result] = home
-        return result
+        return home
 
     def decide(self, condition: Value) -> Value:
         """The condition, or a literal if the enclosing branches and earlier checks settle it."""

@@ -244,6 +244,11 @@ def _division(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
     if b.facts.nonnegative(linear(y) - linear(x) - 1):
         return ZERO if divides else x
     unsigned = ops.UNSIGNED_DIV if divides else ops.UNSIGNED_MOD
+    if op is ops.FLOOR_DIV:
+        # Hoisted above the check that vouches for its sign, a loop's count would be vast, and so would its tape.
+        with b.outside(b.landing((x, y))):
+            if not b.facts.nonnegative(linear(x)):
+                return None
     return None if op is unsigned else b.emit(unsigned, x, y)
 
 
