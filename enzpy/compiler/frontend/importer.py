@@ -103,13 +103,16 @@ class Importer:
     def _visit(self, x: Any, step: Step, role: str, label: str) -> Object:
         kind = self._kind(x, role)
         shared = kind[0] in _SHARED_KINDS or (kind[0] == "array" and self.merge_arrays)
-        if shared and id(x) in self._first_seen:
-            first = self._first_seen[id(x)]
+        # Code that takes two shadows for one must not be reused for two. A shadow is never taken for a primal.
+        is_shadow = role == SHADOW and self.merge_arrays and manifest.describe(x)[0] in ("array", "numbers")
+        shared, identity = shared or is_shadow, (SHADOW, id(x)) if is_shadow else id(x)
+        if shared and identity in self._first_seen:
+            first = self._first_seen[identity]
             self.record(x, step._replace(kind=("same", first)), label)
             return self._loaded.get(first, Unusable(f"`{label}` contains itself"))
         index = self.record(x, step._replace(kind=kind), label)
         if shared:
-            self._first_seen[id(x)] = index
+            self._first_seen[identity] = index
         with self.t.b.outside(self.t.b.root):
             self._loaded[index] = value = self._convert(self, Host(x, index), kind, role)
         return value
