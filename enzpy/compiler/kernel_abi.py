@@ -15,6 +15,10 @@ FAILED_LAUNCH, FAILURE, DETAILS, CLAIMED, STATUS_BYTES = 0, 4, 8, 104, 112
 MOST_DETAILS = (CLAIMED - DETAILS) // 8
 ARENA_FULL = -1  # in place of a request's number
 
+# Kernels take a contiguous array to start at a multiple of this. A call with one that does not gets other code.
+# They also take every array to have a first element, so an empty one is given the address of other memory.
+ARRAY_ALIGNMENT = 16
+
 
 class Workspace(NamedTuple):
     """Global memory of `unit` bytes times the `factors`, which are positions among the launch's operands."""

@@ -61,45 +61,35 @@ def _vectorise(function: Function) -> Function:
     return vectorise(function, Machine(host.vector_bits // 8, vector_math))
 
 
-_LAST: Sequence[Pass] = (
+_LAST_FOR_CPU: Sequence[Pass] = (
     *(sink_into_branches, drop_dead_code),
     *(allocate_results, share_among_threads, flatten_nests, unclamp, split_off_boundaries),
     *(gather_stencils, speculate_products, _vectorise),
     *(hoist_allocations, simplify, drop_dead_code),
 )
+_LAST_FOR_GPU: Sequence[Pass] = (drop_dead_code, allocate_results, hoist_allocations, simplify, drop_dead_code)
 # The plain pipeline tapes everything and optimises nothing. Tests hold the other one to it.
 _PLAIN: Sequence[Pass] = (resolve_snapshots, serialise_dependent_loops)
-_ONLY_FOR_THE_CPU: Sequence[Pass] = (
-    sink_into_branches,
-    share_among_threads,
-    gather_stencils,
-    flatten_nests,
-    unclamp,
-    split_off_boundaries,
-    speculate_products,
-    _vectorise,
-)
 
 
 def transform(function: Function, optimise: bool, observe: Observer | None = None) -> Function:
     """From what the front end built to what the back end takes."""
     function = run_passes((kernels_as_loops,), function)
+    last = _LAST_FOR_GPU if function.on_device else _LAST_FOR_CPU
     if not regions_of(function):
-        return run_passes((*_BEFORE_DIFFERENTIATION, *_LAST) if optimise else (*_PLAIN, allocate_results), function)
+        return run_passes((*_BEFORE_DIFFERENTIATION, *last) if optimise else (*_PLAIN, allocate_results), function)
     while regions := regions_of(function):
         # The pieces of a region were optimised with the rest of it.
         if not any(region.attrs["settings"].piece for region in regions):
             function = run_passes(_BEFORE_DIFFERENTIATION if optimise else _PLAIN, function)
         function = run_passes((lambda f: expand(f, optimise, observe),), function)
     assert ops.CUSTOM not in function.body.ops
-    return run_passes((*_AFTER_DIFFERENTIATION, *_LAST) if optimise else (allocate_results,), function)
+    return run_passes((*_AFTER_DIFFERENTIATION, *last) if optimise else (allocate_results,), function)
 
 
 def run_passes(passes: Sequence[Pass], function: Function) -> Function:
     checking = bool(os.environ.get("ENZPY_VERIFY"))
     for step in passes or [lambda unchanged: unchanged]:
-        if function.on_device and step in _ONLY_FOR_THE_CPU:
-            continue
         function = step(function)
         if checking:
             try:

@@ -82,9 +82,9 @@ def test_parameters_say_only_what_holds_for_their_launch(cupy):
         scaled[1, 8](y[1:], y[:-1][::-1])
 
     apart, overlapping = parameters(cupy, both_ways)
-    assert all(word in apart["x"] for word in ("noalias", "readonly", "align 8"))
+    assert all(word in apart["x"] for word in ("noalias", "readonly", "align 16"))
     assert "noalias" in apart["y"] and "readonly" not in apart["y"] and "dereferenceable" in apart["status"]
-    assert "readonly" not in overlapping["y"] and "align 16" not in overlapping["y"]
+    assert "readonly" not in overlapping["y"]
 
 
 def test_a_workspace_is_zeroed_only_if_it_may_be_read_first():

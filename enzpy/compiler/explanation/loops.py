@@ -28,6 +28,8 @@ def of_code(compilation: Compilation) -> Iterator[Finding]:
 def _on_gpu(function: Function) -> Iterator[Finding]:
     aliases = Aliases(function)
     for launch in filter(is_launch, function.body.walk()):
+        if launch.attrs.get("cold"):
+            continue
         yield from found(launch, "loop", f"runs as a kernel, with {launch.attrs['threads']} threads in a block")
         contended = Hazards(launch, Storage(launch, aliases, max(SHARED_LIMITS))).contended
         for stmt in launch.walk():

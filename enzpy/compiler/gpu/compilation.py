@@ -6,6 +6,8 @@ from enzpy.compiler.backend.entry import Signature
 from enzpy.compiler.gpu import nvptx
 from enzpy.compiler.gpu.array_code import prepare_products
 from enzpy.compiler.gpu.assurance import vouch_for_checks
+from enzpy.compiler.gpu.entries import for_misaligned_arrays
+from enzpy.compiler.gpu.gathering import gather_from_neighbours
 from enzpy.compiler.gpu.host import lower_for_gpu
 from enzpy.compiler.gpu.offloading import offload
 from enzpy.compiler.gpu.scans import spread_scans
@@ -16,10 +18,11 @@ from enzpy.compiler.job import Interface
 from enzpy.compiler.manifest import Step
 from enzpy.compiler.passes.dead_code import drop_dead_code
 from enzpy.compiler.passes.simplify import simplify
+from enzpy.compiler.passes.speculation import speculate_products
 
 LAST_PASSES = (
     *(simplify, transpose_tile_sums, prepare_products, spread_scans, drop_dead_code),
-    *(offload, spell_out_zeroing, vouch_for_checks, drop_dead_code),
+    *(offload, gather_from_neighbours, speculate_products, spell_out_zeroing, vouch_for_checks, drop_dead_code),
 )
 
 
@@ -57,4 +60,5 @@ def lower(function: Function, signature: Signature, interface: Interface) -> tup
     device = nvptx.optimise(lowered.device)
     interface.requests = lowered.requests
     interface.extras |= {"kernels": lowered.kernels, "failures": lowered.failures, "ptx": nvptx.emit_ptx(device)}
+    interface.extras["misaligned"] = for_misaligned_arrays(lowered.device)
     return lowered.host, device

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from enzpy.compiler import kernel_abi as abi
@@ -21,6 +22,12 @@ from enzpy.compiler.launch_shape import SHARED_LIMITS
 _SHARED = "@shared = external addrspace(3) global [0 x i8], align 16"
 _GLOBAL = "ptr addrspace(1)"
 _FRESH = 256  # the alignment of a new allocation
+
+
+def for_misaligned_arrays(text: str) -> str:
+    """The same kernels, without the promise that dense arrays are aligned beyond their elements."""
+    promise = re.compile(rf" align {abi.ARRAY_ALIGNMENT}\b")
+    return re.sub(r"define ptx_kernel .*", lambda header: promise.sub("", header[0]), text)
 
 
 def operands(launch: Stmt) -> list[Value]:
@@ -107,19 +114,29 @@ class _Entry(MemoryLowering):
 
     def guarantees(self, pointer: Value, given: Sequence[Value]) -> str:
         aliases = self.program.aliases
-        roots, maker = aliases.roots(pointer), aliases.makers.get(pointer)
+        roots, (alignment, size) = aliases.roots(pointer), self.extent(pointer)
         readonly = roots.isdisjoint(aliases.effects(self.launch).writes) and roots.isdisjoint(aliases.stored)
         others = (other for other in given if other is not pointer and other.type.is_pointer)
         alone = roots.isdisjoint(aliases.stored) and not any(aliases.may_alias(pointer, other) for other in others)
-        fresh = maker is not None and maker.op is ops.ALLOC
-        size = (literal(maker.args[0]) or 0) * pointer.type.pointee.size if maker and fresh else 0
         attributes = {
             "noalias": readonly or alone,
             "readonly": readonly,
-            f"align {_FRESH if fresh else min(pointer.type.pointee.size, 8)}": True,
+            f"align {alignment}": True,
             f"dereferenceable({size})": size > 0,
         }
         return " ".join(name for name, holds in attributes.items() if holds)
+
+    def extent(self, pointer: Value) -> tuple[int, int]:
+        """The least alignment that it has in any call, and the fewest bytes that can be read from it."""
+        aliases, unit = self.program.aliases, pointer.type.pointee.size
+        if choice := pointer.made_by(ops.SELECT):
+            first, second = map(self.extent, choice.args[1:])
+            return min(first[0], second[0]), min(first[1], second[1])
+        if array := aliases.function.arrays.get(pointer):
+            return abi.ARRAY_ALIGNMENT if array.strides is None else min(unit, 8), unit
+        if (maker := aliases.makers.get(pointer)) and maker.op is ops.ALLOC:
+            return _FRESH, max(maker.args[0].low, 0) * unit
+        return min(unit, 8), 0
 
     def runtime_parameters(self) -> list[str]:
         for name in ("status", "arena"):

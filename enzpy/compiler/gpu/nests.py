@@ -19,6 +19,7 @@ class Flattened(Rewriter):
         self.env, self.nest = outer.env, nest
         self.sizes = [self.b.max(self[loop.args[0]], 0) for loop in nest]
         self.total = self.b.product(self.sizes)
+        self.idle: dict[Stmt, Value] = {}  # clamps that are known not to act, with what each then gives
         self._counters: dict[Stmt, Value] = {}
 
     def iteration(self, flat: Value, state: Sequence[Value]) -> list[Value]:
@@ -30,6 +31,8 @@ class Flattened(Rewriter):
         return self.inline(self.nest[0].body, [self._counters[self.nest[0]], *state])
 
     def copy(self, stmt: Stmt) -> Sequence[Value]:
+        if stmt in self.idle:
+            return (self[self.idle[stmt]],)
         if stmt in self._counters:
             return self.inline(stmt.body, [self._counters[stmt], *self.values(stmt.args[1:])])
         return super().copy(stmt)

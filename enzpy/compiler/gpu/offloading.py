@@ -17,10 +17,11 @@ from enzpy.compiler.gpu.nests import FEW, Flattened
 from enzpy.compiler.gpu.reductions import Reductions, identity
 from enzpy.compiler.gpu.strips import Strips, column_sums
 from enzpy.compiler.ir import matrices, ops
-from enzpy.compiler.ir.nodes import ONE, Access, Block, Failure, Function, Stmt, Value, literal
+from enzpy.compiler.ir.nodes import FALSE, ONE, Access, Block, Failure, Function, Stmt, Value, literal
 from enzpy.compiler.ir.ops import Op
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import BOOL, INT, Type
+from enzpy.compiler.passes.unclamp import Clamps
 
 _THREADS = 256
 _TOO_LONG = Failure("ValueError", "a loop of {} iterations is too long for the GPU")
@@ -179,11 +180,18 @@ class _Offloader(Rewriter):
             for op, slot, part in zip(combiners, slots, parts, strict=True):
                 self.merge(op, slot, part)
 
+        def launch(idle: dict[Stmt, Value], **attrs: bool) -> None:
+            loops.idle = idle
+            b.loop(count, (), run_block, ops.FOR, over_blocks(self.name, threads, **attrs))
+
         if nest:
             blocks = b.emit(ops.FLOOR_DIV, b.add(total, threads - 1), threads)
             count = b.min(b.max(blocks, 0), MOST_BLOCKS)
             b.check(b.eq(blocks, count), _TOO_LONG, total)
-            b.loop(count, (), run_block, ops.FOR, over_blocks(self.name, threads))
+            # Where an operand may broadcast, threads may share its elements. Most calls get a kernel in which none do.
+            clamps = Clamps(nest)
+            unshared = clamps.never_act(self) if ops.ACCUMULATE in stmt.ops else FALSE
+            b.branch(unshared, lambda: launch(clamps.positions), lambda: launch({}, cold=bool(unshared.serial)))
         else:
             b.loop(self[stmt.args[0]], (), run_block, ops.FOR, stmt.attrs)
         return [

@@ -52,6 +52,8 @@ class Strips(Flattened):
         b, again = self.b, dict(zip((loop.body.params[0] for loop in self.nest[1:]), index, strict=True))
 
         def compute(value: Value) -> Value:
+            if value.source in self.idle:
+                return compute(self.idle[value.source])
             if value in self.inside and value.source is not None:
                 return b.emit(value.source.op, *map(compute, value.source.args), type_=value.type)
             return again.get(value) or self[value]

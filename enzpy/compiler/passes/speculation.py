@@ -22,6 +22,9 @@ _LEAST_SAVED = 4  # strong products, beyond one for each result that must be tes
 def speculate_products(function: Function) -> Function:
     repeated = (stmt for stmt in function.body.walk() if stmt.op in (*ops.LOOPS, ops.RECURSIVE))
     blocks = {block for loop in repeated if ops.STRONG_MUL in loop.ops for stmt in loop.walk() for block in stmt.blocks}
+    if function.on_device:  # a sum over threads must stay one chain of additions
+        sums = (stmt for stmt in function.body.walk() if stmt.attrs.get("parallel") and stmt.results)
+        blocks -= {block for loop in sums for stmt in loop.walk() for block in stmt.blocks}
     uses = use_counts(function.body) if blocks else Counter()
     runs = [run for block in blocks for run in _runs(block) if _pays(run, uses)]
     return _Speculator(runs, uses).run(function) if runs else function

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from enzpy.compiler.job import Interface, Job
-from enzpy.compiler.kernel_abi import Kernel
+from enzpy.compiler.kernel_abi import ARRAY_ALIGNMENT, Kernel
 from enzpy.runtime.arrays import Fitted, shares_memory
 from enzpy.runtime.gpu.arrays import DeviceFitted, device_shadow, outline
 from enzpy.runtime.gpu.device import Loaded, cupy, using
@@ -25,7 +25,7 @@ class DeviceProgram(Program):
         self.binary, self.source = binary, source
         self.kernels = [Kernel.from_json(kernel) for kernel in interface.extras["kernels"]]
         self.arena_sizes: dict[int, int] = {}  # what each launch has needed
-        self._loaded: dict[int, Loaded] = {}
+        self._loaded: dict[tuple[int, bool], Loaded] = {}
 
     @cached_property
     def requests(self) -> list[Request]:
@@ -35,11 +35,27 @@ class DeviceProgram(Program):
     def failures(self) -> list[Request]:
         return [Request(**request) for request in self.interface.extras["failures"]]
 
-    def loaded(self) -> Loaded:
-        device = cupy().cuda.get_device_id()
-        if device not in self._loaded:
-            self._loaded[device] = Loaded(self.interface.extras["ptx"], self.kernels, self.source)
-        return self._loaded[device]
+    def loaded(self, aligned: bool = True) -> Loaded:
+        key = cupy().cuda.get_device_id(), aligned
+        if key not in self._loaded:
+            ptx = self.interface.extras["ptx"] if aligned else self._misaligned_ptx
+            self._loaded[key] = Loaded(ptx, self.kernels, self.source)
+        return self._loaded[key]
+
+    def loaded_for(self, arrays: dict[int, Any]) -> Loaded:
+        """The kernels whose promises hold of these arrays, which are given by position."""
+        parameters = self.interface.parameters
+        odd = [k for k, x in arrays.items() if x.data.ptr % ARRAY_ALIGNMENT and x.size and parameters[k].contiguous]
+        if odd and self.source is not None:
+            label = self.interface.labels[parameters[odd[0]].step]
+            raise ValueError(f"{self.source} needs `{label}` to be aligned to {ARRAY_ALIGNMENT} bytes; pass a copy")
+        return self.loaded(aligned=not odd)
+
+    @cached_property
+    def _misaligned_ptx(self) -> str:
+        from enzpy.compiler.gpu import nvptx
+
+        return nvptx.emit_ptx(nvptx.optimise(self.interface.extras["misaligned"]))
 
     def with_ptx(self, ptx: str, source: str) -> DeviceProgram:
         interface = dataclasses.replace(self.interface, extras={**self.interface.extras, "ptx": ptx})

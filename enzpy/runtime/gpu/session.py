@@ -44,7 +44,7 @@ class DeviceRequest(Request):
 
 class Session:
     def __init__(self, program: DeviceProgram, found: Sequence[Any], arrays: dict[int, Any]) -> None:
-        self.program, self.loaded, self.found, self.arrays = program, program.loaded(), found, arrays
+        self.program, self.loaded, self.found, self.arrays = program, program.loaded_for(arrays), found, arrays
         self.made: Made = {}
         self._plain: list[_Block] = []
         self._pointed_to: list[_Block] = []  # those whose addresses other memory may hold
@@ -84,7 +84,7 @@ class Session:
         numbers = []
         for k, array in self.arrays.items():
             parameter = self.program.interface.parameters[k]
-            numbers.append(array.data.ptr)
+            numbers.append((array if array.size else self.loaded.idle_status).data.ptr)
             if parameter.shadow_of is None:
                 numbers += array.shape
                 numbers += () if parameter.contiguous else (stride // array.itemsize for stride in array.strides)
