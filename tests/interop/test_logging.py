@@ -14,6 +14,7 @@ TERMS = 2
 
 @pytest.fixture
 def last(caplog):
+    enzpy.clear_cache()  # a reason depends on what was compiled before, even under the same name by another test
     caplog.set_level(logging.DEBUG, "enzpy")
     return lambda: caplog.records.pop().getMessage()
 
