@@ -11,6 +11,8 @@ from enzpy import Active, BatchDuplicated, Const, Duplicated, Ref, Val, stop_gra
 from enzpy.rules import forward_rule, reverse_rule
 from enzpy.testing import check_gradients
 
+pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
+
 
 def sample(*shape, dtype=np.float64):
     return np.random.default_rng(shape).uniform(0.5, 1.5, shape).astype(dtype)

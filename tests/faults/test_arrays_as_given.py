@@ -13,6 +13,8 @@ from reference import assert_close, differences, sample
 import enzpy
 from enzpy import Active, BatchDuplicated, Const, Duplicated, Forward, Reverse, ReverseWithPrimal, autodiff, grad, jit
 
+pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
+
 X, SEED = sample(4, 3), sample(4, 3, seed=1)
 
 

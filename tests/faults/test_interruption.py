@@ -151,6 +151,7 @@ def test_a_fork_while_other_threads_compile_and_run(tmp_path):
     assert run_script(tmp_path, script, ENZPY_NUM_THREADS="3").split() == ["0"] * 4
 
 
+@pytest.mark.slow
 def test_the_cache_is_cleared_while_threads_run(tmp_path):
     script = """
         import gc, math, sys

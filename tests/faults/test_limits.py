@@ -40,6 +40,7 @@ def test_unrolling():
         grad(add_up)(1.0, Val(tuple((k, str(k)) for k in range(5000))))
 
 
+@pytest.mark.slow
 def test_unrolling_within_unrolling():
     def f(a, items):
         s = 0.0
@@ -59,6 +60,7 @@ def test_constants_that_are_too_large_to_fold(expression):
         jit(define(f"def f(a):\n    return a * {expression}"))(1.0)
 
 
+@pytest.mark.slow
 def test_the_width():
     def push(width):
         return autodiff(Forward, lambda a: a * a, BatchDuplicated(3.0, tuple(map(float, range(width)))))[0]
@@ -71,6 +73,7 @@ def test_the_width():
         autodiff(enzpy.Reverse.replace(width=10**12), lambda a: a * a, enzpy.Active(1.0))
 
 
+@pytest.mark.slow
 def test_the_rank():
     x = np.arange(4.0).reshape((2, *[1] * 8, 2))
     assert_close(grad(lambda x: np.sum(x * x))(x), 2 * x)
@@ -78,6 +81,7 @@ def test_the_rank():
         grad(lambda x: np.sum(x * x))(np.ones([1] * 17))
 
 
+@pytest.mark.slow
 def test_the_number_of_objects_in_the_arguments():
     with pytest.raises(CompileError, match="50000"):
         jit(lambda rows: rows[0][0])([[1.0, 2.0] for _ in range(100_000)])
@@ -94,6 +98,7 @@ def test_arguments_that_contain_themselves_or_are_nested_without_end():
             grad(lambda x: x[0] * x[1][0])(argument)
 
 
+@pytest.mark.slow
 def test_long_and_deep_source():
     assert grad(define(f"def f(a):\n    return {' + '.join(['a * a'] * 900)}"))(1.0) == 1800.0
     branches = "".join(f"    elif k == {k}:\n        return a * {k}\n" for k in range(1, 200))

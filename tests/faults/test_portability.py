@@ -36,6 +36,7 @@ types = Duplicated[Array[float, 2]], Duplicated[Array[float, 2]], Array[int, 1]
 """
 
 
+@pytest.mark.slow(keep=1)
 @on_x86
 @pytest.mark.parametrize(
     ("cpu", "absent"), [("x86-64", r"\t(v|round)\w+\t"), ("sandybridge", r"vfn?m(add|sub)|gather")]
@@ -51,6 +52,7 @@ print(enzpy.code_native(f, types, Reverse))
     assert not re.search(absent, assembly)
 
 
+@pytest.mark.slow(keep=1)
 @pytest.mark.parametrize("triple", ["aarch64-unknown-linux-gnu", "arm64-apple-darwin"])
 def test_it_assembles_for_aarch64(tmp_path, triple):
     script = f"""
@@ -69,6 +71,7 @@ print(llvm.emit_assembly(optimised, level=None))
     assert "xmm" not in assembly
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("valgrind"), reason="needs valgrind")
 @on_x86
 def test_valgrind_finds_no_invalid_access_but_a_planted_one(tmp_path):

@@ -19,17 +19,24 @@ from enzpy.compiler.ir import ops
 SEEDED = settings(derandomize=True, deadline=None, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
 
 
-@settings(SEEDED, max_examples=30)
-@given(strategies.randoms(use_true_random=False).map(random_program))
-def test_random_programs(program):
-    assume(check(program))
+@pytest.mark.slow(keep=1)
+@pytest.mark.parametrize(("count", "statements"), [(12, 3), (30, 9)])
+def test_random_programs(count, statements):
+    @settings(SEEDED, max_examples=count)
+    @given(strategies.randoms(use_true_random=False).map(lambda source: random_program(source, statements)))
+    def agrees_with_cpython(program):
+        assume(check(program))
+
+    agrees_with_cpython()
 
 
+@pytest.mark.slow(keep=6)
 @pytest.mark.parametrize("seed", range(20))
 def test_the_first_seeds_of_a_long_run(seed):
     assert check(random_program(random.Random(seed)))["reverse"]
 
 
+@pytest.mark.slow(keep=3)
 @pytest.mark.parametrize("seed", range(8))
 def test_random_kernels_on_the_cpu(seed):
     assert check(random_kernel(random.Random(seed), statements=5))["reverse"]
@@ -74,13 +81,14 @@ def first_disagreement(seeds, having=""):
     return next((p for p in candidates if re.search(having, p.source) and disagrees(p)), None)
 
 
+@pytest.mark.slow(keep=2)
 @pytest.mark.parametrize(
     ("plant", "having"),  # to save time, only the programs that could show the fault are compiled
     [
-        (reload_whatever_has_been_overwritten, ""),
         (overlook_the_writes_of_later_iterations, "steps"),
-        (lose_activity_in_a_select, ""),
         (lose_activity_in_a_store, ""),
+        (reload_whatever_has_been_overwritten, ""),
+        (lose_activity_in_a_select, ""),
         (forget_that_a_branch_guards_a_nan, r"= np\.sqrt"),
     ],
 )
@@ -92,6 +100,7 @@ def test_a_planted_fault_is_found(plant, having):
     assert check(found)
 
 
+@pytest.mark.slow
 def test_a_failure_shrinks_to_a_few_lines(monkeypatch):
     reload_whatever_has_been_overwritten(monkeypatch)
     found = first_disagreement(range(300))

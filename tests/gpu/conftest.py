@@ -6,6 +6,11 @@ import pytest
 pytest.register_assert_rewrite("kernel_reference")
 
 
+def pytest_itemcollected(item):
+    if "cupy" in item.fixturenames:
+        item.add_marker("gpu")
+
+
 @pytest.fixture(scope="session")
 def cupy():
     try:
@@ -17,7 +22,7 @@ def cupy():
     return cupy
 
 
-@pytest.fixture(params=["cpu", "gpu"])
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def put(request):
     """Copies a NumPy array to where the test runs."""
     return np.array if request.param == "cpu" else request.getfixturevalue("cupy").array

@@ -26,6 +26,7 @@ def outcome(problem, put):
     return {name: fetch(x[name]) for name in problem.case.OUTPUTS}, {name: fetch(d[name]) for name in d}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["lattice", "lookup", "nbody", "stencil", "matmul"])
 def test_a_kernel_agrees_with_its_formula(problem_named, name, put):
     problem = problem_named(name)

@@ -11,6 +11,8 @@ from kernel_reference import ALL_MODES, check, noise
 import enzpy
 from enzpy import Array, Reverse, cuda
 
+pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
+
 FULL = 0xFFFFFFFF
 
 
@@ -134,6 +136,7 @@ def attraction(points, softening, force):
         force[i, 0], force[i, 1] = fx, fy
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_a_tile_that_its_last_round_fills_in_part(put, dtype):
     points, force = (x.astype(dtype) for x in noise((19, 2), (19, 2)))
@@ -203,6 +206,7 @@ def chained_products(a, b, c):
     product[(2, 2), (6, 6)](c, b, a)
 
 
+@pytest.mark.slow
 def test_tiles_of_arrays_that_a_later_launch_overwrites(put):
     check(put, chained_products, *noise((12, 12), (12, 12), (12, 12)), modes=("reverse", "split"))
 
@@ -232,6 +236,7 @@ def normalise(x):
         x[row, 3 * t + k] = (own[(k + t) % 3] - mean) / math.sqrt(spread)
 
 
+@pytest.mark.slow
 def test_a_helper_with_barriers_and_a_local_array_that_outlives_them(put):
     check(put, normalise[2, 64], *noise((2, 192)), modes=ALL_MODES)
 

@@ -42,6 +42,7 @@ def libdevice():
         pytest.skip(str(error))
 
 
+@pytest.mark.slow(keep=3)
 @pytest.mark.parametrize(
     ("f", "types"),
     [

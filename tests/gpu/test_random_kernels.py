@@ -119,6 +119,7 @@ class Writer:
         return [*write, wait, *read, wait]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_kernel(seed, put, tmp_path):
     writer = Writer(seed)

@@ -9,6 +9,8 @@ from kernel_reference import ALL_MODES, check, fetch, noise
 import enzpy
 from enzpy import Active, Const, Duplicated, Reverse, autodiff, cuda
 
+pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
+
 WEIGHTS = np.array([0.5, -1.0, 2.0])
 
 

@@ -198,6 +198,7 @@ def test_check_gradients_takes_a_launch(put):
     enzpy.testing.check_gradients(advect[1, 8], put(noise(6)[0]), put(np.zeros(6)), 0.3)
 
 
+@pytest.mark.slow
 def test_the_example_recovers_its_plate(tmp_path):
     output = run_script(tmp_path, (Path(__file__).parents[2] / "examples/recover_with_a_kernel.py").read_text())
     errors = [float(line.split()[-1]) for line in output.splitlines()[1:]]

@@ -492,6 +492,7 @@ def test_shard_map():
     close(dgain, gradient(lambda gain: plain(both, gain), V))
 
 
+@pytest.mark.slow
 def test_a_later_process_has_the_same_target_and_compiles_nothing(tmp_path):
     script = """
         import re, jax, enzpy, enzpy.jax

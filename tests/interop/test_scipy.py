@@ -23,6 +23,7 @@ def hessp(x, v, steepness):
     return enzpy.hvp(lambda x: rosenbrock(x, steepness), x, v)
 
 
+@pytest.mark.slow(keep=2)
 @pytest.mark.parametrize(
     ("method", "second"),
     [

@@ -199,7 +199,8 @@ def compile_():
     torch.compiler.reset()
 
 
-@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+@pytest.mark.slow(keep=1)
+@pytest.mark.parametrize("backend", ["aot_eager", "eager"])
 def test_one_graph_under_torch_compile(compile_, backend):
     layer, total = function(smooth), function(lambda x, power: (np.sum(x**power), x[1:]))
 
@@ -223,6 +224,7 @@ def test_one_graph_under_torch_compile(compile_, backend):
     assert not graphs._RUNS
 
 
+@pytest.mark.slow
 def test_the_default_compiler(compile_):
     layer, total, x = function(smooth), function(energy), leaf(X)
     compile_(lambda x: total(layer(x, x)), fullgraph=True)(x).backward()
@@ -285,11 +287,13 @@ def check_on_device(device):
         close(dgain.cpu(), 3 * X.prod() + 2 * V.prod())
 
 
+@pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_cuda_tensors():
     check_on_device("cuda")
 
 
+@pytest.mark.gpu
 def test_operands_on_the_device_by_way_of_copies(monkeypatch):
     """All of the way to the GPU but DLPack, so that it can run where CuPy is emulated and PyTorch has no CUDA."""
     cupy = pytest.importorskip("cupy")

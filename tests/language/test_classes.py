@@ -12,9 +12,12 @@ from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 import numpy as np
+import pytest
 from reference import Programs, assert_close, check, sample
 
 from enzpy import Const, Val, grad, jit
+
+pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
 
 X, Y = sample(4, low=-1.0), sample(4, seed=1)
 programs = Programs()

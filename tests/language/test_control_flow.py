@@ -3,7 +3,10 @@
 import math
 
 import numpy as np
+import pytest
 from reference import Programs, check, sample
+
+pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
 
 X, Y, M = sample(6, low=-1.0), sample(6, seed=1), sample(3, 4)
 programs = Programs()

@@ -11,6 +11,8 @@ from reference import Programs, assert_close, check, sample
 import enzpy
 from enzpy import Const, Val, grad, jit
 
+pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
+
 X, Y = sample(5, low=-1.0), sample(5, seed=1)
 TABLE = sample(4, seed=2)
 programs = Programs()

@@ -4,9 +4,12 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 from reference import ALL_MODES, Programs, check, sample
 
 from enzpy import Const, checkpointed, grad
+
+pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
 
 X, Y, M = sample(4, low=-1.0), sample(4, seed=1), sample(3, 3)
 programs = Programs()

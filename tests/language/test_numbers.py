@@ -11,6 +11,8 @@ from reference import check
 
 from enzpy import CompileError, Val, cache_info, jit
 
+pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
+
 ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv, operator.floordiv, operator.mod)
 COMPARISONS = (operator.lt, operator.le, operator.eq, operator.ne)
 TYPES = (bool, int, float, np.int8, np.uint64, np.int64, np.float32, np.float64)

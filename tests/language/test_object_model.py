@@ -17,6 +17,8 @@ from reference import Programs
 
 from enzpy import CompileError, grad, jit, vjp
 
+pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
+
 programs = Programs()
 
 

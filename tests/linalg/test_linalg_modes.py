@@ -8,6 +8,8 @@ from reference import ALL_MODES, check
 
 from enzpy import checkpointed, grad, prange, stop_gradient
 
+pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
+
 
 def overwriting(a, v):
     lower = np.linalg.cholesky(a)
@@ -54,6 +56,7 @@ def in_parallel(a, v, count):
     return total
 
 
+@pytest.mark.slow(keep=3)
 @pytest.mark.parametrize(
     ("f", "rest"),
     [

@@ -201,6 +201,7 @@ tests.test_a_row_that_is_not_chosen_contributes_nothing(300, 9)
 """
 
 
+@pytest.mark.slow(keep=1)
 @pytest.mark.skipif(platform.machine() != "x86_64" or not llvm.host().has_fma, reason="names x86 processors")
 @pytest.mark.parametrize("cpu", ["x86-64-v2", "x86-64-v3"])
 def test_processors_with_narrower_tiles_or_none(cpu):

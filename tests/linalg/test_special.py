@@ -9,6 +9,8 @@ from scipy.stats import norm
 
 from enzpy import CompileError, grad, hessian, jit
 
+pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
+
 EDGES = [0.0, 1.0, -1.0, 0.5, 2.0, np.inf, -np.inf, np.nan]
 WIDE = np.concatenate([np.geomspace(1e-12, 700, 200), -np.geomspace(1e-12, 700, 200), EDGES])
 UNIT = np.concatenate([np.geomspace(1e-300, 1, 100), 1 - np.geomspace(1e-15, 1, 100), np.linspace(-1, 2, 301), EDGES])

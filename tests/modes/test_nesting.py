@@ -30,6 +30,8 @@ from enzpy import (
     vjp,
 )
 
+pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
+
 X, V = sample(4), sample(4, low=-1.0, seed=1)
 
 

@@ -10,6 +10,8 @@ from reference import assert_close, jacobian_of
 from enzpy import Active, Duplicated, Forward, Reverse, autodiff, code_typed, jit, jvp
 from enzpy.rules.partials import PARTIALS
 
+pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
+
 inf, nan = math.inf, math.nan
 ANYWHERE, POSITIVE, WITHIN_ONE = (
     [(-1.3, 0.6), (0.4, -1.7), (2.1, 0.9)],

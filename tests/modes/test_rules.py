@@ -11,6 +11,8 @@ from reference import ALL_MODES, Programs, assert_close, check, sample
 from enzpy import Array, CompileError, Const, Ref, grad, hessian, jacobian, jit, jvp, prange, stop_gradient
 from enzpy.rules import custom, external, forward_rule, inactive, reverse_rule, split_rule
 
+pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
+
 X, V = sample(4), sample(4, low=-1.0, seed=1)
 
 

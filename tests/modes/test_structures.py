@@ -27,6 +27,8 @@ from enzpy import (
     vjp,
 )
 
+pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
+
 X, Y = sample(3, low=-1.0), sample(3, seed=1)
 programs = Programs()
 

@@ -12,6 +12,8 @@ from reference import assert_close, differences, sample
 
 from enzpy import CompileError, Val, grad, hessian, hvp, jacobian, jit, jvp, stop_gradient, value_and_grad, vjp
 
+pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
+
 X, V, M = sample(5), sample(5, low=-1.0, seed=1), sample(2, 3)
 
 

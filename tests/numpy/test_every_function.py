@@ -120,6 +120,7 @@ def test_values_and_derivatives(name):
     assert any(checked)
 
 
+@pytest.mark.slow(keep=20)
 @pytest.mark.parametrize(("name", "dtype"), [(name, ("float32", "int32")[k % 2]) for k, name in enumerate(CASES)])
 def test_other_dtypes(name, dtype):
     f = CASES[name]

@@ -6,6 +6,8 @@ from reference import Programs, assert_close, check, sample
 
 from enzpy import CompileError, Val, grad, jit, jvp
 
+pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
+
 X, Y = sample(6), sample(6, seed=1)
 A, Q = sample(3, 4), sample(3, 3)
 INDEX = np.array([4, 0, 4, -1])
