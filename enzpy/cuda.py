@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from enzpy.compiler.launch_shape import LaunchShape, extents, grid_problem, launch_shape
-from enzpy.compiler.manifest import Transformed
+from enzpy.transformed import Transformed
 from enzpy.transforms import Compiled
 
 __all__ = [
@@ -65,7 +65,7 @@ class Kernel(Transformed):
             raise TypeError(
                 f"write `{self.py_func.__name__}[blocks, threads]`, and then perhaps `stream, shared_bytes`"
             )
-        return configure(self._function, *configuration, checked=bool(self._argnums))
+        return configure(self._function, *configuration, checked=bool(self._options))
 
     def forall(self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0) -> Launch:
         """A launch with at least `ntasks` threads, `tpb` to a block."""

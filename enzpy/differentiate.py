@@ -7,10 +7,8 @@ from typing import Any
 from enzpy.activities import Annotation
 from enzpy.modes import Mode
 from enzpy.runtime.calls import code_of, parse, require_mode, result_activity
-from enzpy.runtime.dispatch import Form, Site
+from enzpy.runtime.dispatch import SHARED_SITES, Form, site_for
 from enzpy.runtime.shortcuts import MISS
-
-_SITES: dict[int, Site] = {}  # by the identity of the function's code. A shortcut checks that too.
 
 
 def autodiff(mode: Mode, f: Any, /, *args: Any) -> Any:
@@ -21,10 +19,9 @@ def autodiff(mode: Mode, f: Any, /, *args: Any) -> Any:
     add the result of `f` at the end.
     """
     try:
-        site = _SITES[id(f.__code__)]
+        site = SHARED_SITES[id(f.__code__)]
     except (AttributeError, KeyError):
-        identity = id(code_of(f) or f)
-        site = _SITES.get(identity) or _SITES.setdefault(identity, Site())
+        site = site_for(id(code_of(f) or f))
     for shortcut in site.shortcuts:
         result = shortcut(mode, f, args)
         if result is not MISS:

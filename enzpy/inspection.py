@@ -32,7 +32,7 @@ def code_typed(f: Any, types: Sequence[Any], mode: Mode | None = None) -> str:
 def code_llvm(f: Any, types: Sequence[Any], mode: Mode | None = None) -> str:
     """The LLVM IR, after LLVM has optimised it. For arrays on the GPU it is that of the kernels."""
     compilation = _compilation(f, types, mode)
-    return compilation.for_gpu[1] if compilation.ir.on_device else llvm.optimise(compilation.llvm)
+    return compilation.for_gpu.device if compilation.ir.on_device else llvm.optimise(compilation.llvm)
 
 
 def code_ptx(f: Any, types: Sequence[Any], mode: Mode | None = None) -> str:
@@ -40,8 +40,7 @@ def code_ptx(f: Any, types: Sequence[Any], mode: Mode | None = None) -> str:
     compilation = _compilation(f, types, mode, target="cuda")
     if not compilation.ir.on_device:
         raise TypeError(f"`{compilation.interface.name}` has no arrays, so it runs on the CPU and has no PTX")
-    _ = compilation.for_gpu
-    return str(compilation.interface.extras["ptx"])
+    return compilation.for_gpu.ptx
 
 
 def code_native(f: Any, types: Sequence[Any], mode: Mode | None = None) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from enzpy.activities import Active, Annotation
-from enzpy.compiler import manifest
+from enzpy.compiler import classification, manifest
 from enzpy.compiler.naming import function_name, parameter_names
 from enzpy.declarations import Declaration, declare
 from enzpy.modes import Mode, Reverse
@@ -80,12 +80,12 @@ class Derivative:
             )
         return call
 
-    def _accepts(self, kind: manifest.Kind, x: Any) -> bool:
+    def _accepts(self, kind: classification.Kind, x: Any) -> bool:
         """Whether the code is right for an object, though other code might be faster."""
-        if manifest.matches(kind, x):
+        if classification.matches(kind, x):
             return True
         if kind[0] == "array":
-            return kind[3] == "A" and manifest.describe(x) == (*kind[:3], "C", *kind[4:])
+            return kind[3] == "A" and classification.describe(x) == (*kind[:3], "C", *kind[4:])
         # The two differ only in what they do to a float32.
         singles = any(parameter.dtype == "float32" for parameter in self._program.interface.parameters)
         return kind == ("float",) and type(x) is np.float64 and not singles

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import importlib
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,7 +19,7 @@ from enzpy.runtime.program import Program
 from enzpy.runtime.shortcuts import MISS
 from enzpy.runtime.tapes import objects_of, run_reverse
 from enzpy.signatures import holds_floats
-from enzpy.structures import FloatBox, field_names, is_array, leaves, make_zero, tree_map
+from enzpy.structures import FloatBox, copied, field_names, is_array, leaves, make_zero, tree_map
 from enzpy.transforms import Compiled
 
 # The arguments are private copies, which nobody changes between the passes.
@@ -76,17 +75,14 @@ def _detached(interface: Interface, found: Sequence[Any], shadows: bool = False)
     objects = list(found)
     for parameter in interface.parameters:
         if parameter.ndim is not None and (shadows or parameter.shadow_of is None):
-            x = found[parameter.step]
-            objects[parameter.step] = _copy(x) if is_array(x) else copy.copy(x)
+            objects[parameter.step] = copied(found[parameter.step])
     for step, access, _, _ in interface.outcomes[0].updates:
         objects[step] = types.CellType() if access == "cell" else copy.copy(found[step])
     return objects
 
 
 def _copy(leaf: Any) -> Any:
-    if not is_array(leaf):
-        return leaf
-    return leaf.copy() if hasattr(leaf, "copy") else importlib.import_module("cupy").array(leaf)
+    return copied(leaf) if is_array(leaf) else leaf
 
 
 def _annotated(x: Any) -> Annotation:

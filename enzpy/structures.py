@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+import importlib
 import os
 import sys
 import types
@@ -52,6 +53,16 @@ def is_array(x: object) -> bool:
     return isinstance(x, np.ndarray) or (hasattr(x, "__cuda_array_interface__") and not isinstance(x, type))
 
 
+def as_array(x: Any) -> Any:
+    """A NumPy or CuPy array on the memory of the array `x`."""
+    return x if isinstance(x, np.ndarray) else importlib.import_module("cupy").asarray(x)
+
+
+def copied(x: Any) -> Any:
+    """A shallow copy of a container, or a copy of any library's array."""
+    return x.copy() if hasattr(x, "copy") else as_array(x).copy() if is_array(x) else copy.copy(x)
+
+
 def declared_fields(x: object) -> tuple[str, ...] | None:
     """The attributes that make up a `Ref` or a dataclass; None for anything else."""
     if isinstance(x, Ref):
@@ -71,11 +82,13 @@ def field_names(x: object) -> tuple[str, ...] | None:
 
 def _is_plain_class(cls: type) -> bool:
     """Whether it is the user's, and its attributes are all that there is to an instance."""
-    package = cls.__module__.partition(".")[0]
-    is_library = package in _LIBRARIES or is_in_standard_library(package)
     return cls is types.SimpleNamespace or (
-        not any("__new__" in vars(base) for base in cls.__mro__[:-1]) and not is_library
+        not any("__new__" in vars(base) for base in cls.__mro__[:-1]) and not is_library(cls.__module__)
     )
+
+
+def is_library(module: str | None) -> bool:
+    return (module or "").partition(".")[0] in _LIBRARIES or is_in_standard_library(module)
 
 
 def is_in_standard_library(module: str | None) -> bool:
@@ -153,9 +166,7 @@ def _zero(leaf: Any) -> Any:
     if isinstance(leaf, np.ndarray):
         return np.zeros_like(leaf, subok=False)
     if is_array(leaf):
-        import cupy
-
-        return cupy.zeros_like(cupy.asarray(leaf))
+        return importlib.import_module("cupy").zeros_like(as_array(leaf))
     return type(leaf)(0) if isinstance(leaf, float | np.floating) else leaf
 
 

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import functools
-import sys
-import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from enzpy.compiler.manifest import Transformed
 from enzpy.runtime.calls import code_of, parse
-from enzpy.runtime.dispatch import Form, Site
+from enzpy.runtime.dispatch import Form, site_for
 from enzpy.runtime.shortcuts import MISS
+from enzpy.transformed import Decorating, Transformed
 
 Argnums = int | tuple[int, ...]
-_SITES: dict[Hashable, Site] = {}  # shared, so that `grad(f)(x)` in a loop is as quick as can be
 
 
-class Compiled(Transformed):
+class Compiled(Transformed, Decorating):
     """A function under a transform, which is compiled for the types of each call."""
 
     __slots__ = ("_site",)
@@ -33,8 +30,8 @@ class Compiled(Transformed):
         super().__init__(
             function, transform, tuple(map(int, argnums)) if isinstance(argnums, tuple | list) else int(argnums)
         )
-        key = (id(code_of(function) or function), transform, self._argnums)
-        self._site = _SITES.get(key) or _SITES.setdefault(key, Site())
+        # Shared, so that `grad(f)(x)` in a loop is as quick as can be.
+        self._site = site_for((id(code_of(function) or function), transform, self._options))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         keywords = None
@@ -47,14 +44,8 @@ class Compiled(Transformed):
                 return result
         return self._site.run(parse(None, (f, *args), keywords=keywords or ()), Form(keywords, (f, *args)))
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
-
     def __reduce__(self) -> str | tuple[Any, ...]:
-        name = getattr(self, "__qualname__", "")
-        if getattr(sys.modules.get(self.__module__), name, None) is self:  # it decorates the function
-            return name
-        return _wrap, (self._function, self._transform, self._argnums)
+        return self._taken_name() or (_wrap, (self._function, self._transform, self._options))
 
     def __repr__(self) -> str:
         return f"{self._transform}({self._function!r})"

@@ -16,13 +16,14 @@ from enzpy.activities import Annotation, Val
 from enzpy.bridge.snapshots import Snapshot
 from enzpy.bridge.templates import substitute
 from enzpy.compiler.forms import PULLBACK, PUSHFORWARD, Form, Operand, Sweep
-from enzpy.compiler.manifest import Step, Transformed
+from enzpy.compiler.manifest import Step
 from enzpy.compiler.naming import function_name
 from enzpy.errors import CompileError
 from enzpy.modes import Mode
 from enzpy.runtime import variants
 from enzpy.runtime.calls import Call, parse
 from enzpy.runtime.program import Program
+from enzpy.transformed import Transformed
 
 _ACCEPTED: weakref.WeakSet[Program] = weakref.WeakSet()
 
@@ -102,7 +103,7 @@ class Operation:
         native_entry: bool = False,
     ) -> Prepared:
         """Find or compile its code. The operands are arrays or their types, with annotations if there is a mode."""
-        function = _Flattened(self.function, "operation", tuple(self.form))  # type: ignore[arg-type]
+        function = _Flattened(self.function, "operation", tuple(self.form))
         call = parse(mode, (function, *self.args, *operands), "AnyDuplicated" if mode else None)
         call = call._replace(job=dataclasses.replace(call.job, native_entry=True)) if native_entry else call
         with self.as_first_called():

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from enzpy.compiler import manifest
+from enzpy.compiler import classification, manifest
 from enzpy.compiler.job import Interface
-from enzpy.structures import is_array
+from enzpy.structures import copied
 
 _GROWABLE = ("list", "dict", "function")  # kinds that an object can leave while it stays the same object
 
@@ -28,7 +28,7 @@ class Snapshot:
         for parameter in interface.parameters:
             x = self._found[parameter.step]
             if parameter.ndim is not None and _can_change(x):
-                self._copies[id(x)] = _copied(x)
+                self._copies[id(x)] = copied(x)
                 self._written |= {id(x)} if parameter.written else set()
 
     def as_it_was(self, argument: Any) -> Any:
@@ -37,12 +37,12 @@ class Snapshot:
     @contextmanager
     def restored(self) -> Iterator[None]:
         """Within this, the compiler and the cache find globals, cells, attributes and arrays as they were."""
-        copies = {key: _copied(x) if key in self._written else x for key, x in self._copies.items()}
+        copies = {key: copied(x) if key in self._written else x for key, x in self._copies.items()}
         remembered = {}
         for (access, parent, key, kind), x, label in zip(
             self._interface.steps, self._found, self._interface.labels, strict=True
         ):
-            if kind[0] in _GROWABLE and not manifest.matches(kind, x):
+            if kind[0] in _GROWABLE and not classification.matches(kind, x):
                 raise RuntimeError(
                     f"`{label}` was changed between a call of `{self._interface.name}` and its derivative"
                 )
@@ -57,7 +57,3 @@ class Snapshot:
 
 def _can_change(x: Any) -> bool:
     return x.flags.writeable if isinstance(x, np.ndarray) else x is not None and not isinstance(x, tuple)
-
-
-def _copied(x: Any) -> Any:
-    return x.copy() if hasattr(x, "copy") or not is_array(x) else __import__("cupy").array(x)

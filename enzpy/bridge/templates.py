@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 from enzpy.bridge.wrappers import Wrapper
-from enzpy.compiler.manifest import Transformed
 from enzpy.rules.custom import RULES
 from enzpy.structures import field_names, is_filled, with_cells
+from enzpy.transformed import Transformed
 
 _ATOMS = frozenset({type(None), bool, int, float, str})
 _TORCH_MEMBERS = ("_parameters", "_buffers", "_modules")  # where a `torch.nn.Module` keeps them
@@ -69,7 +69,7 @@ def _rebuilt(x: Any, parts: dict[Any, Any]) -> Any:
     if type(x) is functools.partial:
         return functools.partial(parts[0], *parts[1], **parts[2])
     if isinstance(x, Transformed):
-        return Transformed(parts[0], x._transform, x._argnums)
+        return Transformed(parts[0], x._transform, x._options)
     if isinstance(x, Wrapper):
         return parts[0]
     if not isinstance(x, list | dict) and field_names(x) is None:  # one of PyTorch's own modules

@@ -58,14 +58,14 @@ class Compilation:
         self.job = job
         with _room_to_work():
             traced = trace(job, arguments, fix_globals)
-            traced.interface.extras["differentiates"] = bool(regions_of(traced.function))
+            traced.interface.differentiates = bool(regions_of(traced.function))
             function = replace(traced.function, on_device=gpu.uses_device(traced.interface))
             self.ir = pipeline.transform(function, job.optimise, observe)
             self.interface, self.objects, self._signature = traced.interface, traced.objects, traced.signature
             self._note_writes()
             if function.on_device:
                 gpu.refuse_host_arrays(self.interface)
-                self.ir = pipeline.run_passes(gpu.LAST_PASSES, self.ir)
+                self.ir = pipeline.make_launches(self.ir)
 
     def _note_writes(self) -> None:
         aliases, parameters = Aliases(replace(self.ir, overlapping=False)), self.interface.parameters
@@ -84,7 +84,7 @@ class Compilation:
     def llvm(self) -> str:
         """The module before LLVM has optimised it."""
         if self.ir.on_device:
-            return self.for_gpu[0]
+            return self.for_gpu.host
         with _room_to_work():
             text, self.interface.requests = lower_for_cpu(
                 self.ir, list(zip(self.interface.parameters, self._signature, strict=True)), self.job.native_entry
@@ -92,8 +92,7 @@ class Compilation:
         return text
 
     @cached_property
-    def for_gpu(self) -> tuple[str, str]:
-        """The host's module as `llvm` gives it, and the device's after LLVM has optimised it."""
+    def for_gpu(self) -> gpu.Lowered:
         with _room_to_work():
             return gpu.lower(
                 self.ir, list(zip(self.interface.parameters, self._signature, strict=True)), self.interface

@@ -6,7 +6,8 @@ import hashlib
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from enzpy.compiler.manifest import Kind, Step
+from enzpy.compiler.classification import Kind
+from enzpy.compiler.manifest import Step
 from enzpy.modes import Mode
 
 ENTRIES = ("enzpy_entry", "enzpy_resume")  # the symbols that compiled code exports; the second in split mode only
@@ -65,6 +66,15 @@ class Outcome(NamedTuple):
     updates: list[Any]  # (step, access, key, recipe) for each attribute or container that the call changed
 
 
+class DeviceCode(NamedTuple):
+    """The part of a program that runs on the GPU."""
+
+    ptx: str
+    misaligned: str  # LLVM that promises no alignment, and is compiled only if a call needs it
+    kernels: list[Any]  # each a `kernel_abi.Kernel`
+    failures: list[Any]  # the requests that kernels make to raise an exception
+
+
 @dataclass
 class Interface:
     """All that the runtime must know to call compiled code. It is stored as JSON beside the machine code."""
@@ -76,7 +86,9 @@ class Interface:
     outcomes: list[Outcome]  # one for each entry: split mode has two
     late_seeds: list[Any] = field(default_factory=list)  # in split mode: a lane of the caller's seed, or [step]
     requests: list[Any] = field(default_factory=list)  # what each call into Python is for, failures included
-    extras: dict[str, Any] = field(default_factory=dict)  # what a target needs besides
+    returns_nothing: bool = False
+    differentiates: bool = False
+    device: DeviceCode | None = None
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> Interface:
@@ -84,6 +96,7 @@ class Interface:
         interface.steps = [Step(*_tuples(step)) for step in interface.steps]
         interface.parameters = [Parameter(*parameter) for parameter in interface.parameters]
         interface.outcomes = [Outcome(*outcome) for outcome in interface.outcomes]
+        interface.device = interface.device and DeviceCode(*interface.device)
         return interface
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from enzpy.compiler.manifest import Transformed
+from enzpy.transformed import Transformed
 
 
 def innermost(function: Any) -> Any:

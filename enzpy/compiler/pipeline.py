@@ -9,27 +9,36 @@ from enzpy import llvm
 from enzpy.compiler.analysis.costs import Machine
 from enzpy.compiler.autodiff.expand import Observer, expand, regions_of
 from enzpy.compiler.backend.vecmath import MathLibrary
-from enzpy.compiler.gpu.array_code import spread_array_code
+from enzpy.compiler.gpu.array_code import prepare_products, spread_array_code
+from enzpy.compiler.gpu.assurance import vouch_for_checks
+from enzpy.compiler.gpu.gathering import gather_from_neighbours
 from enzpy.compiler.gpu.kernels import kernels_as_loops
+from enzpy.compiler.gpu.offloading import offload
+from enzpy.compiler.gpu.scans import spread_scans
+from enzpy.compiler.gpu.transposition import transpose_tile_sums
+from enzpy.compiler.gpu.zeroing import spell_out_zeroing
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Function
 from enzpy.compiler.ir.verifier import MalformedError, verify
-from enzpy.compiler.passes.allocation import allocate_results, hoist_allocations, resolve_snapshots
+from enzpy.compiler.passes.allocation import hoist_allocations
 from enzpy.compiler.passes.array_fusion import drop_marks, fuse_arrays
 from enzpy.compiler.passes.base_cases import inline_base_cases
 from enzpy.compiler.passes.boundaries import split_off_boundaries
 from enzpy.compiler.passes.by_value import pass_by_value
 from enzpy.compiler.passes.dead_code import drop_dead_code
 from enzpy.compiler.passes.dependent_loops import serialise_dependent_loops
+from enzpy.compiler.passes.first_products import overwrite_with_products
 from enzpy.compiler.passes.flatten_nests import flatten_nests
 from enzpy.compiler.passes.fresh_memory import trim_fresh_memory
 from enzpy.compiler.passes.hoisting import hoist_checks, hoist_loads
 from enzpy.compiler.passes.memory_forwarding import forward_memory
 from enzpy.compiler.passes.privatise import privatise
+from enzpy.compiler.passes.results import allocate_results
 from enzpy.compiler.passes.rotation import rotate_buffers
 from enzpy.compiler.passes.scalarise import scalarise
 from enzpy.compiler.passes.simplify import simplify
 from enzpy.compiler.passes.sinking import sink_into_branches
+from enzpy.compiler.passes.snapshots import resolve_snapshots
 from enzpy.compiler.passes.speculation import speculate_products
 from enzpy.compiler.passes.stencils import gather_stencils
 from enzpy.compiler.passes.threads import share_among_threads
@@ -65,31 +74,44 @@ _LAST_FOR_CPU: Sequence[Pass] = (
     *(sink_into_branches, drop_dead_code),
     *(allocate_results, share_among_threads, flatten_nests, unclamp, split_off_boundaries),
     *(gather_stencils, speculate_products, _vectorise),
-    *(hoist_allocations, simplify, drop_dead_code),
+    *(hoist_allocations, simplify, drop_dead_code, overwrite_with_products),
 )
 _LAST_FOR_GPU: Sequence[Pass] = (drop_dead_code, allocate_results, hoist_allocations, simplify, drop_dead_code)
+_OFFLOADING: Sequence[Pass] = (
+    *(simplify, transpose_tile_sums, prepare_products, spread_scans, drop_dead_code),
+    *(offload, gather_from_neighbours, speculate_products, spell_out_zeroing, vouch_for_checks, drop_dead_code),
+)
 # The plain pipeline tapes everything and optimises nothing. Tests hold the other one to it.
 _PLAIN: Sequence[Pass] = (resolve_snapshots, serialise_dependent_loops)
 
 
 def transform(function: Function, optimise: bool, observe: Observer | None = None) -> Function:
     """From what the front end built to what the back end takes."""
-    function = run_passes((kernels_as_loops,), function)
+
+    def differentiate(function: Function) -> Function:
+        return expand(function, optimise, observe)
+
+    function = _run((kernels_as_loops,), function)
     last = _LAST_FOR_GPU if function.on_device else _LAST_FOR_CPU
     if not regions_of(function):
-        return run_passes((*_BEFORE_DIFFERENTIATION, *last) if optimise else (*_PLAIN, allocate_results), function)
+        return _run((*_BEFORE_DIFFERENTIATION, *last) if optimise else (*_PLAIN, allocate_results), function)
     while regions := regions_of(function):
         # The pieces of a region were optimised with the rest of it.
         if not any(region.attrs["settings"].piece for region in regions):
-            function = run_passes(_BEFORE_DIFFERENTIATION if optimise else _PLAIN, function)
-        function = run_passes((lambda f: expand(f, optimise, observe),), function)
+            function = _run(_BEFORE_DIFFERENTIATION if optimise else _PLAIN, function)
+        function = _run((differentiate,), function)
     assert ops.CUSTOM not in function.body.ops
-    return run_passes((*_AFTER_DIFFERENTIATION, *last) if optimise else (allocate_results,), function)
+    return _run((*_AFTER_DIFFERENTIATION, *last) if optimise else (allocate_results,), function)
 
 
-def run_passes(passes: Sequence[Pass], function: Function) -> Function:
+def make_launches(function: Function) -> Function:
+    """For the GPU, after `transform`: all work on arrays moves into kernels."""
+    return _run(_OFFLOADING, function)
+
+
+def _run(passes: Sequence[Pass], function: Function) -> Function:
     checking = bool(os.environ.get("ENZPY_VERIFY"))
-    for step in passes or [lambda unchanged: unchanged]:
+    for step in passes:
         function = step(function)
         if checking:
             try:

@@ -3,7 +3,9 @@
 from enzpy.library import (
     builtins,
     containers,
+    conversions,
     cuda,
+    folds,
     iterators,
     linalg,
     markers,
@@ -20,7 +22,9 @@ from enzpy.library import (
 __all__ = [
     "builtins",
     "containers",
+    "conversions",
     "cuda",
+    "folds",
     "iterators",
     "linalg",
     "markers",

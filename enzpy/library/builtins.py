@@ -16,13 +16,12 @@ from enzpy.compiler.frontend.attributes import find_method, get_attribute, looku
 from enzpy.compiler.frontend.control import branch, for_each_option, require, switch, when
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.iteration import Items, Stream, collect, for_each, items_of, iterator
-from enzpy.compiler.frontend.numbers import as_bool, as_index, boolean, convert, integer, kind_of, number, static_int
+from enzpy.compiler.frontend.numbers import as_bool, as_index, boolean, integer
 from enzpy.compiler.frontend.registry import intrinsic
 from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.text import call_python, formatted
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
-    FLOAT64,
     UNBOUND,
     Cell,
     Container,
@@ -42,12 +41,9 @@ from enzpy.compiler.frontend.values import (
     is_number,
 )
 from enzpy.compiler.frontend.views import View
-from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import ZERO, Failure, Value, const
+from enzpy.compiler.ir.nodes import FOREVER, ZERO, Failure, Value, const
 from enzpy.compiler.ir.types import INT
 from enzpy.errors import CompileError
-
-_NO_DEFAULT: Object = UNBOUND
 
 
 @intrinsic("builtins.len")
@@ -60,8 +56,8 @@ def length(t: Tracer, x: Object, /) -> Object:
 
 
 @intrinsic("builtins.range")
-def make_range(t: Tracer, first: Object, stop: Object = None, step: Object = 1, /) -> Range:
-    bounds = [as_index(t, x, "a range's bound") for x in ((0, first, step) if stop is None else (first, stop, step))]
+def make_range(t: Tracer, first: Object, stop: Object = UNBOUND, step: Object = 1, /) -> Range:
+    bounds = [as_index(t, x, "a range's bound") for x in ((0, first, step) if stop is UNBOUND else (first, stop, step))]
     t.b.check(t.b.ne(bounds[2], 0), Failure("ValueError", "range() arg 3 must not be zero"))
     return Range(*map(integer, bounds))
 
@@ -122,7 +118,7 @@ def _zipped_with_generator(t: Tracer, iterables: Sequence[Object], strict: Objec
         raise CompileError("`zip` takes only one generator, and then is not strict", remedy="wrap it in `list(...)`")
 
     def run(consume: Callable[[Object], object], until: Cell | None) -> None:
-        rest = items_of(t, zipped(t, *others)) if others else Items(const(INT, 2**62), lambda _: ())
+        rest = items_of(t, zipped(t, *others)) if others else Items(FOREVER, lambda _: ())
         position, ended = t.cell(0), t.cell(False)
 
         def give(item: Object, index: Value) -> None:
@@ -162,50 +158,6 @@ def mapped(t: Tracer, function: Object, *iterables: Object) -> Stream:
     return Stream(t, replace(items, get=lambda k: t.call(function, *items.get(k))))
 
 
-def _single_number(t: Tracer, x: Object, name: str) -> Object:
-    if isinstance(x, View) and x.ndim == 0:
-        return x.load(t.b, ())
-    if not is_number(x):
-        raise CompileError(f"`{name}` needs a number, but this is {describe(x)}")
-    return x
-
-
-@intrinsic("builtins.float")
-def to_float(t: Tracer, x: Object = 0.0, /) -> Object:
-    if (method := find_method(t, x, "__float__")) is not None:
-        return t.call(method)
-    if isinstance(x, str):
-        try:
-            return float(x)
-        except ValueError as error:
-            raise CompileError(str(error)) from None
-    return number(convert(t, _single_number(t, x, "float"), FLOAT64), FLOAT64, weak=True)
-
-
-@intrinsic("builtins.int")
-def to_int(t: Tracer, x: Object = 0, /) -> Object:
-    return arithmetic.to_python_int(t, _single_number(t, x, "int"))
-
-
-@intrinsic("builtins.bool", lenient=True)
-def to_bool(t: Tracer, x: Object = False, /) -> Object:
-    return boolean(operators.truth(t, x))
-
-
-@intrinsic("builtins.round")
-def rounded(t: Tracer, number: Object, ndigits: Object = None) -> Object:
-    x = _single_number(t, number, "round")
-    if ndigits is None:
-        return arithmetic.to_python_int(t, x, ops.RINT)
-    digits = static_int(t, ndigits, "the number of digits")
-    if kind_of(x) != "f":
-        if digits < 0:
-            raise CompileError("an integer cannot be rounded to tens or more", remedy="round a float")
-        return x
-    whole = arithmetic.float_function(t, ops.RINT, arithmetic.binary(t, "multiply", x, 10.0**digits))
-    return arithmetic.binary(t, "divide", whole, 10.0**digits)
-
-
 @intrinsic("builtins.abs", "operator.abs")
 def absolute(t: Tracer, x: Object, /) -> Object:
     if (method := find_method(t, x, "__abs__")) is not None:
@@ -226,82 +178,6 @@ for _op, (_, _special, _) in operators.BINARY.items():
     _register_operator(_op, f"operator.{_special}" + "_" * keyword.iskeyword(_special))
 _register_operator(ast.Pow, "builtins.pow")
 intrinsic("operator.neg")(lambda t, x, /: operators.unary(t, ast.USub, x))
-
-
-def _extreme(
-    better: type[ast.AST], t: Tracer, *args: Object, key: Object = None, default: Object = _NO_DEFAULT
-) -> Object:
-    """As in Python, the first of equal items wins, and NaN wins only by coming first."""
-    best = t.cell(None)
-
-    def consider(item: Object) -> None:
-        pair = (item, item if key is None else t.call(key, item))
-
-        def compare() -> Object:
-            old = best.value.value if isinstance(best.value, Maybe) else best.value
-            wins = operators.truth(t, operators.binary(t, better, pair[1], old[1]))
-            return branch(t, wins, lambda: pair, lambda: old)
-
-        t.assign(best, branch(t, operators.identical(t, best.value, None), lambda: pair, compare))
-
-    def nothing() -> Object:
-        if default is _NO_DEFAULT:
-            t.fail(Failure("ValueError", "min() or max() of an empty sequence"))
-        return default
-
-    source = args[0] if len(args) == 1 else args
-    if isinstance(source, View) and source.ndim == 1 and default is _NO_DEFAULT:
-        # Starting from the first element leaves a plain loop, with no flag.
-        when(t, t.b.eq(source.shape[0], 0), nothing)
-        consider(source.load(t.b, [ZERO]))
-    for_each(t, source, consider)
-    return branch(t, operators.identical(t, best.value, None), nothing, lambda: require(t, best.value)[0])
-
-
-intrinsic("builtins.min")(partial(_extreme, ast.Lt))
-intrinsic("builtins.max")(partial(_extreme, ast.Gt))
-
-
-def _fold(t: Tracer, iterable: Object, start: Object, combine: Callable[[Object, Object], Object]) -> Object:
-    total = t.cell(start, "total")
-    for_each(t, iterable, lambda item: t.assign(total, combine(total.value, item)))
-    return total.value
-
-
-@intrinsic("builtins.sum")
-def summed(t: Tracer, iterable: Object, /, start: Object = 0) -> Object:
-    return _fold(t, iterable, start, partial(operators.binary, t, ast.Add))
-
-
-@intrinsic("math.prod")
-def multiplied(t: Tracer, iterable: Object, /, *, start: Object = 1) -> Object:
-    return _fold(t, iterable, start, partial(operators.binary, t, ast.Mult))
-
-
-@intrinsic("functools.reduce")
-def reduced(t: Tracer, function: Object, iterable: Object, initial: Object = None, /) -> Object:
-    def combine(total: Object, item: Object) -> Object:
-        return branch(
-            t, operators.identical(t, total, None), lambda: item, lambda: t.call(function, require(t, total), item)
-        )
-
-    return require(t, _fold(t, iterable, initial, combine))
-
-
-def _search(wanted: bool, t: Tracer, iterable: Object, /) -> Object:
-    """`any` or `all`. A generator stops at the first item that decides, as in Python."""
-    found = t.cell(False)
-
-    def consider(item: Object) -> None:
-        holds = operators.truth(t, item)
-        t.assign(found, boolean(t.b.or_(as_bool(t, found.value), holds if wanted else t.b.not_(holds))))
-
-    for_each(t, iterable, consider, until=found)
-    return boolean(as_bool(t, found.value) if wanted else t.b.not_(as_bool(t, found.value)))
-
-
-intrinsic("builtins.any")(partial(_search, True))
-intrinsic("builtins.all")(partial(_search, False))
 
 
 @intrinsic("builtins.list")
@@ -384,8 +260,8 @@ def _name(name: Object) -> str:
 
 
 @intrinsic("builtins.getattr", lenient=True)
-def attribute_of(t: Tracer, x: Object, name: Object, default: Object = _NO_DEFAULT, /) -> Object:
-    missing = default is not _NO_DEFAULT and has_attribute(t, require(t, x), name) is False
+def attribute_of(t: Tracer, x: Object, name: Object, default: Object = UNBOUND, /) -> Object:
+    missing = default is not UNBOUND and has_attribute(t, require(t, x), name) is False
     return default if missing else get_attribute(t, x, _name(name))
 
 

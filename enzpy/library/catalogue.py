@@ -1,4 +1,4 @@
-"""Lists what the registry holds, and writes that list for the manual: `python -m enzpy.library.catalogue`."""
+"""Lists what the registry holds. `python -m enzpy.library.catalogue docs/supported.md` writes that into the manual."""
 
 from __future__ import annotations
 

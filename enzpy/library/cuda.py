@@ -116,12 +116,8 @@ def launch(
     attrs = over_blocks(getattr(function, "name", "kernel"), math.prod(shape[:3]), checked=bool(shape.checked))
 
     def thread(state: _Launch) -> None:
-        outer, b.contract = b.contract, True  # as CUDA does
-        try:
-            with t.setting(launch=state, in_kernel=True):
-                result = t.call(function, *args, **kwargs)
-        finally:
-            b.contract = outer
+        with t.setting(launch=state, in_kernel=True), b.contracting():  # CUDA contracts too
+            result = t.call(function, *args, **kwargs)
         if result is not None:
             raise CompileError(f"a kernel must return None, but this one returns {describe(result)}")
         attrs["shared_bytes"] = state.shared_bytes

@@ -87,12 +87,12 @@ def pairwise(iterable: Object, /) -> Iterator[Object]:
 
 @overload("itertools.accumulate")
 def accumulate(iterable: Object, func: Object = None, *, initial: Object = None) -> Iterator[Object]:
-    total = initial
+    last = None if initial is None else (initial,)  # in a tuple, since an item may be None
     if initial is not None:
         yield initial
     for item in iterable:
-        total = item if total is None else total + item if func is None else func(total, item)
-        yield total
+        last = (item if last is None else last[0] + item if func is None else func(last[0], item),)
+        yield last[0]
 
 
 @overload("itertools.count")

@@ -22,7 +22,7 @@ from enzpy.compiler.frontend.values import FLOAT32, FLOAT64, DType, Known, Objec
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Value
 from enzpy.library.numpy.broadcasting import broadcast
-from enzpy.library.numpy.conversion import as_array, as_flag, as_operand, call, inexact
+from enzpy.library.numpy.conversion import as_array, as_flag, as_floats, as_operand, call
 from enzpy.library.numpy.ufuncs import Ufunc
 from enzpy.rules.partials import Term, copysign, digamma, exp, log, sqrt, square, unless_zero, where
 
@@ -278,11 +278,6 @@ _of_normal("ppf", lambda q, loc, scale: loc + scale * ndtri(q))
 # Reductions. The shift by the largest element cancels, so it needs no derivative.
 
 
-def _floats(t: Tracer, x: Object) -> Object:
-    view = as_array(t, x)
-    return as_array(t, view, inexact(view.dtype))
-
-
 @primitive
 def _shift(t: Tracer, x: Object, axis: Object) -> Object:
     with t.setting(modes=()):  # so that it does not look for where the largest is
@@ -313,19 +308,19 @@ def _shift_and_sum(a: Any, axis: Any, b: Any, keepdims: Any) -> Any:
 
 @intrinsic("scipy.special.softmax")
 def softmax(t: Tracer, x: Object, axis: Object = None) -> Object:
-    return t.call(t.importer.own(_softmax), _floats(t, x), axis)
+    return t.call(t.importer.own(_softmax), as_floats(t, x), axis)
 
 
 @intrinsic("scipy.special.log_softmax")
 def log_softmax(t: Tracer, x: Object, axis: Object = None) -> Object:
-    return t.call(t.importer.own(_log_softmax), _floats(t, x), axis)
+    return t.call(t.importer.own(_log_softmax), as_floats(t, x), axis)
 
 
 @intrinsic("scipy.special.logsumexp")
 def logsumexp(
     t: Tracer, a: Object, axis: Object = None, b: Object = None, keepdims: Object = False, return_sign: Object = False
 ) -> Object:
-    exponents, weights = call(t, "atleast_1d", _floats(t, a)), None if b is None else as_operand(t, b)
+    exponents, weights = call(t, "atleast_1d", as_floats(t, a)), None if b is None else as_operand(t, b)
     shift, total = t.call(t.importer.own(_shift_and_sum), exponents, axis, weights, keepdims)
     if as_flag(t, return_sign, "return_sign"):
         return call(t, "add", shift, call(t, "log", call(t, "absolute", total))), call(t, "sign", total)

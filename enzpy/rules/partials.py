@@ -95,10 +95,10 @@ def _function(op: Op) -> Callable[..., Term]:
     return lambda *operands: next(x for x in operands if isinstance(x, Term)).apply(op, *operands)
 
 
-exp, log, sin, cos, tan, sinh, cosh, sqrt, power, hypot, copysign, rint, where, unless_zero = map(
+exp, log, sin, cos, sinh, cosh, sqrt, power, hypot, copysign, rint, where, unless_zero = map(
     _function,
     (
-        *(ops.EXP, ops.LOG, ops.SIN, ops.COS, ops.TAN, ops.SINH, ops.COSH, ops.SQRT, ops.POW, ops.HYPOT),
+        *(ops.EXP, ops.LOG, ops.SIN, ops.COS, ops.SINH, ops.COSH, ops.SQRT, ops.POW, ops.HYPOT),
         *(ops.COPYSIGN, ops.RINT, ops.SELECT, ops.STRONG_MUL),
     ),
 )

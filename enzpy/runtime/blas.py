@@ -68,17 +68,12 @@ def from_scipy() -> Provider | None:
 
 @cache
 def _routine(name: str, source: Provider) -> linker.Library:
-    obj = _object_file(name, source.integer_bits)
+    obj = store.object_file(f"routine {name} {source.integer_bits}", lambda: _routine_text(name, source.integer_bits))
     fortran = {f"enzpy_fortran_{x.decode()}": source.address(x.decode()) for x in _FORTRAN.findall(obj)}
     return linker.link(obj, [f"enzpy_matrix_{name}"], {**support.symbols(), **fortran})
 
 
-def _object_file(name: str, integer_bits: int) -> bytes:
-    key = f"routine {name} {integer_bits}".encode().hex()
-    for _, obj in store.read(key):
-        return obj
+def _routine_text(name: str, integer_bits: int) -> str:
     from enzpy.compiler.backend.routines.building import routine_module
 
-    obj = llvm.emit_object(routine_module(name, integer_bits), level=1)  # its loops are short, or written in vectors
-    store.write(key, {}, obj)
-    return obj
+    return routine_module(name, integer_bits)

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from enzpy.activities import AnnotatedType, Annotation, Val
+from enzpy.compiler.classification import constant_kind, describe
+from enzpy.compiler.identities import digest
 from enzpy.compiler.job import Arguments, Job
-from enzpy.compiler.manifest import Transformed, constant_kind, describe, digest
 from enzpy.modes import Mode
+from enzpy.transformed import Transformed
 
 _RESULT_ACTIVITIES = ("Active", "Const", "Duplicated", "DuplicatedNoNeed", "BatchDuplicated", "BatchDuplicatedNoNeed")
 

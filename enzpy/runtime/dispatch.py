@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from enzpy.runtime.program import Program
 from enzpy.runtime.shortcuts import Shortcut, write_shortcut
 
 _MOST_SHORTCUTS = 24  # each one that misses costs time
+_MOST_SHARED_SITES = 2048  # each keeps a function's code alive
 
 
 class Form(NamedTuple):
@@ -61,8 +62,17 @@ class Site:
             self.shortcuts = tuple(reversed(self._written.values()))
 
 
+SHARED_SITES: dict[Hashable, Site] = {}  # A key may hold the id of a dead object, since a shortcut checks everything.
+
+
+def site_for(key: Hashable) -> Site:
+    if key not in SHARED_SITES and len(SHARED_SITES) >= _MOST_SHARED_SITES:
+        SHARED_SITES.clear()
+    return SHARED_SITES.get(key) or SHARED_SITES.setdefault(key, Site())
+
+
 def require_result(call: Call, program: Program) -> None:
-    if call.needs_result and program.interface.extras["returns_nothing"]:
+    if call.needs_result and program.interface.returns_nothing:
         raise TypeError(f"`{program.interface.name}` returns None, so its return activity is `Const`, not `Active`")
 
 
@@ -74,7 +84,7 @@ def fit(call: Call, program: Program, found: list[Any]) -> tuple[Program, Fitted
         except OverlapError as error:
             if error.identical and program.job.overlap == "none":
                 overlap = "identical"
-            elif error.among_primals and not program.interface.extras["differentiates"]:
+            elif error.among_primals and not program.interface.differentiates:
                 overlap = "any"
             else:
                 raise ValueError(*error.args) from None

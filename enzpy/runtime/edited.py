@@ -19,7 +19,7 @@ def read_edited(path: str | os.PathLike[str]) -> tuple[str, str]:
 
 
 def load_edited(original: Program, name: str, text: str) -> Program:
-    if "ptx" in original.interface.extras:
+    if original.interface.device:
         from enzpy.runtime.gpu.edited import load_edited_kernels
 
         return load_edited_kernels(original, name, text)

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from enzpy.compiler import manifest
+from enzpy.compiler import classification, manifest
 from enzpy.compiler.job import Arguments, Interface, Job
 from enzpy.runtime.program import Program
 
@@ -56,12 +56,12 @@ def _change(interface: Interface, arguments: Arguments) -> str | None:
         x = arguments.values[key[0]] if key[1] < 0 else arguments.shadows[key[0]][key[1]]
     else:
         x = manifest.follow(access, found[parent] if parent >= 0 else None, key)
-    now = (kind[0] == "constant" and manifest.constant_kind(x)) or manifest.describe(x)
+    now = (kind[0] == "constant" and classification.constant_kind(x)) or classification.describe(x)
     before, after = _in_words(kind, interface), _in_words(now, interface)
     return f"`{label}` has changed" if before == after else f"`{label}` was {before} and is now {after}"
 
 
-def _in_words(kind: manifest.Kind, interface: Interface) -> str:
+def _in_words(kind: classification.Kind, interface: Interface) -> str:
     details: list[Any] = list(kind[1:])
     match kind[0]:
         case "constant":

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from enzpy.compiler.identities import resolve
 from enzpy.compiler.job import Outcome
-from enzpy.compiler.manifest import resolve
 from enzpy.runtime.packing import Copied
 from enzpy.runtime.snippets import Snippet, packed
 from enzpy.structures import new_record, with_cells

@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from enzpy.activities import Annotation, BatchDuplicated, Duplicated
-from enzpy.compiler import manifest
-from enzpy.compiler.manifest import MISSING, Step
+from enzpy.compiler import classification, manifest
+from enzpy.compiler.identities import MISSING
+from enzpy.compiler.manifest import Step
 from enzpy.rules.custom import RULES
 from enzpy.runtime.program import Program
 from enzpy.runtime.recipes import RecipeWriter
@@ -99,9 +100,12 @@ class _Writer:
             return snippet.attribute(f"x{parent}", key if access == "attr" else "cell_contents")
         return f"x{parent}[{snippet.name(key)}]"
 
-    def test(self, x: str, kind: manifest.Kind, live: Any) -> str | None:
+    def test(self, x: str, kind: classification.Kind, live: Any) -> str | None:
         name = self.snippet.name
-        same_class, in_full = f"type({x}) is {name(type(live))}", self.snippet.call(manifest.matches, name(kind), x)
+        same_class, in_full = (
+            f"type({x}) is {name(type(live))}",
+            self.snippet.call(classification.matches, name(kind), x),
+        )
         if kind[0] in ("any", "same"):
             return f"{x} is x{kind[1]}" if kind[0] == "same" else None
         if live is None or live is MISSING:
@@ -117,8 +121,8 @@ class _Writer:
         if kind[0] == "dict":
             return f"{same_class} and tuple({x}) == {name(kind[1:])}"
         if kind[0] == "transformed":
-            return f"{same_class} and ({x}._transform, {x}._argnums) == {name(kind[1:])}"
-        if kind[0] == "array" and "ptx" not in self.program.interface.extras and isinstance(live, np.ndarray):
+            return f"{same_class} and ({x}._transform, {x}._options) == {name(kind[1:])}"
+        if kind[0] == "array" and not self.program.interface.device and isinstance(live, np.ndarray):
             # The native entry tests the rest. A contiguous array deserves the faster code that is made for it.
             return None if kind[3] == "C" or self.any_layout else f"{same_class} and not {x}.flags.c_contiguous"
         if kind[0] == "array" and kind[3] == "C" and type(live).__module__ == "cupy":
@@ -144,7 +148,7 @@ class _Writer:
 
     def run(self) -> None:
         snippet, program, interface = self.snippet, self.program, self.program.interface
-        if "ptx" in interface.extras:
+        if interface.device:
             snippet.lines.append(f"return {snippet.call(program.run_if_fit, self.objects())}")
             return
         values = [f"x{parameter.step}" for parameter in interface.parameters]

@@ -13,7 +13,7 @@ import stat
 import sys
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -87,6 +87,15 @@ def write(key: str, meta: dict[str, Any], blob: bytes) -> None:
         if _make_private(shard.parent) and _make_private(shard):
             _write_atomically(shard / _entry_name(stem, content), content)
             _evict(shard, stem)
+
+
+def object_file(key: str, source: Callable[[], str]) -> bytes:
+    """A part of enzpy's own native code, compiled once. It is written close to its final form, so level 1 will do."""
+    for _, blob in read(key):
+        return blob
+    blob = llvm.emit_object(source(), level=1)
+    write(key, {}, blob)
+    return blob
 
 
 def clear() -> None:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from enzpy.compiler import manifest
+from enzpy.compiler import classification, manifest
 from enzpy.compiler.job import Interface
 from enzpy.runtime.arrays import assign, checked_shadow, shares_memory
 from enzpy.runtime.support.holding import Holding
@@ -98,7 +98,7 @@ def _with_shadows(interface: Interface, before: Sequence[Any], shadows: Sequence
             fits = found[k] is found[kind[1]]
         else:
             is_number = kind[0] in ("float", "int", "scalar") and isinstance(found[k], numbers.Real)
-            fits = is_number or manifest.matches(kind, found[k])
+            fits = is_number or classification.matches(kind, found[k])
         if not fits:
             raise TypeError(f"{interface.labels[k]} has not the structure that it had in the forward pass")
     return found

@@ -76,7 +76,7 @@ def _from_disk(job: Job, arguments: Arguments) -> tuple[Program, list[Any]] | No
 
 
 def _load(job: Job, interface: Interface, binary: bytes) -> Program:
-    if "ptx" not in interface.extras:
+    if not interface.device:
         return Program(job, interface, binary)
     from enzpy.runtime.gpu.program import DeviceProgram
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from enzpy.structures import is_array, tree_map
+from enzpy.signatures import holds_floats
+from enzpy.structures import as_array, is_array, tree_map
 from enzpy.testing.paths import Path, is_immutable, walk
 
 Vector = NDArray[np.float64]
@@ -16,17 +17,8 @@ def _to_device(x: Any) -> Any:
     return importlib.import_module("cupy").asarray(x)
 
 
-def as_array(x: Any) -> Any:
-    """A NumPy or CuPy array on the memory of the array `x`."""
-    return x if isinstance(x, np.ndarray) else _to_device(x)
-
-
-def is_float(x: Any) -> bool:
-    return isinstance(x, float | np.floating) or (is_array(x) and as_array(x).dtype.kind == "f")
-
-
 def is_single(x: Any) -> bool:
-    return is_float(x) and not isinstance(x, float) and (as_array(x) if is_array(x) else x).dtype.itemsize < 8
+    return holds_floats(x) and not isinstance(x, float) and (as_array(x) if is_array(x) else x).dtype.itemsize < 8
 
 
 def widen(x: Any) -> Any:
@@ -68,7 +60,7 @@ class Layout:
         unplaced = set()
 
         def mark(leaf: Any) -> Any:
-            if not is_float(leaf):
+            if not holds_floats(leaf):
                 return leaf
             slot = Slot(leaf, self.size)
             self.slots.append(slot)
@@ -88,7 +80,7 @@ class Layout:
         slots = iter(self.slots)
 
         def fill(leaf: Any) -> Any:
-            if is_float(leaf):
+            if holds_floats(leaf):
                 return next(slots).make(vector, wide)
             return as_array(leaf).copy() if is_array(leaf) else leaf
 

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from enzpy import Active, Const, Duplicated, Forward, MixedDuplicated, Reverse, Val, autodiff, grad
-from enzpy.structures import is_array, leaves, tree_map
+from enzpy.signatures import holds_floats
+from enzpy.structures import as_array, is_array, leaves, tree_map
 from enzpy.testing.arguments import Argument
-from enzpy.testing.layout import Layout, Vector, as_array, is_float, is_single, widen
+from enzpy.testing.layout import Layout, Vector, is_single, widen
 from enzpy.testing.paths import is_immutable, parts
 from enzpy.testing.snapshot import Snapshot
 from enzpy.testing.weighting import weighted_sum
@@ -168,7 +169,7 @@ class Problem:
 def _is_plain_value(x: Any) -> bool:
     if is_immutable(x):
         return all(map(_is_plain_value, (parts(x) or {}).values()))
-    return is_float(x) and not is_array(x)
+    return holds_floats(x) and not is_array(x)
 
 
 def _differ(a: Vector, b: Vector) -> Any:

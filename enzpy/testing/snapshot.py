@@ -5,7 +5,6 @@ That state is restored and not copied, because a copied function would not be th
 
 import functools
 import operator
-import sys
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -13,11 +12,8 @@ from typing import Any
 import numpy as np
 
 from enzpy import Ref
-from enzpy.structures import is_array
-from enzpy.testing.layout import as_array
+from enzpy.structures import as_array, is_array, is_library
 from enzpy.testing.paths import filled_cells, is_immutable
-
-_LIBRARIES = sys.stdlib_module_names | {"cupy", "enzpy", "jax", "numba", "numpy", "scipy", "torch"}
 
 _Held = tuple[Any, Callable[[Any], None] | None]
 """A value, and how to put it back in its place if it can be replaced."""
@@ -73,14 +69,14 @@ def _held_by(x: Any) -> Iterator[_Held]:
 
 def _held_by_function(function: FunctionType) -> Iterator[_Held]:
     cells = filled_cells(function).values()
-    if _is_library(function.__module__):
+    if is_library(function.__module__):
         yield from ((cell.cell_contents, None) for cell in cells if callable(cell.cell_contents))
         return
     yield from ((cell.cell_contents, functools.partial(setattr, cell, "cell_contents")) for cell in cells)
     yield from ((function.__defaults__, None), (function.__kwdefaults__, None))
     names = _names_in(function.__code__)
     named = [function.__globals__[name] for name in names & function.__globals__.keys()]
-    modules = [vars(x) for x in named if isinstance(x, ModuleType) and not _is_library(x.__name__)]
+    modules = [vars(x) for x in named if isinstance(x, ModuleType) and not is_library(x.__name__)]
     for namespace in (function.__globals__, *modules):
         for name in names & namespace.keys():
             yield namespace[name], functools.partial(operator.setitem, namespace, name)
@@ -89,7 +85,7 @@ def _held_by_function(function: FunctionType) -> Iterator[_Held]:
 def _held_by_object(x: Any) -> Iterator[_Held]:
     slots = [name for cls in type(x).__mro__ for name in vars(cls).get("__slots__", ()) if not name.startswith("__")]
     attributes = {name: getattr(x, name, None) for name in slots} | dict(getattr(x, "__dict__", {}))
-    if _is_library(type(x).__module__) and not isinstance(x, SimpleNamespace):
+    if is_library(type(x).__module__) and not isinstance(x, SimpleNamespace):
         # A library's own state is left alone, but it may wrap the user's function, as a kernel does.
         yield from ((value, None) for value in attributes.values() if callable(value))
         return
@@ -100,7 +96,3 @@ def _held_by_object(x: Any) -> Iterator[_Held]:
 
 def _names_in(code: CodeType) -> set[str]:
     return set(code.co_names).union(*(_names_in(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
-
-
-def _is_library(module: str | None) -> bool:
-    return (module or "").partition(".")[0] in _LIBRARIES

@@ -121,7 +121,10 @@ class Point:
         if self.error:
             # Where `math` raises, compiled code gives NaN or infinity as NumPy does.
             return isinstance(self.error, EXPECTED_ERRORS) and not re.match("math domain|expected a", str(self.error))
-        if not all(np.all(np.abs(x) < 1e6) for x in (*self.outputs.values(), *self.tangents.values())):
+        try:
+            if not all(np.all(np.abs(x) < 1e6) for x in (*self.outputs.values(), *self.tangents.values())):
+                return False
+        except (ValueError, OverflowError):  # a chaotic program's tangents overflow, and spoil an index
             return False
         above, below = (self.meaning.run(self.moved(step, self.direction)) for step in (_STEP, -_STEP))
         differences = {name: (above[name] - below[name]) / (2 * _STEP) for name in self.weights}

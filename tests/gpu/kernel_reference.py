@@ -124,7 +124,7 @@ def _positions(shape):
 
 
 def _simulate(launch, *args):
-    function, (*shape, shared_bytes, _), grid = launch._function, launch._argnums, (*launch._grid, 1, 1)[:3]
+    function, (*shape, shared_bytes, _), grid = launch._function, launch._options, (*launch._grid, 1, 1)[:3]
     threads = _positions(shape)
 
     def run(index, warps, common):

@@ -262,6 +262,19 @@ def test_shuffles_in_one_warp_of_a_block(put):
 
 
 @cuda.jit
+def swaps_within_a_warp(x, y):
+    work = cuda.shared.array(32, np.float64)
+    t = cuda.threadIdx.x
+    work[t] = math.sin(x[t])
+    cuda.syncwarp()
+    y[t] = x[t] * work[31 - t]
+
+
+def test_a_barrier_of_one_warp(put):
+    check(put, swaps_within_a_warp[1, 32], *noise(32, 32))
+
+
+@cuda.jit
 def row_for_each_warp(starts, values, y):
     row, lane = cuda.grid(1) // 32, cuda.laneid
     total = 0.0

@@ -1,6 +1,7 @@
 """Calls, closures, decorators and recursion."""
 
 import functools
+import itertools
 import math
 import operator
 
@@ -319,3 +320,28 @@ def test_changed_defaults_and_helpers_count(monkeypatch):
     assert gradient(1.0) == 150.0
     monkeypatch.setitem(globals(), "decorated", math.sqrt)
     assert gradient(1.0) == 25.0
+
+
+def test_a_key_is_called_once_for_each_item():
+    def f(x, calls):
+        def key(v):
+            calls[0] += 1
+            return -v
+
+        return max(x, key=key)
+
+    calls = np.zeros(1)
+    assert jit(f)(np.array([2.0, 1.0, 3.0]), calls) == 1.0
+    assert calls[0] == 3
+
+
+def test_none_is_an_item_like_any_other():
+    def f(x):
+        def step(total, item):
+            return 2 * item if total is None else total + item
+
+        return functools.reduce(step, (x, x), None), list(itertools.accumulate((None, x), step))[1]
+
+    assert jit(f)(1.5) == f(1.5)
+    with pytest.raises(TypeError, match="empty"):
+        jit(lambda x: functools.reduce(lambda a, b: a * b, x))(np.zeros(0))

@@ -128,3 +128,13 @@ def test_a_long_tuple_that_is_a_constant_is_compiled_once():
     before = cache_info().compiles
     assert (first(Val(items)), cache_info().compiles) == (1, before)
     assert first(Val(items[::-1])) == 68
+
+
+@pytest.mark.parametrize("digits", [-3, -1, 0, 1, 2, 5, 10])
+def test_round_decides_near_ties_as_python_does(digits):
+    rounded = jit(lambda x: round(x, digits))
+    ties = [(k + 0.5) / 10.0**digits for k in range(-300, 300)]
+    neighbours = [math.nextafter(x, side) for x in ties for side in (-math.inf, math.inf)]
+    for x in (*ties, *neighbours, 0.15, 2.665, 1e300, -1e308, 2.0**52 + 1, 5e-324, math.inf):
+        assert rounded(x) == round(x, digits), x
+    assert all(rounded(x) == round(x, digits) for x in map(np.float64, ties))

@@ -1,8 +1,10 @@
 """`grad` and its kin: what they take, what they return, and that they change nothing."""
 
 import functools
+import gc
 import math
 import pickle
+import weakref
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -301,3 +303,24 @@ def test_a_cotangent_may_be_another_librarys_array():
             return self
 
     assert list(vjp(lambda x: 3 * x, np.ones(2))[1](Foreign())[0]) == [3.0, 6.0]
+
+
+class Doubler:
+    @jit
+    def double(self, x):
+        return 2 * x
+
+
+def test_a_decorated_method_is_pickled_by_name():
+    assert pickle.loads(pickle.dumps(Doubler.double)) is Doubler.double
+
+
+def test_the_code_of_short_lived_functions_is_let_go(monkeypatch):
+    monkeypatch.setattr("enzpy.runtime.dispatch._MOST_SHARED_SITES", 4)
+    codes = []
+    for _ in range(30):
+        f = eval("lambda x: x * x")
+        codes.append(weakref.ref(f.__code__))
+        assert grad(f)(3.0) == 6.0
+    gc.collect()
+    assert sum(code() is not None for code in codes) < 10

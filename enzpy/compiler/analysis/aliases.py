@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-from enzpy.compiler.analysis.flow import Flows
+from enzpy.compiler.analysis.flow import Flows, reachable
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value
 from enzpy.compiler.ir.regions import Region, flat
@@ -95,11 +95,7 @@ class Aliases:
         escaping = set(self.roots_of(block.results))
         if not made.isdisjoint(self.stored):
             escaping.update(*(held for holder, held in self.contents.items() if holder not in made))
-            pending = list(escaping)
-            while pending:
-                found = self.contents.get(pending.pop(), set()) - escaping
-                escaping |= found
-                pending += found
+            escaping = reachable(escaping, self.contents)
         return frozenset(made - escaping) & self.all
 
     def _gather(self, stmt: Stmt) -> Effects:

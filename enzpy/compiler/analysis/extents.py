@@ -34,7 +34,7 @@ class Extents:
         for stmt in function.body.walk():
             if stmt.op is ops.ALLOC:
                 self._known[stmt.result] = Extent(stmt.args)
-            elif stmt.op in (ops.REVERSE, ops.FORWARD):
+            elif stmt.op in ops.REGIONS:
                 self._operands.update(zip(stmt.body.params, stmt.args, strict=False))
 
     def of(self, pointers: Iterable[Value]) -> list[Whole] | None:

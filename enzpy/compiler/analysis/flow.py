@@ -51,7 +51,7 @@ class Flows:
             if body := self._recursions.get(stmt.attrs["label"]):
                 yield from zip(stmt.args, body.params, strict=True)
                 yield from zip(body.results, stmt.results, strict=True)
-        elif op in (ops.REVERSE, ops.FORWARD):
+        elif op in ops.REGIONS:
             yield from zip(stmt.args, stmt.body.params, strict=False)
             yield from zip(stmt.body.results, stmt.results, strict=False)
         elif op is ops.CUSTOM:

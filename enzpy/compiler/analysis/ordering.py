@@ -5,13 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.facts import Facts
+from enzpy.compiler.ir.facts import Facts, Stretch
 from enzpy.compiler.ir.linear import Linear, linear
 from enzpy.compiler.ir.nodes import Access, Stmt, Value
-
-
-class _Always:
-    active = True
 
 
 def misses(
@@ -34,8 +30,8 @@ def misses(
 
     for loops, form_of in ((read_loops, linear), (write_loops, then)):
         for loop in (loop for loop in loops if loop.op in ops.LOOPS):
-            facts.assume_nonnegative(form_of(loop.args[0]) - form_of(loop.body.params[0]) - 1, _Always())
+            facts.assume_nonnegative(form_of(loop.args[0]) - form_of(loop.body.params[0]) - 1, Stretch())
     if later is not None:
-        facts.assume_nonnegative(then(later.body.params[0]) - linear(later.body.params[0]) - 1, _Always())
+        facts.assume_nonnegative(then(later.body.params[0]) - linear(later.body.params[0]) - 1, Stretch())
     gaps = (then(written) - linear(seen) for seen, written in zip(read.subscripts, write.subscripts, strict=True))
     return any(facts.nonnegative(gap - 1) or facts.nonnegative(-gap - 1) for gap in gaps)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from enzpy.compiler.analysis.flow import reachable
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import FALSE, Block, Const, Function, Stmt, Value
 from enzpy.compiler.ir.types import BOOL, F32, INT_MIN, Type
@@ -38,12 +39,7 @@ def _slice(body: Block, wanted: Sequence[Value]) -> set[Value]:
     sources: dict[Value, list[Value]] = {}
     for target, source in _dependences(body):
         sources.setdefault(target, []).append(source)
-    found, pending = set(), list(wanted)
-    while pending:
-        if (value := pending.pop()) not in found:
-            found.add(value)
-            pending += sources.get(value, ())
-    return found
+    return reachable(wanted, sources)
 
 
 def _dependences(body: Block) -> Iterator[tuple[Value, Value]]:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.dependence import comparable, never_equal
-from enzpy.compiler.analysis.flow import defined_inside
+from enzpy.compiler.analysis.flow import defined_inside, reachable
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.linear import Linear, linear
 from enzpy.compiler.ir.matrices import MATMUL
@@ -89,14 +90,14 @@ class Sharing:
                 return False
         return True
 
+    @cached_property
+    def operands(self) -> dict[Value, Sequence[Value]]:
+        return {x: x.source.args for x in self.inside if x.source}
+
     def may_count(self, store: Stmt, others: Sequence[tuple[Stmt, Value]]) -> bool:
         """Whether it updates an element that other iterations may name too, as a histogram does."""
         olds = {stmt.result for stmt, _ in others if stmt.op is ops.LOAD and stmt.access == store.access}
-        seen, pending = set(), [store.args[-1]]
-        while pending:
-            if (value := pending.pop()) not in seen and value in self.inside:
-                seen.add(value)
-                pending += value.source.args if value.source else ()
+        seen = reachable(store.args[-1:], self.operands)
         products = (atom.made_by(ops.MUL) for i in store.access.subscripts for atom in linear(i).terms)
         by_rows = any(
             product and any(linear(x).coefficient(self.counter) for x in product.args) for product in products

@@ -61,9 +61,8 @@ class Adjoints:
 
     def add(self, value: Value, lanes: Sequence[Value]) -> None:
         if value in self.active:
-            self.b.contract = True
-            self.bar[value] = tuple(map(self.b.add, self.read([value]), lanes))
-            self.b.contract = False
+            with self.b.contracting():
+                self.bar[value] = tuple(map(self.b.add, self.read([value]), lanes))
 
     def add_each(self, values: Sequence[Value], lanes: Sequence[Value]) -> None:
         for value, group in zip(values, grouped(lanes, self.width), strict=True):
@@ -133,9 +132,8 @@ class Adjoints:
 
     def pure(self, stmt: Stmt) -> None:
         b, lanes, guarded = self.b, self.bar.pop(stmt.result), self.active.guarded(stmt.result)
-        b.contract = True
-        partials = list(self.context.active_partials(b, stmt, self.primal))
-        b.contract = False
+        with b.contracting():
+            partials = list(self.context.active_partials(b, stmt, self.primal))
         for operand, partial in partials:
             self.add(operand, [b.cast(scale(b, lane, partial, guarded), operand.type) for lane in lanes])
 
@@ -345,9 +343,8 @@ class Adjoints:
         body = scope.block([*pick(yielded), *yielded])
         results, adjoints = [value.like() for value in body.results], [Value(total.type) for total in totals]
         b.add_stmt(ops.REVERSE, region.args, [*results, *adjoints], (body,), region.attrs)
-        b.contract = True
-        added = list(map(b.add, totals, adjoints))
-        b.contract = False
+        with b.contracting():
+            added = list(map(b.add, totals, adjoints))
         return [*results[region.outputs :], *added]
 
 

@@ -102,7 +102,7 @@ class Companions(Rewriter):
 
     def origin_of(self, pointer: Value) -> tuple[Value, list[Value]]:
         """Its memory and its offsets from the start of that, looking through the inputs of enclosing regions."""
-        regions = (stmt for stmt in self.context.aliases.function.body.walk() if stmt.op in (ops.REVERSE, ops.FORWARD))
+        regions = (stmt for stmt in self.context.aliases.function.body.walk() if stmt.op in ops.REGIONS)
         operands = {param: arg for stmt in regions for param, arg in zip(stmt.body.params, stmt.args, strict=False)}
         offsets: list[Value] = []
         while (moved := pointer.made_by(ops.OFFSET)) or pointer in operands:

@@ -14,18 +14,17 @@ from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Function, Stmt, Value
 from enzpy.compiler.ir.rewriter import Rewriter
 
-_REGIONS = frozenset((ops.REVERSE, ops.FORWARD))
 Observer = Callable[[Context, Plan | None], None]
 
 
 def regions_of(function: Function) -> list[Stmt]:
-    return [stmt for stmt in function.body.walk() if stmt.op in _REGIONS] if _REGIONS & function.body.ops else []
+    return [stmt for stmt in function.body.walk() if stmt.op in ops.REGIONS] if ops.REGIONS & function.body.ops else []
 
 
 def expand(function: Function, optimise: bool, observe: Observer | None = None) -> Function:
     """One step towards a function without regions. `observe` is told how each region was treated."""
     aliases = Aliases(function)
-    innermost = [stmt for stmt in regions_of(function) if _REGIONS.isdisjoint(stmt.body.ops)]
+    innermost = [stmt for stmt in regions_of(function) if ops.REGIONS.isdisjoint(stmt.body.ops)]
     contexts = {stmt: Context(stmt, aliases, optimise) for stmt in innermost}
     overruled = {stmt for context in contexts.values() for stmt in _overruled(context)}
     return (RuleDropper(overruled.__contains__) if overruled else _Expander(contexts, observe)).run(function)

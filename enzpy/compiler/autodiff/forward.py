@@ -48,16 +48,17 @@ class _Tangents(Companions):
 
     def apply_chain_rule(self, stmt: Stmt) -> None:
         b, context, result = self.b, self.context, stmt.result
-        b.contract = True
-        partials = list(context.active_partials(b, stmt, self.__getitem__))
-        for lane in context.lanes:
-            if stmt.op is ops.SELECT:
-                total = b.select(self[stmt.args[0]], *(self.get((case, lane)) for case in stmt.args[1:]))
-            else:
-                terms = [scale(b, self.get((x, lane)), partial, context.active.guarded(x)) for x, partial in partials]
-                total = b.cast(reduce(b.add, terms), result.type)
-            self.put([(result, lane)], [total])
-        b.contract = False
+        with b.contracting():
+            partials = list(context.active_partials(b, stmt, self.__getitem__))
+            for lane in context.lanes:
+                if stmt.op is ops.SELECT:
+                    total = b.select(self[stmt.args[0]], *(self.get((case, lane)) for case in stmt.args[1:]))
+                else:
+                    terms = [
+                        scale(b, self.get((x, lane)), partial, context.active.guarded(x)) for x, partial in partials
+                    ]
+                    total = b.cast(reduce(b.add, terms), result.type)
+                self.put([(result, lane)], [total])
 
     def through_rule(self, stmt: Stmt) -> None:
         context = self.context

@@ -160,7 +160,7 @@ def only_sums(loop: Stmt, context: Context) -> bool:
 
 
 def _is_ordered(stmt: Stmt) -> bool:
-    return any(s.op.observable and (s.op is not ops.CHECK or s.attrs["failure"].explicit) for s in stmt.walk())
+    return any(map(ops.keeps_order, stmt.walk()))
 
 
 def _reaches_outside(stmt: Stmt, context: Context) -> bool:

@@ -19,7 +19,7 @@ from enzpy.compiler.autodiff.companions import RuleDropper
 from enzpy.compiler.autodiff.context import Context
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder, Kind
-from enzpy.compiler.ir.nodes import ONE, TRUE, ZERO, Access, Failure, Stmt, Value, const
+from enzpy.compiler.ir.nodes import FOREVER, ONE, TRUE, ZERO, Access, Failure, Stmt, Value
 from enzpy.compiler.ir.regions import Region, grouped
 from enzpy.compiler.ir.types import INT, pointer
 from enzpy.errors import CompileError
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from enzpy.compiler.autodiff.adjoint import Adjoints
 
 _TOO_LARGE = Failure("MemoryError", "the snapshots of a checkpointed loop would not fit in memory")
-_FOREVER = const(INT, 2**62)
 Getter = Callable[[Value], Value]
 
 
@@ -131,7 +130,7 @@ class Snapshots:
             b.branch(keeps, lambda: self.save(slot, there, carried))
             return [b.lt(there, stop), there, slot, *carried]
 
-        _, _, slot, *carried = b.loop(_FOREVER, [b.lt(start, stop), start, slot, *carried], stretch, ops.WHILE)
+        _, _, slot, *carried = b.loop(FOREVER, [b.lt(start, stop), start, slot, *carried], stretch, ops.WHILE)
         return slot, carried
 
     def size(self, whole: Whole) -> Value:
@@ -179,7 +178,7 @@ def _first_stretch(b: Builder, steps: Value, slots: Value) -> Value:
         further = b.emit(ops.FLOOR_DIV, b.mul(reach, b.add(b.add(slots, done), 1)), b.add(done, 1))
         return [b.lt(further, steps), further, reach, before]
 
-    _, reach, before, earlier = b.loop(_FOREVER, [TRUE, ONE, ZERO, ZERO], another_replay, ops.WHILE)
+    _, reach, before, earlier = b.loop(FOREVER, [TRUE, ONE, ZERO, ZERO], another_replay, ops.WHILE)
     return b.max(b.max(earlier, b.sub(steps, b.sub(reach, before))), 1)
 
 

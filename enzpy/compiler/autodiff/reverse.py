@@ -173,14 +173,13 @@ class _Recall(Rewriter):
             return self.known[key]
         if key in self.exported or self.plan.planner.is_at_hand(key):
             return self.primal.get(key)
-        b, span, contract = self.b, self.b.span, self.b.contract
-        with b.outside(self.scopes[self.structure.home[key[0]]]):
-            b.contract = False
+        b, span = self.b, self.b.span
+        with b.outside(self.scopes[self.structure.home[key[0]]]), b.contracting(False):
             if column := self.tape.columns.get(key):
                 self.known[key] = b.load(column.element(b, self.get))
             else:
                 self.recompute(*key)
-        b.span, b.contract = span, contract
+        b.span = span
         recalled = self.known[key]
         if recalled.serial and recalled.name is None and key[1] == PRIMAL:
             recalled.name = key[0].name

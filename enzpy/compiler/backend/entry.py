@@ -16,7 +16,6 @@ from enzpy.compiler.ir.matrices import MATRIX_OPS
 from enzpy.compiler.ir.nodes import Block, Function, Value
 from enzpy.compiler.ir.types import BOOL, F32, INT
 from enzpy.compiler.job import ENTRIES, NATIVE_ENTRY, Parameter
-from enzpy.compiler.passes.first_products import overwrite_with_products
 
 _DATA, _SHAPE, _STRIDES = 16, 32, 40  # in NumPy's array object
 _C_CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400
@@ -27,7 +26,6 @@ Signature = Sequence[tuple[Parameter, Sequence[Value]]]
 
 def lower_for_cpu(function: Function, signature: Signature, native_entry: bool = False) -> tuple[str, list[Any]]:
     """The module's text, and the requests that it may make of its handler."""
-    function = overwrite_with_products(function)
     program, module, body = CpuProgram(function), Module(), function.body
     pause = next((k for k, stmt in enumerate(body.stmts) if stmt.op is ops.SUSPEND), None)
     first = module.symbol(function.name)

@@ -146,7 +146,7 @@ class Lowering:
             code.let(f"{'sext' if narrow[0] else 'zext'} {stored} {old} to i64") if narrow else old
         )
 
-    def lower_stop_gradient(self, stmt: Stmt) -> None:
+    def lower_stop_array(self, stmt: Stmt) -> None:
         self.names[stmt.result] = self[stmt.args[0]]
 
     # Control flow.

@@ -33,7 +33,7 @@ from enzpy.compiler.ir.types import BOOL, F64, INT
 from enzpy.errors import CompileError
 
 
-class Adjoints(Differentiation):
+class ReverseDifferentiation(Differentiation):
     def body(self, arguments: Sequence[Object]) -> None:
         super().body(arguments)
         if self.request.pause:

@@ -49,7 +49,8 @@ def trace_path(t: Tracer, scope: Scope, code: Callable[[], object]) -> Path:
     with t.b.inside(scope), t.journal() as writes:
         try:
             code()
-        except Unreachable:
+        except Unreachable as unreachable:
+            unreachable.end_at(scope)
             raises = True
     t.b.span = span
     return Path(scope, writes, raises)

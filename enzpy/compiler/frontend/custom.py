@@ -128,7 +128,7 @@ class _RuledCall:
         attrs = {"rule": Rule(self.name, level, self.outputs), "changes": tuple(changes)}
         b.add_stmt(ops.CUSTOM, operands, self.holes, (scope.block([*outputs, *self.meeting.yields[0]]), rule), attrs)
         if path.raises:
-            raise Unreachable
+            raise Unreachable(b)
         return self.arrive(self.holes)[0]
 
     def copied(self, result: View) -> View:

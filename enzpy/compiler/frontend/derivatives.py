@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from enzpy.compiler.frontend.adjoints import Adjoints
+from enzpy.compiler.frontend.adjoints import ReverseDifferentiation
 from enzpy.compiler.frontend.regions import Derived, Request
-from enzpy.compiler.frontend.tangents import Tangents
+from enzpy.compiler.frontend.tangents import ForwardDifferentiation
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import Object
 from enzpy.modes import Mode
 
 
 def differentiate(t: Tracer, request: Request) -> Derived:
-    return (Adjoints if request.mode.reverse else Tangents)(t, request).run()
+    return (ReverseDifferentiation if request.mode.reverse else ForwardDifferentiation)(t, request).run()
 
 
 def autodiff_result(mode: Mode, derived: Derived) -> tuple[Object, ...]:

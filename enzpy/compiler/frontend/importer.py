@@ -8,7 +8,8 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Any
 
-from enzpy.compiler import manifest
+from enzpy.compiler import classification, manifest
+from enzpy.compiler.classification import Kind
 from enzpy.compiler.frontend.registry import Intrinsic
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
@@ -20,7 +21,8 @@ from enzpy.compiler.frontend.values import (
     Object,
     Unusable,
 )
-from enzpy.compiler.manifest import Kind, Step
+from enzpy.compiler.identities import resolve
+from enzpy.compiler.manifest import Step
 from enzpy.errors import CompileError
 from enzpy.rules.custom import Rules
 
@@ -72,7 +74,7 @@ class Importer:
         if memo not in self._loaded:
             shared = key == "__globals__"
             kind = ("same", self._first_seen[id(x)]) if shared and id(x) in self._first_seen else ("any",)
-            kind = manifest.describe(None) if x is None else kind
+            kind = classification.describe(None) if x is None else kind
             step = self.record(x, Step(access, parent.step, key, kind), self.labels[parent.step])
             self._loaded[memo] = Host(x, self._first_seen.setdefault(id(x), step) if shared else step)
         host: Host = self._loaded[memo]
@@ -80,7 +82,7 @@ class Importer:
 
     def own(self, x: Any) -> Object:
         """An object of enzpy's own or of a library that it trusts, which is taken as it is."""
-        kind = manifest.constant_kind(x) or manifest.describe(x)
+        kind = classification.constant_kind(x) or classification.describe(x)
         if isinstance(x, Intrinsic) or x is NotImplemented:
             return x
         if isinstance(x, types.FunctionType) and x.__module__.startswith("enzpy.library"):
@@ -104,7 +106,7 @@ class Importer:
         kind = self._kind(x, role)
         shared = kind[0] in _SHARED_KINDS or (kind[0] == "array" and self.merge_arrays)
         # Code that takes two shadows for one must not be reused for two. A shadow is never taken for a primal.
-        is_shadow = role == SHADOW and self.merge_arrays and manifest.describe(x)[0] in ("array", "numbers")
+        is_shadow = role == SHADOW and self.merge_arrays and classification.describe(x)[0] in ("array", "numbers")
         shared, identity = shared or is_shadow, (SHADOW, id(x)) if is_shadow else id(x)
         if shared and identity in self._first_seen:
             first = self._first_seen[identity]
@@ -118,7 +120,7 @@ class Importer:
         return value
 
     def _kind(self, x: Any, role: str) -> Kind:
-        kind = manifest.describe(x)
+        kind = classification.describe(x)
         if role == SHADOW:
             return ("any",) if kind[0] in ("array", "refused") else kind
         if kind[0] in ("int", "bool") or (kind[0] == "scalar" and not kind[1].startswith("float")):
@@ -131,8 +133,8 @@ class Importer:
         else:
             fixed = role == STATIC
         if fixed and kind[0] == "numbers":
-            return manifest.sequence_kind(x)
-        return (manifest.constant_kind(x) if fixed else None) or kind
+            return classification.sequence_kind(x)
+        return (classification.constant_kind(x) if fixed else None) or kind
 
     # Cells that stand for a place in Python.
 
@@ -160,7 +162,7 @@ class Importer:
         if isinstance(function, Known):
             memo = ("known", function.name)
             if memo not in self._loaded:
-                x = manifest.resolve(function.name)
+                x = resolve(function.name)
                 self._loaded[memo] = Host(x, self.record(x, Step("known", -1, function.name, ("any",)), function.name))
             host = self._loaded[memo]
         elif function.step is not None:

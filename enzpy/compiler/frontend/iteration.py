@@ -14,7 +14,7 @@ from enzpy.compiler.frontend.joins import common_item
 from enzpy.compiler.frontend.layouts import Conflict, Fixed
 from enzpy.compiler.frontend.numbers import OVERFLOW, as_bool, as_index, integer
 from enzpy.compiler.frontend.series import Series, contents_of
-from enzpy.compiler.frontend.tracer import Restart, Tracer
+from enzpy.compiler.frontend.tracer import Retrace, Tracer
 from enzpy.compiler.frontend.values import Cell, Container, DictView, Entries, Known, Object, Range, is_dict
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
@@ -242,7 +242,7 @@ def compile_in_extents(t: Tracer, needed: Value) -> None:
     names = {size.name for size in leaves if size.name}
     if leaves <= extents and not names <= t.lessons.fixed_extents:
         t.lessons.fixed_extents |= names
-        raise Restart
+        raise Retrace
 
 
 def zip_of_rows(t: Tracer, x: Object) -> Object:

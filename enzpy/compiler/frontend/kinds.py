@@ -1,4 +1,4 @@
-"""What each kind of Python object becomes in a compilation. `manifest.describe` names the kinds."""
+"""What each kind of Python object becomes in a compilation. `classification.describe` names the kinds."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from enzpy import activities
 from enzpy.compiler import manifest
+from enzpy.compiler.classification import Kind
 from enzpy.compiler.frontend.importer import ARGUMENT, CAPTURED, GLOBAL, SHADOW, STATIC, Importer
 from enzpy.compiler.frontend.inputs import ShadowArray
 from enzpy.compiler.frontend.values import (
@@ -39,7 +40,7 @@ from enzpy.compiler.frontend.values import (
     storage,
 )
 from enzpy.compiler.ir.fold import typed_literal
-from enzpy.compiler.manifest import Kind, Step
+from enzpy.compiler.manifest import Step
 from enzpy.compiler.source import SourceUnavailable, recover
 from enzpy.errors import CompileError
 from enzpy.structures import field_names, is_in_standard_library

@@ -13,7 +13,7 @@ from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.fold import typed_literal
-from enzpy.compiler.ir.nodes import Const, Failure, Value, literal
+from enzpy.compiler.ir.nodes import FALSE, Const, Failure, Value, literal
 from enzpy.compiler.ir.types import BOOL, INT, INT_MAX, INT_MIN, NARROW_RANGES
 from enzpy.errors import CompileError
 
@@ -87,10 +87,13 @@ def convert(t: Tracer, x: Object, dtype: DType) -> Value:
     source, weak = type_of(x)
     t.seen_float32 |= dtype == FLOAT32
     if not isinstance(x, Scalar):
+        # Tracing goes on after these checks, since this may be in the middle of a sweep over an array.
         if target is INT and not (x == x and abs(x) < 2**64 and _fits(int(x), dtype, t.in_kernel)):
-            t.fail(Failure("OverflowError", f"Python's {x} is out of bounds for {dtype}"))
+            b.check(FALSE, Failure("OverflowError", f"Python's {x} is out of bounds for {dtype}"))
+            x = 0
         if target.is_float and abs(x) >= 2**1024 and isinstance(x, int):
-            t.fail(Failure("OverflowError", "int too large to convert to float"))
+            b.check(FALSE, Failure("OverflowError", "int too large to convert to float"))
+            x = 0
         return typed_literal(target, x)
     if source == UINT64 and target.is_float:
         halved = b.emit(ops.OR, b.emit(ops.UNSIGNED_SHIFT_RIGHT, x.ir, 1), b.emit(ops.AND, x.ir, 1))

@@ -11,7 +11,7 @@ from enzpy.compiler.frontend.control import Path, assign_built, at_end_of, trace
 from enzpy.compiler.frontend.joins import join, layout_of
 from enzpy.compiler.frontend.layouts import NOTHING, Conflict, Horizon, Layout, flatten, same
 from enzpy.compiler.frontend.loops import flatten_cells, refuse_conflicts, widen
-from enzpy.compiler.frontend.tracer import Restart, Tracer
+from enzpy.compiler.frontend.tracer import Retrace, Tracer
 from enzpy.compiler.frontend.values import (
     DEAD,
     Cell,
@@ -97,7 +97,7 @@ def activate(t: Tracer, function: Function, arguments: Mapping[str, Object], bod
         if outer is not None and outer.is_repeated_by(activation):
             if outer.recursion is None:
                 t.lessons.recursive.add(_portable(signature))
-                raise Restart
+                raise Retrace
             return _recurse(t, outer.recursion, arguments)
     with nested(t, activation):
         recursive = t.lessons.recursive and _portable(signature) in t.lessons.recursive

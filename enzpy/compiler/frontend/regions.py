@@ -84,7 +84,7 @@ class Differentiation(ABC):
         yields = self.paused if self.mode.split else meeting.yields[0]
         lanes = self.emit(scope.block([*self.outputs, *yields]), meeting)
         if path.raises:
-            raise Unreachable
+            raise Unreachable(t.b)
         for finish in inputs.afterwards:
             finish()
         derivatives = self.finish(lanes, [structure for _, structure in taken])

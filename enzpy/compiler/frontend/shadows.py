@@ -157,7 +157,10 @@ class Inputs:
         lanes = [x.plain(self.t.b).zeros_like(self.t.b) for _ in range(self.width)]
         return self._array(x, lanes, label), Gathered(lanes)
 
-    def _duplicated(self, x: Object, shadows: Sequence[Object], label: str, in_slot: bool) -> tuple[Object, Object]:
+    def _duplicated(
+        self, x: Object, shadows: Sequence[Object], label: str, in_slot: bool, items_in_slots: bool = False
+    ) -> tuple[Object, Object]:
+        """A slot can be changed in place, as a field or an item of a list can."""
         t = self.t
 
         def paired() -> list[list[Object]]:
@@ -197,9 +200,7 @@ class Inputs:
             return x, None
         keys = x.keys if isinstance(x, Entries) else range(len(parts))
         groups = zip(keys, children(declared_in_tuples(t, x)) or (), *paired(), strict=True)
-        taken = [
-            self._duplicated(item, others, f"{label}[{key!r}]", in_slot is _DIRECT) for key, item, *others in groups
-        ]
+        taken = [self._duplicated(item, others, f"{label}[{key!r}]", items_in_slots) for key, item, *others in groups]
         return with_children(x, [p[0] for p in taken]), with_children(x, [p[1] for p in taken])
 
     def _require_mixed(self, label: str) -> None:
@@ -237,9 +238,12 @@ class Inputs:
                 returned[name] = None
                 continue
             self._seen[cell] = tuple(others)
-            slot = _DIRECT if isinstance(x, Container) else not frozen
             inside[name], returned[name] = self._duplicated(
-                declared_field(t, x, name, cell.value), [c.value for c in others], where, slot
+                declared_field(t, x, name, cell.value),
+                [c.value for c in others],
+                where,
+                not frozen,
+                isinstance(x, Container),
             )
             if not frozen:
                 self._claim(others, inside[name], where)
@@ -308,9 +312,6 @@ class Inputs:
         copy_elements(t, shadow, aligned)
         self.afterwards.append(lambda: copy_elements(t, aligned, shadow))
         return aligned
-
-
-_DIRECT: Object = "the items of a list or dict are slots"
 
 
 def own_leaves(x: Object) -> list[Object]:

@@ -18,12 +18,11 @@ from enzpy.compiler.frontend.numbers import as_bool, boolean
 from enzpy.compiler.frontend.text import throw
 from enzpy.compiler.frontend.tracer import Unreachable
 from enzpy.compiler.frontend.values import DEAD, UNBOUND, Cell, Known, Object, Unusable
-from enzpy.compiler.ir.nodes import FALSE, TRUE, Value, const
+from enzpy.compiler.identities import known_name
+from enzpy.compiler.ir.nodes import FALSE, FOREVER, TRUE, Value, const
 from enzpy.compiler.ir.types import INT
-from enzpy.compiler.manifest import known_name
 from enzpy.errors import CompileError
 
-_FOREVER = const(INT, 2**62)
 _UNROLLED_IN_LIBRARY = 32  # its loops over axes must be written out
 _RETURN_NONE = ast.Return(None, lineno=0, col_offset=0)
 
@@ -162,10 +161,12 @@ class Executor(Evaluator):
         for target in stmt.targets:
             if isinstance(target, ast.Name) and target.id in self.locals:
                 self.write(target.id, UNBOUND)
-            elif isinstance(target, ast.Subscript):
+            elif isinstance(target, ast.Subscript) and not isinstance(target.slice, ast.Slice):
                 self.t.call(get_attribute(self.t, self.evaluate(target.value), "pop"), self.evaluate(target.slice))
             else:
-                raise CompileError("`del` is supported only on local variables and on items", remedy="assign None")
+                raise CompileError(
+                    "`del` takes only a local variable or a single item", remedy="assign what is to be left"
+                )
 
     def _FunctionDef(self, stmt: ast.FunctionDef) -> None:
         decorators = [self.evaluate(decorator) for decorator in stmt.decorator_list]
@@ -349,10 +350,10 @@ class Executor(Evaluator):
                 t.assign(going, again)
 
             if first is not FALSE:
-                self.trace_loop(stmt, _FOREVER, body, going)
+                self.trace_loop(stmt, FOREVER, body, going)
             if first is TRUE and isinstance(stmt.test, ast.Constant) and not scopes.breaks(stmt.body):
                 if self.result.value is DEAD:
-                    raise Unreachable
+                    raise Unreachable(t.b)
                 t.assign(self.returned, True)
                 t.assign(broken, True)
 

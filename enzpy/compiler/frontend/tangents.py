@@ -23,7 +23,7 @@ from enzpy.compiler.ir.regions import Lanes
 from enzpy.errors import CompileError
 
 
-class Tangents(Differentiation):
+class ForwardDifferentiation(Differentiation):
     def list_result(self, y: Object) -> None:
         if self.request.returns == "Active":
             raise TypeError("an `Active` result is for reverse mode; with `Forward` use `Duplicated`, or leave it out")

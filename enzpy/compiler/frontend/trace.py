@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +16,7 @@ from enzpy.compiler.frontend.kinds import convert
 from enzpy.compiler.frontend.regions import Request
 from enzpy.compiler.frontend.ruled_copies import refuse_visible_copies
 from enzpy.compiler.frontend.small_extents import extents_worth_fixing
-from enzpy.compiler.frontend.tracer import Lessons, Restart, Tracer, Unreachable
+from enzpy.compiler.frontend.tracer import Lessons, Retrace, Tracer, Unreachable
 from enzpy.compiler.frontend.trees import leaves
 from enzpy.compiler.frontend.values import Annotated, Known, Object, Scalar, Unusable
 from enzpy.compiler.frontend.views import View
@@ -49,7 +48,7 @@ def trace(job: Job, arguments: Arguments, fix_globals: bool = True) -> Traced:
             if small <= lessons.fixed_extents:
                 return traced
             lessons.fixed_extents |= small
-        except Restart:
+        except Retrace:
             continue
         except CompileError:
             if t.importer.varying_integers:  # it may have needed the value of one
@@ -85,8 +84,10 @@ class _Entry:
         no_need = (a.value for a in annotated if a.activity.endswith("NoNeed"))
         discarded = frozenset(leaf.pointer for value in no_need for leaf in leaves(t, value) if isinstance(leaf, View))
         exporter = Exporter(t)
-        with suppress(Unreachable):
+        try:
             self.outcomes.append(exporter.outcome(self.differentiate(annotated) if job.mode else self.call(annotated)))
+        except Unreachable as unreachable:
+            unreachable.end_at(t.b.root)
         self.outcomes += [_NOTHING] * (1 + bool(job.mode and job.mode.split) - len(self.outcomes))
         params = [value for values in t.inputs.signature for value in values]
         body = Block(params, t.b.root.stmts, exporter.values)
@@ -95,7 +96,7 @@ class _Entry:
         interface = Interface(
             self.name, importer.steps, importer.labels, t.inputs.parameters, self.outcomes, self.late_seeds
         )
-        interface.extras["returns_nothing"] = self.returns_nothing
+        interface.returns_nothing = self.returns_nothing
         return Traced(function, interface, t.inputs.signature, importer.objects)
 
     def load(self, position: int) -> Annotated:

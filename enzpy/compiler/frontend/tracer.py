@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from enzpy.compiler.frontend.values import Cell, Container, Entries, Object, RemoteCell, Unusable
-from enzpy.compiler.ir.builder import Builder
+from enzpy.compiler.ir.builder import Builder, Scope
 from enzpy.compiler.ir.nodes import FALSE, Failure, Value
 from enzpy.errors import CompileError
 
@@ -23,10 +23,19 @@ _STALE = Unusable("this may be the same object as one that was changed, which on
 
 
 class Unreachable(Exception):
-    """The code that is being traced has certainly raised by now."""
+    """The code that is being traced in a scope has certainly raised by now."""
+
+    def __init__(self, b: Builder, message: str | None = None) -> None:
+        self.scope, self.span, self.message = b.scope, b.span, message
+
+    def end_at(self, scope: Scope) -> None:
+        """Only the scope that raised can end there. One that was left half built would take its `raise` with it."""
+        if scope is not self.scope:
+            reason = f": {self.message}" if self.message else ""
+            raise CompileError(f"this would raise for every element{reason}", self.span) from None
 
 
-class Restart(Exception):
+class Retrace(Exception):
     """Something has been added to the `Lessons`, and tracing must begin again."""
 
 
@@ -149,4 +158,4 @@ class Tracer:
     def fail(self, failure: Failure, *details: Value) -> NoReturn:
         """Raise at run time, if this point is reached."""
         self.b.check(FALSE, failure, *details)
-        raise Unreachable
+        raise Unreachable(self.b, failure.message)

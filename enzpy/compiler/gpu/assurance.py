@@ -8,13 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import reduce
 
 from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.gpu.launches import is_launch
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.facts import Facts
+from enzpy.compiler.ir.facts import Facts, Stretch
 from enzpy.compiler.ir.linear import Linear, linear
 from enzpy.compiler.ir.nodes import FALSE, TRUE, Block, Function, Stmt, Value
 from enzpy.compiler.ir.rewriter import Rewriter
@@ -29,27 +28,22 @@ def vouch_for_checks(function: Function) -> Function:
     return _Voucher().run(function)
 
 
-@dataclass
-class _Stretch:
-    active: bool = True
-
-
 class _Conditions(Facts):
     """Turns a condition of a thread's into one of the host's that implies it. FALSE if it finds none."""
 
     def __init__(self, host: Rewriter, launch: Stmt) -> None:
         super().__init__()
         self.host, self.b, self.inside = host, host.b, defined_inside(launch)
-        self.known: list[tuple[Linear, _Stretch]] = []
+        self.known: list[tuple[Linear, Stretch]] = []
         self.budget = 0
 
-    def assume_nonnegative(self, form: Linear, during: _Stretch) -> None:  # type: ignore[override]
+    def assume_nonnegative(self, form: Linear, during: Stretch) -> None:  # type: ignore[override]
         super().assume_nonnegative(form, during)
         self.known.append((form, during))
 
     @contextmanager
-    def stretch(self) -> Iterator[_Stretch]:
-        stretch, before = _Stretch(), len(self.known)
+    def stretch(self) -> Iterator[Stretch]:
+        stretch, before = Stretch(), len(self.known)
         yield stretch
         stretch.active = False
         del self.known[before:]

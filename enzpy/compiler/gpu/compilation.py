@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from enzpy.compiler.backend.entry import Signature
 from enzpy.compiler.gpu import nvptx
-from enzpy.compiler.gpu.array_code import prepare_products
-from enzpy.compiler.gpu.assurance import vouch_for_checks
 from enzpy.compiler.gpu.entries import for_misaligned_arrays
-from enzpy.compiler.gpu.gathering import gather_from_neighbours
 from enzpy.compiler.gpu.host import lower_for_gpu
-from enzpy.compiler.gpu.offloading import offload
-from enzpy.compiler.gpu.scans import spread_scans
-from enzpy.compiler.gpu.transposition import transpose_tile_sums
-from enzpy.compiler.gpu.zeroing import spell_out_zeroing
 from enzpy.compiler.ir.nodes import Function
-from enzpy.compiler.job import Interface
+from enzpy.compiler.job import DeviceCode, Interface
 from enzpy.compiler.manifest import Step
-from enzpy.compiler.passes.dead_code import drop_dead_code
-from enzpy.compiler.passes.simplify import simplify
-from enzpy.compiler.passes.speculation import speculate_products
 
-LAST_PASSES = (
-    *(simplify, transpose_tile_sums, prepare_products, spread_scans, drop_dead_code),
-    *(offload, gather_from_neighbours, speculate_products, spell_out_zeroing, vouch_for_checks, drop_dead_code),
-)
+
+class Lowered(NamedTuple):
+    host: str  # LLVM, before it is optimised
+    device: str  # and after
+    ptx: str
 
 
 def uses_device(interface: Interface) -> bool:
@@ -54,11 +47,11 @@ def _is_captured(step: Step, interface: Interface) -> bool:
     return False
 
 
-def lower(function: Function, signature: Signature, interface: Interface) -> tuple[str, str]:
-    """The host's LLVM before it is optimised, and the device's after. The interface is given the kernels."""
+def lower(function: Function, signature: Signature, interface: Interface) -> Lowered:
+    """The interface is given the kernels."""
     lowered = lower_for_gpu(function, signature)
     device = nvptx.optimise(lowered.device)
     interface.requests = lowered.requests
-    interface.extras |= {"kernels": lowered.kernels, "failures": lowered.failures, "ptx": nvptx.emit_ptx(device)}
-    interface.extras["misaligned"] = for_misaligned_arrays(lowered.device)
-    return lowered.host, device
+    ptx, misaligned = nvptx.emit_ptx(device), for_misaligned_arrays(lowered.device)
+    interface.device = DeviceCode(ptx, misaligned, lowered.kernels, lowered.failures)
+    return Lowered(lowered.host, device, ptx)

@@ -19,8 +19,6 @@ from enzpy.compiler.ir.nodes import ONE, ZERO, Access, Block, Function, Stmt, Va
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import INT, STACK
 
-_REGIONS = (ops.REVERSE, ops.FORWARD)
-
 
 def settle_extremes(function: Function) -> Function:
     return _Settler(function).run(function) if any(map(_is_extreme, function.body.walk())) else function
@@ -43,7 +41,7 @@ class _Settler(Rewriter):
     def __init__(self, function: Function) -> None:
         super().__init__()
         self.aliases, self.uses = Aliases(function), use_counts(function.body)
-        self.differentiated = {s for region in function.body.walk() if region.op in _REGIONS for s in region.walk()}
+        self.differentiated = {s for region in function.body.walk() if region.op in ops.REGIONS for s in region.walk()}
         self.inside: set[Value] = set()
         self.shared: list[Stmt] = []  # the sites in the present launch that are settled at its barriers
         self.lasting: dict[Stmt, tuple[Value, Value]] = {}  # the others, with the stacks and lengths of all threads
@@ -90,7 +88,7 @@ class _Settler(Rewriter):
         roots, order = self.aliases.roots(site.args[0]), list(launch.walk())
         if self.is_own(site):
             order = _before_next_barrier(site, launch)
-        nested = any(site in stmt.walk() for stmt in launch.walk() if stmt.op in (*_REGIONS, ops.CUSTOM))
+        nested = any(site in stmt.walk() for stmt in launch.walk() if stmt.op in (*ops.REGIONS, ops.CUSTOM))
         seen = any(stmt.op in (ops.LOAD, ops.STORE) and roots & self.aliases.roots(stmt.args[0]) for stmt in order)
         return not (self.uses[site.result] or nested or seen)
 

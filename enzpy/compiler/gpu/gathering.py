@@ -15,7 +15,7 @@ from typing import NamedTuple
 from enzpy.compiler.analysis.aliases import Aliases, base_of
 from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.gpu.launches import MOST_BLOCKS, add_phase, is_launch, is_phase, over_blocks
-from enzpy.compiler.gpu.sharing import Sharing
+from enzpy.compiler.gpu.sharing import Collisions
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.linear import linear
 from enzpy.compiler.ir.nodes import ONE, ZERO, Access, Function, Stmt, Value, const
@@ -58,7 +58,7 @@ class _Search:
         sharing = None
         for target, fans in by_target.items():
             if len({addition.stmt.access for fan in fans.values() for addition in fan}) > 1:
-                sharing = sharing or Sharing(self.launch, self.aliases)
+                sharing = sharing or Collisions(self.launch, self.aliases)
                 if 0 < len(chosen := self.choose(target, list(fans.values()), sharing)) <= _MOST_SCRATCH:
                     yield target, chosen
 
@@ -73,7 +73,7 @@ class _Search:
             term, factors = first, [second, *factors]
         return _Addition(stmt, term, factors)
 
-    def choose(self, target: Value, fans: Sequence[_Fan], sharing: Sharing) -> list[_Fan]:
+    def choose(self, target: Value, fans: Sequence[_Fan], sharing: Collisions) -> list[_Fan]:
         def apart(first: Stmt, second: Stmt) -> bool:
             together = first in sharing.phase_of and second in sharing.phase_of
             owned = together and sharing.one_block(first, second) and sharing.one_thread(first, second)

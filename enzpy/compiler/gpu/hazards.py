@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from enzpy.compiler.gpu.launches import is_phase
-from enzpy.compiler.gpu.sharing import Sharing
+from enzpy.compiler.gpu.sharing import Collisions
 from enzpy.compiler.gpu.storage import Home, Storage
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Block, Stmt, zero
@@ -15,7 +15,7 @@ Pending = frozenset[Stmt]  # the accesses since the last barrier
 
 class Hazards:
     def __init__(self, launch: Stmt, storage: Storage) -> None:
-        self.storage, self.sharing = storage, Sharing(launch, storage.aliases)
+        self.storage, self.sharing = storage, Collisions(launch, storage.aliases)
         self._visible = {
             stmt
             for stmt in launch.walk()

@@ -16,12 +16,11 @@ from enzpy.compiler.analysis.sums import Sums
 from enzpy.compiler.gpu.launches import BARRIER, SHUFFLE, WARP, add_phase, is_collective
 from enzpy.compiler.gpu.uniformity import control_of, varying_values
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import ONE, TRUE, ZERO, Access, Block, Stmt, Value, const, literal, zero
+from enzpy.compiler.ir.nodes import FOREVER, ONE, TRUE, ZERO, Access, Block, Stmt, Value, const, literal, zero
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import BOOL, INT, Type
 from enzpy.errors import CompileError
 
-_FOREVER = const(INT, 2**62)
 Action = Callable[["_Thread"], Sequence[Value] | None]
 
 
@@ -248,7 +247,7 @@ class _Cutter:
         if running:
             self.arrays[flag := Value(BOOL)] = running
             mask, self.mask = self.mask, ((flag, True),)
-            b.loop(_FOREVER, [self.anyone()], iteration, ops.WHILE)
+            b.loop(FOREVER, [self.anyone()], iteration, ops.WHILE)
             self.mask = mask
         else:
             initial = outer.values(stmt.args[1 + k] for k in common)

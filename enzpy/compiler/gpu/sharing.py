@@ -8,24 +8,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.gpu.launches import WARP, is_phase
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.facts import Facts
+from enzpy.compiler.ir.facts import Facts, Stretch
 from enzpy.compiler.ir.linear import Linear, linear
 from enzpy.compiler.ir.nodes import Block, Stmt, Value, literal
 
 _REMAINDERS = (ops.MOD, ops.UNSIGNED_MOD, ops.WRAP_INDEX)
 _QUOTIENTS = {ops.MOD: ops.FLOOR_DIV, ops.UNSIGNED_MOD: ops.UNSIGNED_DIV}
-
-
-@dataclass
-class _Stretch:
-    active: bool = True
 
 
 class _Inference(NamedTuple):
@@ -40,7 +34,7 @@ class _Subscript(NamedTuple):
     inferences: dict[Hashable, _Inference]
 
 
-class Sharing:
+class Collisions:
     def __init__(self, launch: Stmt, aliases: Aliases) -> None:
         self.aliases, self.inside = aliases, defined_inside(launch)
         self.block, self.thread = launch.body.params[0], Value(launch.args[0].type, "t", 0, launch.attrs["threads"] - 1)
@@ -100,7 +94,7 @@ class Sharing:
 
     def _scan_nested(self, stmt: Stmt, phase: Stmt | None) -> None:
         for k, block in enumerate(stmt.blocks):
-            stretch = _Stretch()
+            stretch = Stretch()
             if stmt.op is ops.IF:
                 self._facts.assume(stmt.args[0], k == 0, stretch)
             elif stmt.op in ops.LOOPS:
@@ -112,7 +106,7 @@ class Sharing:
             self._scan(block, phase, stretch)
             stretch.active = False
 
-    def _scan(self, block: Block, phase: Stmt | None, stretch: _Stretch) -> None:
+    def _scan(self, block: Block, phase: Stmt | None, stretch: Stretch) -> None:
         self._in_phases.update(block.defined() if phase else ())
         for stmt in block.stmts:
             if phase:

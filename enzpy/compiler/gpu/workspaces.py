@@ -109,12 +109,8 @@ class _Reader(Rewriter):
 
     def for_thread(self, value: Value, phase: Block, index: Value) -> Value | None:
         """The value as the thread with that index computed it in an earlier phase."""
-        if value not in set(phase.defined()):
-            return self[value]
-        if value.source is None:
-            return index if value is phase.params[0] else None
-        args = [self.for_thread(arg, phase, index) for arg in value.source.args]
-        return None if None in args else self.b.emit(value.source.op, *filter(None, args), type_=value.type)
+        inside = set(phase.defined())
+        return self.b.again(value, lambda x: index if x is phase.params[0] else None if x in inside else self[x])
 
 
 def _within_reach(access: Stmt, subscripts: Sequence[Value], size: int) -> set[int]:

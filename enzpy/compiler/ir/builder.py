@@ -44,7 +44,7 @@ class Builder:
         self.root = self.scope = Scope(None, Kind.SEALED, params)
         self.facts = Facts()
         self.span: Span | None = None
-        self.contract = False  # whether a float sum built now may fuse with a product, and so round differently
+        self.contracts = False
         self._homes: dict[Value, Scope] = {}
         self._shared: dict[Hashable, Value] = {}
 
@@ -94,6 +94,15 @@ class Builder:
             for reentered in left:
                 reentered.active = True
 
+    @contextmanager
+    def contracting(self, allowed: bool = True) -> Iterator[None]:
+        """Let the float sums built here fuse with products, and so round differently."""
+        outer, self.contracts = self.contracts, allowed
+        try:
+            yield
+        finally:
+            self.contracts = outer
+
     def add_stmt(
         self,
         op: Op,
@@ -109,6 +118,19 @@ class Builder:
         return stmt.results
 
     # Pure ops.
+
+    def again(self, value: Value, given: Callable[[Value], Value | None]) -> Value | None:
+        """Compute it anew from what `given` puts in place of its inputs. None if an impure one is given nothing."""
+        made: dict[Value, Value | None] = {}
+
+        def visit(x: Value) -> Value | None:
+            if x not in made:
+                made[x] = given(x)
+                if made[x] is None and x.source and all(args := [visit(arg) for arg in x.source.args]):
+                    made[x] = self.emit(x.source.op, *filter(None, args), type_=x.type)
+            return made[x]
+
+        return visit(value)
 
     def emit(self, op: Op, *operands: Operand, type_: Type | None = None) -> Value:
         args = _coerce(op, operands)
@@ -126,7 +148,7 @@ class Builder:
                 return const(INT, form.constant)
             if not form.constant and list(form.terms.values()) == [1]:
                 return form.newest
-        attrs = _CONTRACT if self.contract and type_.is_float and op in (ops.ADD, ops.SUB) else _NO_ATTRS
+        attrs = _CONTRACT if self.contracts and type_.is_float and op in (ops.ADD, ops.SUB) else _NO_ATTRS
         key = (op, args, type_, bool(attrs)) if form is None else form.key
         result = self._shared.get(key)
         if result is None or not self._homes[result].active:

@@ -19,6 +19,12 @@ class Lifetime(Protocol):
     active: bool
 
 
+class Stretch:
+    """A lifetime that is no scope of a builder's. It lasts until it is ended."""
+
+    active = True
+
+
 class Facts:
     def __init__(self) -> None:
         self._inequalities: dict[Value, list[tuple[Linear, Lifetime]]] = {}  # each `>= 0`, under its newest atom

@@ -1,4 +1,7 @@
-"""Simplifications of single pure ops, applied as each is built. None changes a float's value, bar a zero's sign."""
+"""Simplifications of single pure ops, applied as each is built.
+
+None changes a float's value, but for the sign of a zero and the rounding of a power with a small literal exponent.
+"""
 
 from __future__ import annotations
 

@@ -78,6 +78,7 @@ def literal(value: Value) -> Any:
 
 TRUE, FALSE = const(BOOL, True), const(BOOL, False)
 ZERO, ONE = const(INT, 0), const(INT, 1)
+FOREVER = const(INT, 2**62)  # the count of a loop that only its condition ends
 
 
 class Access(NamedTuple):

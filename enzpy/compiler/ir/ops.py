@@ -1,4 +1,4 @@
-"""Every op, declared once with its effects. Passes read these declarations and seldom name an op."""
+"""The ops, each declared once with its effects and cost. Those of matrices and of launches are beside their users."""
 
 from __future__ import annotations
 
@@ -44,6 +44,11 @@ def pointers_read(stmt: Stmt) -> tuple[Value, ...]:
 
 def pointers_written(stmt: Stmt) -> tuple[Value, ...]:
     return _touched(stmt, "writes") if stmt.op.writes else ()
+
+
+def keeps_order(stmt: Stmt) -> bool:
+    """Whether its place among effects shows. Of several checks that the user did not write, any may fail first."""
+    return stmt.op.observable and (stmt.op is not CHECK or stmt.attrs["failure"].explicit)
 
 
 def _pure(name: str, fold: Callable[..., Any] | None = None, **traits: Any) -> Op:
@@ -140,7 +145,7 @@ ATOMIC = Op("atomic", data_operands=1, reads=True, writes=True, cost=20)
 # given a fourth operand, if that pointer cannot overlap the original.
 SNAPSHOT = Op("snapshot", reads=True, cost=100)
 # (pointer, lowest offset, elements): the same memory, through which no derivative passes.
-STOP_ARRAY = Op("stop_gradient")
+STOP_ARRAY = Op("stop_array")
 # (pointer, *shape, *strides): hands an array to Python as the result that attribute `index` numbers.
 EXPORT = Op("export", reads=True, observable=True)
 NEW_STACK = Op("stack", cost=20)
@@ -169,6 +174,7 @@ LOOPS = (FOR, WHILE)
 # Differentiation: see `regions.py`. None of these reaches the back end.
 REVERSE = Op("reverse", reads=True, writes=True)
 FORWARD = Op("forward", reads=True, writes=True)
+REGIONS = frozenset((REVERSE, FORWARD))
 CUSTOM = Op("custom", reads=True)
 CLOBBER = Op("clobber", writes=True, observable=True)  # (*pointers) that the caller may overwrite between two passes
 SUSPEND = Op("suspend", reads=True, writes=True, observable=True)  # where the two passes of split mode meet

@@ -66,10 +66,10 @@ class Rewriter:
         """Emit the same statement on the new values, rewriting its blocks."""
         b, args = self.b, self.values(stmt.args)
         if stmt.op.pure:
-            outer, b.contract = b.contract, bool(stmt.attrs)
-            result = b.emit(stmt.op, *args, type_=stmt.results[0].type)
-            b.contract = outer
-            return (result,)
+            if not (stmt.attrs or b.contracts):  # as most are, and a context manager is slow
+                return (b.emit(stmt.op, *args, type_=stmt.results[0].type),)
+            with b.contracting(bool(stmt.attrs)):
+                return (b.emit(stmt.op, *args, type_=stmt.results[0].type),)
         if stmt.op is ops.CHECK:
             b.check(args[0], stmt.attrs["failure"], *args[1:])
             return ()

@@ -8,7 +8,7 @@ from enzpy.compiler.ir.nodes import ONE, Block, Function, Value
 
 
 def overwrite_with_products(function: Function) -> Function:
-    """Only the CPU's back end knows the attribute `overwrites`, so this is its first step."""
+    """Only the CPU's back end knows the attribute `overwrites`, so no pass may follow this one."""
     return function.with_body(_rewrite(function.body))
 
 

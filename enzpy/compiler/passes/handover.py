@@ -170,13 +170,7 @@ class _Follower(Rewriter):
 
     def computed(self, value: Value, known: dict[Value, Value], within: Stmt) -> Value | None:
         """A value of the statement's blocks, if it follows from those that are known and those from outside."""
-        if value in known or not value.serial or value in within.free:
-            return known.get(value) or self[value]
-        args = [self.computed(arg, known, within) for arg in value.source.args] if value.source else [None]
-        if value.source is None or None in args:
-            return None
-        known[value] = self.b.emit(value.source.op, *filter(None, args), type_=value.type)
-        return known[value]
+        return self.b.again(value, lambda x: self[x] if not x.serial or x in within.free else known.get(x))
 
     def rebuilt(self, position: int, buffer: Value | None) -> Value:
         """The pointer, from its place. New memory is in `buffer` by now."""

@@ -6,11 +6,12 @@ comes before the iterations that precede the bad one, which is allowed: written 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.dependence import never_equal
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.linear import linear
 from enzpy.compiler.ir.nodes import ONE, TRUE, ZERO, Block, Function, Stmt, Value, zero
 from enzpy.compiler.ir.rewriter import Rewriter
@@ -64,12 +65,16 @@ class _Shape:
             return True
         return value.source is not None and all(map(self.computable, value.source.args))
 
+    def at(self, b: Builder, counter: Value, value: Value) -> Value:
+        """A computable value, in one iteration."""
+        computed = b.again(value, lambda x: counter if x is self.counter else None if x in self.inside else x)
+        assert computed is not None
+        return computed
+
 
 def _must_keep_order(body: Block) -> bool:
     """Whether the body does something that a failure in a later iteration must not come before."""
-    return ops.RECURSE in body.ops or any(
-        stmt.op.observable and (stmt.op is not ops.CHECK or stmt.attrs["failure"].explicit) for stmt in body.walk()
-    )
+    return ops.RECURSE in body.ops or any(map(ops.keeps_order, body.walk()))
 
 
 class _CheckHoister(Rewriter):
@@ -90,22 +95,11 @@ class _CheckHoister(Rewriter):
             if stmt.op is ops.CHECK and shape.convex(stmt.args[0]) and all(map(shape.computable, stmt.args)):
                 b.span = stmt.span
                 for end in (ZERO, b.sub(count, ONE)):
-                    condition, *details = map(self.evaluator(shape, end), stmt.args)
+                    condition, *details = (shape.at(b, end, arg) for arg in stmt.args)
                     b.check(b.or_(skipped, condition), stmt.attrs["failure"], *details)
             else:
                 kept.append(stmt)
         return body.with_stmts(kept)
-
-    def evaluator(self, shape: _Shape, counter: Value) -> Callable[[Value], Value]:
-        values = {shape.counter: counter}
-
-        def evaluate(value: Value) -> Value:
-            if value not in values and value in shape.inside:
-                assert value.source is not None
-                values[value] = self.b.emit(value.source.op, *map(evaluate, value.source.args), type_=value.type)
-            return values.get(value, value)
-
-        return evaluate
 
 
 class _LoadHoister(Rewriter):

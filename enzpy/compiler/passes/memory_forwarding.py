@@ -88,9 +88,8 @@ class _Forwarder(Simplifier):
         b, access, pointer, value = self.b, self.access(stmt), stmt.args[0], self[stmt.args[-1]]
         current, adds = self.known.get(access), stmt.op is ops.ACCUMULATE
         if adds and current and current.stored:
-            b.contract = True
-            value, adds = b.add(current.value, value), False
-            b.contract = False
+            with b.contracting():
+                value, adds = b.add(current.value, value), False
         elif not adds and current and not current.stored and (term := self.increment(stmt, current.value)):
             value, adds = term, True
         self.known = {a: k for a, k in self.known.items() if not self.may_touch(access, pointer, a, k.pointer)}

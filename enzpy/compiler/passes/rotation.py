@@ -165,19 +165,12 @@ class _Rings(_Carriers):
 
     def capacity(self, loop: Stmt, alloc: Stmt) -> Value:
         """Its size in the first step."""
-        inside, first = (
-            defined_inside(loop),
-            dict(zip(loop.body.params, (ZERO, *self.values(loop.args[1:])), strict=True)),
-        )
-
-        def evaluate(value: Value) -> Value:
-            if value not in first and value in inside:
-                if value.source is None:
-                    raise _Unsteady
-                first[value] = self.b.emit(value.source.op, *map(evaluate, value.source.args), type_=value.type)
-            return first.get(value) or self[value]
-
-        return self.b.select(self.b.lt(0, self[loop.args[0]]), self.b.max(evaluate(alloc.args[0]), 0), 0)
+        b, inside = self.b, defined_inside(loop)
+        first = dict(zip(loop.body.params, (ZERO, *self.values(loop.args[1:])), strict=True))
+        size = b.again(alloc.args[0], lambda x: first.get(x) if x in inside else self[x])
+        if size is None:
+            raise _Unsteady
+        return b.select(b.lt(0, self[loop.args[0]]), b.max(size, 0), 0)
 
     def at(self, loop: Stmt, position: int, counter: Value) -> Value:
         b, (path, end) = self.b, self.chains[loop, position]

@@ -49,16 +49,15 @@ class _Gatherer(Rewriter):
 
         def body(params: Sequence[Value], due: Sequence[Value]) -> list[Value]:
             yielded, carried = self.inline(stmt.body, params), iter(due)
-            b.contract = True
-            for group in groups:
-                terms: list[Value] = []
-                for place in range(max(group), min(group) - 1, -1):
-                    total = reduce(b.add, [*(self[add.args[-1]] for add in group.get(place, ())), *terms])
-                    if place > min(group):
-                        yielded.append(total)
-                        terms = [next(carried)]
-                b.accumulate(self.element(group, min(group), stmt, params[0]), total)
-            b.contract = False
+            with b.contracting():
+                for group in groups:
+                    terms: list[Value] = []
+                    for place in range(max(group), min(group) - 1, -1):
+                        total = reduce(b.add, [*(self[add.args[-1]] for add in group.get(place, ())), *terms])
+                        if place > min(group):
+                            yielded.append(total)
+                            terms = [next(carried)]
+                    b.accumulate(self.element(group, min(group), stmt, params[0]), total)
             return yielded
 
         results, left = self.extend(stmt, [const(_first(group).args[-1].type, -0.0) for group, _ in ahead], body)

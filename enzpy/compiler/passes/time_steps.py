@@ -20,7 +20,7 @@ from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.linear import linear
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value, literal
 from enzpy.compiler.ir.rewriter import Rewriter
-from enzpy.compiler.passes.allocation import copy_memory
+from enzpy.compiler.passes.snapshots import copy_memory
 from enzpy.errors import CompileError
 
 _SEGMENT = 8

@@ -153,9 +153,7 @@ class _Marker(Rewriter):
         b, (pointer, subscripts, strides, length) = self.b, row
 
         def early(value: Value) -> Value:
-            if value not in lanes.inside or value.source is None:
-                return self[value]
-            return b.emit(value.source.op, *map(early, value.source.args), type_=value.type)
+            return b.again(value, lambda x: None if x in lanes.inside and x.source else self[x]) or value
 
         reached: Value = TRUE
         for count in counts:

@@ -16,14 +16,9 @@ from enzpy.library.linalg.decompositions import svdvals
 from enzpy.library.linalg.products import moved_last
 from enzpy.library.linalg.stacks import as_matrices
 from enzpy.library.numpy.broadcasting import broadcast
-from enzpy.library.numpy.conversion import as_array, as_axes, as_flag, call, inexact
+from enzpy.library.numpy.conversion import as_axes, as_flag, as_floats, call
 
 Axes = tuple[int, ...]
-
-
-def _floats(t: Tracer, x: Object) -> View:
-    view = as_array(t, x)
-    return as_array(t, view, inexact(view.dtype))
 
 
 def _order(order: Object) -> float | str | None:
@@ -88,7 +83,7 @@ def _shaped(t: Tracer, result: Object, axes: Axes, keepdims: Object) -> Object:
 
 @intrinsic("numpy.linalg.norm")
 def norm(t: Tracer, x: Object, ord: Object = None, axis: Object = None, keepdims: Object = False) -> Object:
-    view, order = _floats(t, x), _order(ord)
+    view, order = as_floats(t, x), _order(ord)
     axes = as_axes(t, axis, view.ndim)
     if len(axes) not in (1, 2) and not (axis is None and order is None):
         raise CompileError(f"a norm is taken over one axis or two, not {len(axes)} of {describe(view)}")
@@ -97,7 +92,7 @@ def norm(t: Tracer, x: Object, ord: Object = None, axis: Object = None, keepdims
 
 @intrinsic("numpy.linalg.vector_norm")
 def vector_norm(t: Tracer, x: Object, /, *, axis: Object = None, keepdims: Object = False, ord: Object = 2) -> Object:
-    view = _floats(t, x)
+    view = as_floats(t, x)
     axes = as_axes(t, axis, view.ndim)
     return _shaped(t, _of_vectors(t, view, _order(ord), axes), axes, keepdims)
 

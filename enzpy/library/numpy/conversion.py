@@ -192,3 +192,8 @@ def _of_series(t: Tracer, series: Series, dtype: DType | None) -> View:
 
     b.loop(series.length, (), place)
     return result
+
+
+def as_floats(t: Tracer, x: Object) -> View:
+    view = as_array(t, x)
+    return as_array(t, view, inexact(view.dtype))

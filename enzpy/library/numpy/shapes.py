@@ -11,7 +11,7 @@ from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.indexing import get_item
 from enzpy.compiler.frontend.numbers import as_index, integer, static_int, type_of
 from enzpy.compiler.frontend.registry import attribute, intrinsic
-from enzpy.compiler.frontend.tracer import Restart, Tracer
+from enzpy.compiler.frontend.tracer import Retrace, Tracer
 from enzpy.compiler.frontend.values import Known, Object, is_number
 from enzpy.compiler.frontend.views import Axis, View, shape_template
 from enzpy.compiler.ir import ops
@@ -105,7 +105,7 @@ def squeeze(t: Tracer, a: Object, axis: Object = None) -> View:
         # The number of dimensions is compiled in, so only axes that are known to have length 1 can go.
         if not t.lessons.unit_axes and any(b.eq(extent, 1).serial for extent in view.shape):
             t.lessons.unit_axes = True
-            raise Restart
+            raise Retrace
         gone = tuple(k for k, extent in enumerate(view.shape) if b.eq(extent, 1) is TRUE)
         for k in (k for k in range(view.ndim) if k not in gone):
             message = f"axis {k} turned out to have length 1; name the axes to remove, as in `squeeze(axis={k})`"

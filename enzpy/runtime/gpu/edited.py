@@ -22,7 +22,7 @@ def load_edited_kernels(original: Program, name: str, text: str) -> Program:
             raise CompileError(f"{name} cannot be compiled: {error}") from None
     # The driver does not compare a launch's arguments with the kernel's parameters.
     found = _parameters(text)
-    for symbol, widths in _parameters(original.interface.extras["ptx"]).items():
+    for symbol, widths in _parameters(original.device.ptx).items():
         if found.get(symbol) != widths:
             raise CompileError(f"{name} must define the kernel `{symbol}`, with the parameters that it had")
     return original.with_ptx(text, name)

@@ -22,8 +22,9 @@ class DeviceProgram(Program):
     def __init__(self, job: Job, interface: Interface, binary: bytes, source: str | None = None) -> None:
         """`source` names the file that the PTX came from, if the user has edited it."""
         super().__init__(job, interface, binary)
-        self.binary, self.source = binary, source
-        self.kernels = [Kernel.from_json(kernel) for kernel in interface.extras["kernels"]]
+        assert interface.device is not None
+        self.binary, self.source, self.device = binary, source, interface.device
+        self.kernels = [Kernel.from_json(kernel) for kernel in self.device.kernels]
         self.arena_sizes: dict[int, int] = {}  # what each launch has needed
         self._loaded: dict[tuple[int, bool], Loaded] = {}
 
@@ -33,12 +34,12 @@ class DeviceProgram(Program):
 
     @cached_property
     def failures(self) -> list[Request]:
-        return [Request(**request) for request in self.interface.extras["failures"]]
+        return [Request(**request) for request in self.device.failures]
 
     def loaded(self, aligned: bool = True) -> Loaded:
         key = cupy().cuda.get_device_id(), aligned
         if key not in self._loaded:
-            ptx = self.interface.extras["ptx"] if aligned else self._misaligned_ptx
+            ptx = self.device.ptx if aligned else self._misaligned_ptx
             self._loaded[key] = Loaded(ptx, self.kernels, self.source)
         return self._loaded[key]
 
@@ -55,10 +56,10 @@ class DeviceProgram(Program):
     def _misaligned_ptx(self) -> str:
         from enzpy.compiler.gpu import nvptx
 
-        return nvptx.emit_ptx(nvptx.optimise(self.interface.extras["misaligned"]))
+        return nvptx.emit_ptx(nvptx.optimise(self.device.misaligned))
 
     def with_ptx(self, ptx: str, source: str) -> DeviceProgram:
-        interface = dataclasses.replace(self.interface, extras={**self.interface.extras, "ptx": ptx})
+        interface = dataclasses.replace(self.interface, device=self.device._replace(ptx=ptx))
         return DeviceProgram(self.job, interface, self.binary, source)
 
     def fit(self, found: Sequence[Any]) -> Fitted:

@@ -74,7 +74,7 @@ class Session:
         return bytes(self._status.get().tobytes())
 
     def _raise_any(self, status: bytes) -> None:
-        failed, number = struct.unpack_from("=ii", status)
+        failed, number = (struct.unpack_from("=i", status, at)[0] for at in (abi.FAILED_LAUNCH, abi.FAILURE))
         if failed:
             serve(self.program.failures, self.found, self.made, number, status[abi.DETAILS :])
 

@@ -12,7 +12,6 @@ from enzpy import llvm
 from enzpy.runtime import linker, store
 from enzpy.runtime.support import machine
 
-_KEY = b"support".hex()  # The store's fingerprint already covers the source.
 _PARTS = (
     *("layout", "system", "arena", "frame", "lists", "stacks", "holding", "interrupts", "pool", "parallel", "python"),
 )
@@ -29,7 +28,7 @@ class Native:
 
     def __init__(self) -> None:
         threads = machine.default_threads()
-        self.library = linker.link(_object_file(), _FOR_GENERATED_CODE + _FOR_PYTHON, {})
+        self.library = linker.link(store.object_file("support", source), _FOR_GENERATED_CODE + _FOR_PYTHON, {})
         address = self.library.address
         self.symbols = {name: address(name) for name in _FOR_GENERATED_CODE}
         self.held_bytes = PYFUNCTYPE(c_int64, c_void_p)(address("enzpy_held_bytes"))
@@ -69,11 +68,3 @@ def source(platform: str = sys.platform) -> str:
 @cache
 def _load() -> Native:
     return Native()
-
-
-def _object_file() -> bytes:
-    for _, obj in store.read(_KEY):
-        return obj
-    obj = llvm.emit_object(source(), level=1)  # Written close to its final form: higher levels only compile slower.
-    store.write(_KEY, {}, obj)
-    return obj
