@@ -26,6 +26,8 @@ _TRUSTED = (
     "itertools",
     "dataclasses",
     "copy",
+    "bisect",
+    "heapq",
     "types",
     "typing",
     "warnings",

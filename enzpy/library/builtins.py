@@ -17,7 +17,7 @@ from enzpy.compiler.frontend.control import branch, for_each_option, require, sw
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.iteration import Items, Stream, collect, for_each, items_of, iterator
 from enzpy.compiler.frontend.numbers import as_bool, as_index, boolean, integer
-from enzpy.compiler.frontend.registry import intrinsic
+from enzpy.compiler.frontend.registry import intrinsic, overload
 from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.text import call_python, formatted
 from enzpy.compiler.frontend.tracer import Tracer
@@ -178,6 +178,11 @@ for _op, (_, _special, _) in operators.BINARY.items():
     _register_operator(_op, f"operator.{_special}" + "_" * keyword.iskeyword(_special))
 _register_operator(ast.Pow, "builtins.pow")
 intrinsic("operator.neg")(lambda t, x, /: operators.unary(t, ast.USub, x))
+
+
+@overload("operator.itemgetter")
+def item_getter(item: Object, /, *items: Object) -> Object:
+    return lambda x: (x[item], *[x[key] for key in items]) if len(items) else x[item]
 
 
 @intrinsic("builtins.list")

@@ -80,9 +80,11 @@ def _arrangements(taken: Object, pool: Object, left: Object) -> Iterator[Object]
 
 @overload("itertools.pairwise")
 def pairwise(iterable: Object, /) -> Iterator[Object]:
-    items = iterable if isinstance(iterable, np.ndarray) else tuple(iterable)
-    for k in range(1, len(items)):
-        yield items[k - 1], items[k]
+    last = None  # in a tuple, since an item may be None
+    for item in iterable:
+        if last is not None:
+            yield last[0], item
+        last = (item,)
 
 
 @overload("itertools.accumulate")

@@ -90,7 +90,7 @@ def degrees(x: float, /) -> float:
 def dist(p: Object, q: Object, /) -> float:
     distance = 0.0
     for a, b in zip(p, q, strict=True):
-        distance = math.hypot(distance, a - b)
+        distance = math.hypot(distance, float(a) - float(b))
     return distance
 
 
@@ -114,16 +114,17 @@ def sumprod(p: Object, q: Object, /) -> Object:
 @overload("math.modf")
 def modf(x: float, /) -> tuple[float, float]:
     fraction = math.fmod(x, 1.0)
-    return fraction, x - fraction
+    return fraction, float(x) - fraction
 
 
 @overload("math.ldexp")
 def ldexp(x: float, i: int, /) -> float:
-    return x * math.exp2(i // 2) * math.exp2(i - i // 2)
+    return float(x) * math.exp2(i // 2) * math.exp2(i - i // 2)
 
 
 @overload("math.isclose")
 def isclose(a: float, b: float, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
+    a, b = float(a), float(b)
     gap = abs(a - b)
     return a == b or (math.isfinite(gap) and gap <= max(rel_tol * max(abs(a), abs(b)), abs_tol))
 
@@ -133,7 +134,7 @@ def factorial(n: int, /) -> int:
     if n < 0:
         raise ValueError("factorial() not defined for negative values")
     product = 1
-    for factor in range(2, n + 1):
+    for factor in range(2, int(n) + 1):
         product *= factor
     return product
 
@@ -143,7 +144,7 @@ def comb(n: int, k: int, /) -> int:
     if n < 0 or k < 0:
         raise ValueError("comb() needs integers that are not negative")
     ways = int(k <= n)
-    for taken in range(min(k, n - k)):
+    for taken in range(min(int(k), int(n) - int(k))):
         common = math.gcd(ways, taken + 1)
         ways = ways // common * ((int(n) - taken) // ((taken + 1) // common))
     return ways
@@ -164,4 +165,4 @@ def isqrt(n: int, /) -> int:
     if n < 0:
         raise ValueError("isqrt() argument must be nonnegative")
     root = int(math.sqrt(n))
-    return root - 1 if root > 0 and root > n // root else root
+    return root - 1 if root > 0 and root > int(n) // root else root

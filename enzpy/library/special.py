@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -189,6 +190,7 @@ def betaln(a: Term, b: Term) -> Term:
     fall = small - (large - 0.5) * log1p(small / large) - small * log(total)
     fall += _stirling_remainder(large) - _stirling_remainder(total)
     is_large = a.apply(ops.AND, large > 100, total > 100)
+    fall = where(large > sys.float_info.max, -large, fall)
     return gammaln(small) + where(is_large, fall, gammaln(large) - gammaln(total))
 
 
@@ -306,6 +308,12 @@ def _shift_and_sum(a: Any, axis: Any, b: Any, keepdims: Any) -> Any:
     return np.sum(shift, axis=axis, keepdims=keepdims), np.sum(terms, axis=axis, keepdims=keepdims)
 
 
+def _log_of_total(shift: Any, total: Any) -> Any:
+    """Where every term is impossible the result is -inf, and no infinite slope may turn its zero adjoint into NaN."""
+    impossible = total == 0
+    return np.where(impossible, -np.inf, shift) + np.log(total + impossible)
+
+
 @intrinsic("scipy.special.softmax")
 def softmax(t: Tracer, x: Object, axis: Object = None) -> Object:
     return t.call(t.importer.own(_softmax), as_floats(t, x), axis)
@@ -324,4 +332,6 @@ def logsumexp(
     shift, total = t.call(t.importer.own(_shift_and_sum), exponents, axis, weights, keepdims)
     if as_flag(t, return_sign, "return_sign"):
         return call(t, "add", shift, call(t, "log", call(t, "absolute", total))), call(t, "sign", total)
+    if b is None:
+        return t.call(t.importer.own(_log_of_total), shift, total)
     return call(t, "add", shift, call(t, "log", total))

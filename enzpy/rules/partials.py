@@ -143,6 +143,7 @@ partials(ops.MAX, lambda x, y, r: Gate(~(x < y)), lambda x, y, r: Gate(x < y))
 partials(ops.ABS, lambda x, r: sign(x))  # 0 at the kink
 partials(ops.COPYSIGN, lambda x, y, r: sign(x) * copysign(1.0, y), None)
 partials(ops.SQRT, lambda x, r: 0.5 * (1 / r))  # the primal often has that reciprocal
+partials(ops.NORM, lambda x, r: where(r.apply(ops.EQ, r, 0.0), 0.0, 0.5 * (1 / r)))
 partials(ops.CBRT, lambda x, r: 1 / (3 * square(r)))
 partials(ops.HYPOT, lambda x, y, r: unless_zero(x, 1 / r), lambda x, y, r: unless_zero(y, 1 / r))  # 0 at the origin
 # x**0 is flat in x, and 0**y is flat in y, although the general formulas are 0 * inf there.

@@ -39,7 +39,9 @@ class Fitted:
             if parameter.shadow_of is None:
                 self._lay_out(k, [j for j, other in arrays.items() if other.shadow_of == k], k in overlapping)
         if copied := overlapping & self.originals.keys():
-            raise ValueError(f"{self._label(min(copied))} overlaps another array, so it must be aligned and native")
+            raise ValueError(
+                f"{self._label(min(copied))} is reached twice and is written, so it must be an aligned, native array"
+            )
 
     def write_back(self) -> None:
         for k, original in self.originals.items():
@@ -78,6 +80,8 @@ class Fitted:
             if not shares_memory(self.values[j], self.values[k]) and not (identical and j in self.originals):
                 continue
             pair = f"{self.interface.labels[first.step]} and {self.interface.labels[second.step]} share memory"
+            if first.step == second.step and shadows == 2:
+                raise ValueError(f"{self._label(j)} is also another array's shadow; make each with `make_zero`")
             if shadows == 1:
                 raise ValueError(f"{pair}; a shadow needs memory of its own, as from `make_zero`")
             if not allowed:

@@ -1,6 +1,9 @@
 """Calls, closures, decorators and recursion."""
 
+import bisect
+import collections
 import functools
+import heapq
 import itertools
 import math
 import operator
@@ -100,6 +103,31 @@ programs.add("decorators", lambda a: decorated(a, power=3), 0.7)
 programs.add("a_partial", functools.partial(flexible, 0.3, gain=1.5), 0.7, 0.2)
 programs.add("a_library_function", math.atan2, 0.7, 0.2)
 programs.add("a_ufunc", np.tanh, X)
+programs.add(
+    "bisect", lambda x: [x[bisect.bisect((0.2, 0.9), v)] * bisect.bisect_left(np.sort(x), v + 0.01) for v in x], X
+)
+programs.add("itemgetter", lambda x: operator.itemgetter(1, 0)(max(enumerate(x), key=operator.itemgetter(1))), X)
+
+
+@programs(sample(9))
+def a_heap(x):
+    heap = [(v, -1) for v in x[:4]]
+    heapq.heapify(heap)
+    for i in range(4, len(x)):
+        heapq.heappush(heap, (x[i], i))
+    total = heapq.heapreplace(heap, (x[0] * x[1], 0))[0]
+    while heap:
+        value, i = heapq.heappop(heap)
+        total = 0.7 * total + value * i
+    return total
+
+
+@programs(X)
+def pairs_are_read_once(x):
+    for i, (a, b) in enumerate(itertools.pairwise(x)):
+        x[i + 1] = a * b
+
+
 programs.add("reduce_and_map", lambda x: functools.reduce(operator.mul, map(math.cos, x), 2.0), X)
 
 
@@ -345,3 +373,21 @@ def test_none_is_an_item_like_any_other():
     assert jit(f)(1.5) == f(1.5)
     with pytest.raises(TypeError, match="empty"):
         jit(lambda x: functools.reduce(lambda a, b: a * b, x))(np.zeros(0))
+
+
+def test_a_class_that_makes_its_instances_in_its_own_way_is_refused():
+    class Doubled(collections.namedtuple("Doubled", "v")):
+        def __new__(cls, v):
+            return super().__new__(cls, 2 * v)
+
+    class Doubling(type):
+        def __call__(cls, v):
+            return super().__call__(2 * v)
+
+    class Box(metaclass=Doubling):
+        def __init__(self, v):
+            self.v = v
+
+    for cls in (Doubled, Box):
+        with pytest.raises(enzpy.CompileError, match="cannot make"):
+            jit(lambda x: cls(x).v)(1.0)

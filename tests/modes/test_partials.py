@@ -49,6 +49,7 @@ RULES = {
     "abs": (lambda x, y: abs(x), ANYWHERE, {(0.0, 0.0): (0, 0), (-0.0, 1.0): (0, 0), (-inf, 0.0): (-1, 0)}),
     "copysign": (math.copysign, ANYWHERE, {(0.0, 1.0): (0, 0), (2.0, -0.0): (-1, 0)}),
     "sqrt": (lambda x, y: math.sqrt(x), POSITIVE, {(0.0, 0.0): (inf, 0), (inf, 0.0): (0, 0), (-1.0, 0.0): (nan, 0)}),
+    "norm": (lambda x, y: np.linalg.norm(np.array([x, y])), ANYWHERE, {(0.0, 0.0): (0, 0)}),
     "cbrt": (lambda x, y: math.cbrt(x), ANYWHERE, {(0.0, 0.0): (inf, 0)}),
     "hypot": (math.hypot, ANYWHERE, {(0.0, 0.0): (0, 0), (3e200, 4e200): (0.6, 0.8), (3e-200, 4e-200): (0.6, 0.8)}),
     "pow": (

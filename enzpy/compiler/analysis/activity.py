@@ -10,6 +10,7 @@ from enzpy.compiler.analysis.flow import Flows, reachable
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Block, Stmt, Value
 from enzpy.compiler.ir.regions import Region
+from enzpy.compiler.ir.types import INT
 
 _FLAT = (ops.STOP, ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT)
 _CHOICES = (ops.SELECT, ops.MIN, ops.MAX, ops.STRONG_MUL)
@@ -28,6 +29,9 @@ class Activity:
     A branch not taken contributes nothing, even if it is infinite. Its zero must therefore survive being multiplied
     by the partials of whatever was computed before the choice (after it, in forward mode). `guarded` says which
     derivatives may be such a zero. A loop may run no times, which guards the scalars that it uses in the same way.
+    So does an index from data, for the array that it picks from. An element that is overwritten with a constant, or
+    that a literal index misses, is not taken either. Every boundary condition looks like that, so to keep stencils fast
+    it guards only the ops that have poles.
     """
 
     def __init__(self, stmt: Stmt, aliases: Aliases) -> None:
@@ -42,6 +46,7 @@ class Activity:
         self._predecessors: _Edges = defaultdict(list)
         self._chosen: list[Value] = []
         self._looped: list[Value] = []
+        self._picking: set[Value] = set()  # the integers that come from data
         self._trace(body, False)
         inputs = [self._innermost(param) for param in body.params]
         shadowed = [node for node, param in zip(inputs, body.params, strict=True) if param.type.is_pointer]
@@ -60,6 +65,7 @@ class Activity:
         edges = self._predecessors if self._reverse else self._successors
         scalars = {node: [x for x in others if x.type.is_float] for node, others in edges.items()}
         self._guarded = reachable(self._chosen, edges) | reachable(self._looped, scalars)
+        self._guarded_at_poles = reachable(self._partly_used(body), edges) if self._reverse else set()
         self._strong = region.settings.strong_zero
 
     def __contains__(self, value: Value) -> bool:
@@ -74,7 +80,8 @@ class Activity:
         return value in self._compared
 
     def guarded(self, value: Value) -> bool:
-        return self._strong or self._node(value) in self._guarded
+        has_poles = value in self._guarded_at_poles and value.source and value.source.op.cost >= ops.DIV.cost
+        return self._strong or self._node(value) in self._guarded or bool(has_poles)
 
     def slots(self, stmt: Stmt) -> list[Value]:
         return list(self._flows.slots(stmt))
@@ -157,6 +164,15 @@ class Activity:
                 (source, target) for source in sources for target in (*stmt.results, *ops.pointers_written(stmt))
             )
 
+    def _partly_used(self, body: Block) -> Iterator[Value]:
+        """The values stored in an array that is later given a constant, or read at a literal index."""
+        stored: _Edges = defaultdict(list)
+        for stmt in (stmt for stmt in _primal(body) if stmt.op in (ops.LOAD, ops.STORE)):
+            if stmt.op is ops.STORE and self.varies(stmt.args[-1]):
+                stored[self._node(stmt.args[0])].append(stmt.args[-1])
+            elif stmt.op is ops.STORE or not any(index.serial for index in stmt.access.subscripts):
+                yield from stored.pop(self._node(stmt.args[0]), ())
+
     def _note_choices(self, stmt: Stmt, conditional: bool) -> None:
         if not self._reverse:
             chosen = list(stmt.results) if stmt.op in _CHOICES or _is_choice(stmt) else []
@@ -167,7 +183,10 @@ class Activity:
         elif _is_choice(stmt):
             chosen = [value for value in stmt.free if value.type.is_float]
         else:
-            chosen = list(ops.pointers_read(stmt)) if conditional and stmt.op is not ops.ACCUMULATE else []
+            picked = not self._picking.isdisjoint(stmt.args)
+            chosen = list(ops.pointers_read(stmt)) if (conditional or picked) and stmt.op is not ops.ACCUMULATE else []
+            if (stmt.op in (ops.LOAD, ops.CAST) or (stmt.op.pure and picked)) and stmt.result.type is INT:
+                self._picking.add(stmt.result)
         self._chosen += [self._node(value) for value in chosen if _holds_floats(value)]
         if stmt.op is ops.FOR and self._reverse and stmt.args[0].low <= 0:
             self._looped += [value for value in stmt.body.free if value.type.is_float]

@@ -45,6 +45,7 @@ _FLOAT_INTRINSICS = {
     ops.MIN: "minimum",
     ops.MAX: "maximum",
     ops.ABS: "fabs",
+    ops.NORM: "sqrt",
     **{op: op.name for op in (ops.SQRT, ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT, ops.COPYSIGN)},
 }
 _OVERFLOWING = {ops.ADD_FITS: "sadd", ops.SUB_FITS: "ssub", ops.MUL_FITS: "smul"}

@@ -18,7 +18,12 @@ from enzpy.errors import CompileError
 
 def instantiate(t: Tracer, cls: Namespace, args: Sequence[Object], kwargs: Mapping[str, Object]) -> Object:
     python, name = cls.object, cls.object.__name__
-    if issubclass(python, tuple) and hasattr(python, "_fields"):
+    is_named_tuple = issubclass(python, tuple) and hasattr(python, "_fields")
+    maker = next(base for base in python.__mro__ if "__new__" in vars(base))
+    is_plain = "_fields" in vars(maker) and python.__init__ is object.__init__ if is_named_tuple else maker is object
+    if not is_plain or type(python).__call__ is not type.__call__:
+        raise CompileError(f"cannot make a `{name}` in compiled code", remedy="make it outside, and pass it in")
+    if is_named_tuple:
         if problem := odd_tuple(python):
             raise problem.refuse()
 
@@ -29,8 +34,6 @@ def instantiate(t: Tracer, cls: Namespace, args: Sequence[Object], kwargs: Mappi
             )
 
         return tuple.__new__(python, match(t, name, python._fields, python._fields, args, kwargs, default).values())
-    if python.__new__ is not object.__new__:
-        raise CompileError(f"cannot make a `{name}` in compiled code", remedy="make it outside, and pass it in")
     if inspect.isabstract(python):
         raise CompileError(f"cannot make a `{name}`, which is abstract")
     record = Record(cls, {}, t.clock)

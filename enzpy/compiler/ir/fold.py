@@ -1,6 +1,6 @@
 """Simplifications of single pure ops, applied as each is built.
 
-None changes a float's value, but for the sign of a zero and the rounding of a power with a small literal exponent.
+None changes a float's value, but for the sign of a zero and the rounding of a small power or of a squared norm.
 """
 
 from __future__ import annotations
@@ -120,6 +120,9 @@ def _sum(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
 
 @_rule(ops.MUL)
 def _product(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
+    if x is y and x.type.is_float and (kinked := x.made_by(ops.ABS, ops.NORM)):
+        # The square has no kink, and would otherwise lose its second derivative at 0.
+        return b.mul(*kinked.args * 2) if kinked.op is ops.ABS else kinked.args[0]
     if literal(y) == 1:
         return x
     return b.emit(ops.NEG, x) if literal(y) == -1 else None

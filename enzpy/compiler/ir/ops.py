@@ -116,6 +116,7 @@ DISTANCE = _pure("distance")  # in elements, from the second pointer to the firs
 
 # Functions of floats, under their names in C.
 SQRT = _pure("sqrt", np.sqrt, cost=10)
+NORM = _pure("norm", np.sqrt, cost=10)  # the root of a sum of squares, whose derivative at 0 is 0
 FLOOR, CEIL = _pure("floor", np.floor), _pure("ceil", np.ceil)
 TRUNC, RINT = _pure("trunc", np.trunc), _pure("rint", np.rint)
 COPYSIGN = _pure("copysign", np.copysign)

@@ -35,6 +35,8 @@ def _root(t: Tracer, total: Object, order: float) -> Object:
 
     def kernel(t: Tracer, x: Scalar) -> Scalar:
         b = t.b
+        if order == 2:
+            return Scalar(b.emit(ops.NORM, x.ir), x.dtype)
         at_kink = b.cast(b.eq(x.ir, 0.0), x.ir.type) if order > 0 else convert(t, 0, x.dtype)
         return Scalar(b.mul(b.emit(ops.POW, b.add(x.ir, at_kink), 1 / order), b.sub(1.0, at_kink)), x.dtype)
 

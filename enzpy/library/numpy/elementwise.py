@@ -6,11 +6,13 @@ import numpy as np
 
 from enzpy.compiler.frontend.arithmetic import choose
 from enzpy.compiler.frontend.iteration import generated
-from enzpy.compiler.frontend.numbers import as_bool, promote, type_of
+from enzpy.compiler.frontend.numbers import as_bool, as_index, integer, promote, type_of
 from enzpy.compiler.frontend.registry import intrinsic, overload, primitive
 from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import Known, Object, Partial
+from enzpy.compiler.frontend.values import INT64, Known, Object, Partial, Scalar, is_number
+from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir.nodes import Value
+from enzpy.compiler.ir.types import INT_MAX
 from enzpy.errors import CompileError
 from enzpy.library.numpy.broadcasting import broadcast, broadcast_shape, deliver, stretched
 from enzpy.library.numpy.conversion import as_array, as_dtype, as_operand, as_tuple, call
@@ -24,6 +26,16 @@ def where(t: Tracer, condition: Object, x: Object = None, y: Object = None, /) -
     operands = [as_operand(t, operand) for operand in (condition, x, y)]
     dtype = promote(*map(type_of, operands[1:]))[0]
     return broadcast(t, lambda t, c, x, y: choose(t, as_bool(t, c), x, y), operands, dtype)
+
+
+def _within_range(t: Tracer, extreme: str, limit: Object, a: Object) -> Object:
+    """A Python int that no element of a narrow type can pass is no limit, and is no error either."""
+    if not isinstance(a, View | Scalar) or a.dtype.kind not in "iu" or not is_number(limit):
+        return limit
+    if type_of(limit) != (INT64, True):
+        return limit
+    bounds, value = np.iinfo(a.dtype), as_index(t, limit)
+    return integer(t.b.max(value, bounds.min) if extreme == "maximum" else t.b.min(value, min(bounds.max, INT_MAX)))
 
 
 @intrinsic("numpy.clip", "ndarray.clip")
@@ -42,7 +54,7 @@ def clip(
         given = [limit for limit in limits if limit is not None]
         if len(given) > 1:
             raise CompileError("a limit of `clip` is given twice")
-        result = call(t, name, result, *given) if given else result
+        result = call(t, name, result, _within_range(t, name, given[0], a)) if given else result
     return deliver(t, call(t, "positive", a) if result is a else result, out)
 
 

@@ -269,9 +269,14 @@ def fill_diagonal(t: Tracer, a: Object, val: Object) -> None:
     sweep(b, [b.select(b.eq(values.shape[0], 0), 0, target.shape[0])], store)
 
 
+def _widened(indices: Object) -> Object:
+    """Arithmetic on indices must not wrap in their own narrow type."""
+    return np.add(indices, 0, dtype=np.int64)
+
+
 @overload("numpy.put", "ndarray.put")
 def put(a: Object, ind: Object, v: Object) -> None:
-    places, values = np.ravel(ind), np.ravel(v)
+    places, values = _widened(np.ravel(ind)), np.ravel(v)
     if np.any((places < -a.size) | (places >= a.size)):
         raise IndexError(f"an index is out of bounds for an array of size {a.size}")
     if len(values):
@@ -333,7 +338,7 @@ def ix_(t: Tracer, *args: Object) -> Object:
 @overload("numpy.unravel_index")
 def unravel_index(indices: Object, shape: Object) -> Object:
     parts: list[Object] = []
-    left = np.add(indices, 0)
+    left = _widened(indices)
     for size in reversed(shape):
         parts.insert(0, left % size)
         left = left // size
@@ -348,5 +353,5 @@ def ravel_multi_index(multi_index: Object, dims: Object) -> Object:
     for index, size in zip(multi_index, dims, strict=True):
         if np.any(np.less(index, 0) | np.greater_equal(index, size)):
             raise ValueError("invalid entry in coordinates array")
-        total = np.add(total * size, index)
+        total = total * int(size) + _widened(index)
     return total

@@ -80,9 +80,12 @@ def _slopes(y: Object, spacing: Object, axis: int, edge_order: int) -> Object:
         raise ValueError("`edge_order` must be 1 or 2, and each axis must have more elements than that")
     if np.ndim(spacing) > 0 and len(spacing) != y.shape[-1]:
         raise ValueError("when 1d, distances must match the length of the corresponding dimension")
-    h = np.diff(vector(spacing)) if np.ndim(spacing) > 0 else np.full(y.shape[-1] - 1, spacing)
+    h = np.diff(vector(spacing) * 1.0) if np.ndim(spacing) > 0 else np.full(y.shape[-1] - 1, spacing * 1.0)
     slope, result = np.diff(y) / h, np.empty(y.shape, y.dtype)
-    result[..., 1:-1] = (h[1:] * slope[..., :-1] + h[:-1] * slope[..., 1:]) / (h[:-1] + h[1:])
+    if np.ndim(spacing) > 0:
+        result[..., 1:-1] = (h[1:] * slope[..., :-1] + h[:-1] * slope[..., 1:]) / (h[:-1] + h[1:])
+    else:
+        result[..., 1:-1] = (y[..., 2:] - y[..., :-2]) / (2.0 * spacing)
     result[..., 0], result[..., -1] = slope[..., 0], slope[..., -1]
     if edge_order == 2:  # a parabola's slope at one end of a chord mirrors that at the other
         result[..., 0] += slope[..., 0] - result[..., 1]
@@ -177,6 +180,8 @@ def interp(
     low = np.maximum(high - 1, 0)
     start, height = knots[low], heights[low]
     inside = (heights[high] - height) / (knots[high] - start) * (at - start) + height
+    is_infinite = np.isinf(height) | np.isinf(heights[high])
+    inside = np.where(is_infinite & ~np.isnan(at), np.where(at == start, height, height + heights[high]), inside)
     inside = np.where(at == knots[last], heights[last], inside)
     inside = np.where(at > knots[last], heights[last] if right is None else right, inside)
     return np.where(at < knots[0], heights[0] if left is None else left, inside)

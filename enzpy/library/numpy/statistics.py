@@ -51,6 +51,7 @@ def average(a: Object, axis: Object = None, weights: Object = None, *, keepdims:
     if weights is None:
         return np.mean(x, axis, keepdims=keepdims)
     w = np.asarray(weights)
+    w = w.astype(np.result_type(x, w) if x.dtype.kind == "f" else np.result_type(x, w, np.float64), copy=False)
     if w.ndim == 1 and x.ndim > 1 and axis is not None:
         w = np.moveaxis(w.reshape((-1,) + (1,) * (x.ndim - 1)), 0, axis)
         fits = w.size == x.shape[axis]
@@ -61,7 +62,7 @@ def average(a: Object, axis: Object = None, weights: Object = None, *, keepdims:
     total = np.sum(w, axis, keepdims=keepdims)
     if np.any(total == 0):
         raise ZeroDivisionError("weights sum to zero, can't be normalized")
-    return np.sum(x * w, axis, keepdims=keepdims) / total.astype(np.result_type(x, w))
+    return np.sum(x * w, axis, keepdims=keepdims) / total
 
 
 @overload("numpy.ptp")
@@ -83,7 +84,8 @@ def quantile(a: Object, q: Object, axis: Object = None, *, keepdims: Object = Fa
     weight = np.reshape(place - below, shares.shape + (1,) * (ordered.ndim - 1)).astype(
         np.result_type(x, q if shares.ndim == 0 else shares)
     )
-    result = np.where(np.isnan(ordered[-1]), np.nan, np.where(weight == 0, low, low + (high - low) * weight))
+    between = np.where(np.isinf(low), low + high, low + (high - low) * weight)
+    result = np.where(np.isnan(ordered[-1]), np.nan, np.where(weight == 0, low, between))
     if keepdims:
         return np.expand_dims(result, tuple(range(-x.ndim, 0)) if axis is None else axis % x.ndim - x.ndim)
     return result
