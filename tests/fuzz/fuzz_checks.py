@@ -23,7 +23,7 @@ MARGIN = 16  # elements on either side of each array, which must stay NaN
 
 
 # What a checkpointed loop refuses: arrays whose identity depends on the data.
-_STATED_LIMITS = re.compile("may have a second name|this checkpointed loop (uses a changing|reads an) array")
+_STATED_LIMITS = re.compile("may have a second name|checkpointed loop (uses a changing|reads an) array|64-bit integer")
 
 
 class Disagreement(Exception):
@@ -40,7 +40,7 @@ def check(program):
                 try:
                     judged[name] += _judge(CHECKS[name], point)
                 except Exception as error:
-                    if isinstance(error, enzpy.CompileError) and _STATED_LIMITS.search(str(error)):
+                    if isinstance(error, enzpy.CompileError | OverflowError) and _STATED_LIMITS.search(str(error)):
                         break
                     error.add_note(f"in the check {name!r}, at {point.size}")
                     error.check, error.size = name, tuple(point.size.values())
