@@ -156,6 +156,8 @@ class LaneMemory:
         type_, tag, mask = memory_type(element, v.width), self.tag(access.pointer), self.mask_for(access, False)
         if mask is None:
             raw = code.let(f"load {type_}, ptr {self.first_address(access)}, align {element.size}{tag}")
+            if v.divergent and element.is_float:  # see Note [Idle lanes] in `vectors.py`
+                raw = v.where(v.mask, element, raw, "zeroinitializer")
         else:
             name, where = self.masked("load", "gather", access)
             raw = code.call(type_, name, where, mask, (type_, "zeroinitializer"), metadata=tag)

@@ -1,4 +1,9 @@
-"""The vectors of one loop whose iterations run in lanes, and the instructions that work across them."""
+"""The vectors of one loop whose iterations run in lanes, and the instructions that work across them.
+
+Note [Idle lanes]
+A lane that is off still computes. What it reads must not be stale memory: an old pointer or integer is a denormal
+float, and one of those in any lane makes a product a hundred times slower on Intel's cores.
+"""
 
 from __future__ import annotations
 
@@ -86,13 +91,14 @@ class Vectors:
         return vectors[0]
 
     def row_addresses(self, base: str, offsets: str, element: Type, places: Collection[int]) -> str:
-        """Where each lane's row begins. One that is off is given a row of scratch memory."""
+        """Where each lane's row begins. One that is off is given a row of scratch memory: see Note [Idle lanes]."""
         code, pointers, stored = self.code, f"<{self.width} x ptr>", memory_type(element)
         addresses = code.let(f"getelementptr {stored}, ptr {base}, {self.type(INT)} {offsets}")
         if self.mask is None:
             return addresses
         length = max(places) + 1 - min(places)
-        scratch = code.at(code.slot(f"[{length * self.width} x {stored}]", "idle"), -min(places) * element.size)
+        rows = code.slot(f"[{length * self.width} x {stored}]", "idle", initial="zeroinitializer")
+        scratch = code.at(rows, -min(places) * element.size)
         idle = code.let(f"getelementptr {stored}, ptr {scratch}, {self.type(INT)} {self.ramp(length)}")
         return code.let(f"select {self.type(BOOL)} {self.mask}, {pointers} {addresses}, {pointers} {idle}")
 
