@@ -40,6 +40,7 @@ from enzpy.compiler.passes.simplify import simplify
 from enzpy.compiler.passes.sinking import sink_into_branches
 from enzpy.compiler.passes.snapshots import resolve_snapshots
 from enzpy.compiler.passes.speculation import speculate_products
+from enzpy.compiler.passes.stand_ins import refuse_stale_copies
 from enzpy.compiler.passes.stencils import gather_stencils
 from enzpy.compiler.passes.threads import share_among_threads
 from enzpy.compiler.passes.time_steps import ignore_checkpoints, plan_time_steps
@@ -91,7 +92,7 @@ def transform(function: Function, optimise: bool, observe: Observer | None = Non
     def differentiate(function: Function) -> Function:
         return expand(function, optimise, observe)
 
-    function = _run((kernels_as_loops,), function)
+    function = _run((refuse_stale_copies, kernels_as_loops), function)
     last = _LAST_FOR_GPU if function.on_device else _LAST_FOR_CPU
     if not regions_of(function):
         return _run((*_BEFORE_DIFFERENTIATION, *last) if optimise else (*_PLAIN, allocate_results), function)

@@ -142,7 +142,9 @@ def _zipped_with_generator(t: Tracer, iterables: Sequence[Object], strict: Objec
 
 
 @intrinsic("builtins.reversed")
-def backwards(t: Tracer, sequence: Object, /) -> Stream:
+def backwards(t: Tracer, sequence: Object, /) -> Object:
+    if (method := find_method(t, sequence, "__reversed__")) is not None:
+        return t.call(method)
     if isinstance(sequence, Stream):
         raise CompileError("an iterator cannot be reversed", remedy="reverse what it runs over")
     items = items_of(t, sequence)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 
 from enzpy.compiler.frontend.arithmetic import binary, to_python_int
 from enzpy.compiler.frontend.numbers import boolean, convert, number, promote, type_of
-from enzpy.compiler.frontend.registry import intrinsic, overload
+from enzpy.compiler.frontend.registry import intrinsic, overload, primitive
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import FLOAT32, FLOAT64, Object
 from enzpy.compiler.ir import ops
@@ -67,13 +67,24 @@ def log(t: Tracer, x: Object, base: Object = None, /) -> Object:
     return natural if base is None else binary(t, "divide", natural, apply(ops.LOG, t, base))
 
 
-@intrinsic("math.hypot")
-def hypot(t: Tracer, *coordinates: Object) -> Object:
-    return (
-        reduce(partial(apply, ops.HYPOT, t), coordinates)
-        if len(coordinates) > 1
-        else apply(ops.ABS, t, *coordinates or (0,))
-    )
+_hypot = primitive(lambda t, x, y: apply(ops.HYPOT, t, x, y))
+_root = primitive(lambda t, x: apply(ops.NORM, t, x))
+_as_float = primitive(lambda t, x: apply(ops.MUL, t, x, 1.0))
+
+
+def _length(coordinates: Object) -> Object:
+    """One root, since a chain of them has a kink wherever the first coordinates are 0."""
+    total = sum(x * x for x in coordinates)
+    if 1e-30 < total < 1e30 or all(x == 0 for x in coordinates):
+        return _root(total)
+    for position, x in enumerate(coordinates):  # the squares may have overflowed or underflowed
+        total = _hypot(total if position else 0, x)
+    return total
+
+
+@overload("math.hypot")
+def hypot(*coordinates: Object) -> Object:
+    return _hypot(*coordinates) if len(coordinates) == 2 else _length([_as_float(x) for x in coordinates])
 
 
 @overload("math.radians")
@@ -87,11 +98,8 @@ def degrees(x: float, /) -> float:
 
 
 @overload("math.dist")
-def dist(p: Object, q: Object, /) -> float:
-    distance = 0.0
-    for a, b in zip(p, q, strict=True):
-        distance = math.hypot(distance, float(a) - float(b))
-    return distance
+def dist(p: Object, q: Object, /) -> Object:
+    return _length([float(a) - float(b) for a, b in zip(p, q, strict=True)])
 
 
 @overload("math.fsum")

@@ -17,6 +17,7 @@ from enzpy.compiler.ir.types import F64
 from enzpy.rules.linalg_maps import Change, LinearMap
 
 _ROUNDING = 2.0**-47  # values closer than this, relative to their sum, may differ by rounding alone
+_NOISY_PIVOT = 2.0**-42  # relative to the matrix: a second derivative of `det` would keep under four digits
 _NUDGE = 2.0**-100  # far below rounding, yet several can be multiplied
 
 
@@ -109,8 +110,10 @@ def _det(b: Builder, call: Call) -> None:
 
     system = System(matrix, Options(), (Matrix.generate(b, F64, *factor.shape, nudged).T, swaps))
     inverse, det = system.T.inverse(b), b.load(system.determinant(b).at(ZERO, ZERO))
-    pivots = factor.diagonal(b)
-    singular = b.lt(0.0, pivots.total(b, lambda i, j: b.cast(b.eq(b.load(pivots.at(i, j)), 0.0), F64)))
+    pivots, least = factor.diagonal(b), b.mul(size, _NOISY_PIVOT)
+    singular = b.lt(
+        0.0, pivots.total(b, lambda i, j: b.cast(b.le(b.emit(ops.ABS, b.load(pivots.at(i, j))), least), F64))
+    )
     det = b.add(det, b.select(singular, b.emit(ops.SQRT, b.sub(det, b.emit(ops.STOP, det))), 0.0))
     call.output(0, call.change(1).dot(lambda i, j: b.mul(det, b.load(inverse.at(i, j)))))
 

@@ -37,6 +37,8 @@ from enzpy.errors import CompileError
 
 _READ_ONLY = Failure("ValueError", "assignment destination is read-only")
 
+_RESIZED = Failure("ValueError", "a long list from Python cannot change its length; work on a copy made with `list`")
+
 
 def checked_index(b: Builder, index: Value, size: Value, where: str) -> Value:
     """An index wrapped as Python does it. One that is out of range raises."""
@@ -143,7 +145,7 @@ def get_item(t: Tracer, x: Object, key: Object) -> Object:
         part = subview(t, x, keys)
         if _names_an_element(x, keys):
             return part.load(t.b, ())
-        return replace(part.copy(t.b), sequence=list) if x.sequence is list else part
+        return replace(part.copy(t.b), sequence=x.sequence) if x.sequence is list or x.is_flat else part
     if isinstance(x, Partial) and x.function == Known("enzpy.apply_kernel"):
         return t.call(Known("enzpy.apply_kernel.getitem"), x, key)
     if isinstance(x, Known):
@@ -295,6 +297,8 @@ def _set_elements(t: Tracer, view: View, keys: Sequence[Object], value: Object) 
         t.call(Known("ndarray.__setitem__"), view, tuple(keys), value)
         return
     part = subview(t, view, keys)
+    if view.sequence and part.ndim:
+        t.b.check(t.b.eq(items_of(t, value).count, part.shape[0]), _RESIZED)
     if not is_number(value):
         t.call(Known("numpy.copyto"), part, value, casting="unsafe")
         return

@@ -90,7 +90,8 @@ def binary(t: Tracer, op: type[ast.AST], x: Object, y: Object) -> Object:
     )
     if own_equality and (overloaded := _by_method(t, op, x, y)) is not NotImplemented:
         return overloaded
-    if op in (ast.Eq, ast.NotEq) and not (is_array(x) or is_array(y)) and not (is_number(x) and is_number(y)):
+    by_numpy = is_array(x) or is_array(y) or _is_numpy_number_and_sequence(x, y)
+    if op in (ast.Eq, ast.NotEq) and not by_numpy and not (is_number(x) and is_number(y)):
         same = equal(t, x, y)
         return boolean(same if op is ast.Eq else t.b.not_(same))
     x, y = require(t, x), require(t, y)
@@ -204,6 +205,8 @@ def in_place(t: Tracer, op: type[ast.AST], x: Object, y: Object) -> Object:
         t.call(Known("list.extend"), x, y)
     elif is_list(x):
         t.mutate(x.cell, binary(t, op, x, y).cell.value)
+    elif _is_any_list(x):
+        raise CompileError("a long list from Python cannot change its length", remedy="work on a copy made with `list`")
     elif (method := find_method(t, x, f"__i{special}__")) is not None:
         return t.call(method, y)
     else:
@@ -305,6 +308,8 @@ def identical(t: Tracer, x: Object, y: Object) -> Value:
         return const(BOOL, x is y)
     if any(isinstance(one, Entity) and isinstance(other, Enum | str) for one, other in ((x, y), (y, x))):
         return FALSE  # since Python 3.13, a dataclass's `__eq__` begins by asking this
+    if isinstance(x, np.dtype) != isinstance(y, np.dtype):
+        return FALSE
     if any(isinstance(z, Scalar | View | Entity | DictView | tuple | float | Maybe | Series) for z in (x, y)):
         raise CompileError(
             f"`is` is not supported between {describe(x)} and {describe(y)}", remedy="use `==`, or a flag"

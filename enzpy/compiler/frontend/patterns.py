@@ -14,7 +14,7 @@ from enzpy.compiler.frontend.indexing import dict_key
 from enzpy.compiler.frontend.numbers import as_bool, boolean
 from enzpy.compiler.frontend.series import Series, contents_of
 from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import UNBOUND, Cell, Known, Maybe, Object, is_dict
+from enzpy.compiler.frontend.values import UNBOUND, Cell, Known, Maybe, Object, Range, is_dict
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir.nodes import FALSE, TRUE, Value
 from enzpy.errors import CompileError
@@ -72,7 +72,7 @@ class Matcher:
         return [lambda: is_instance, lambda: self._attributes(pattern, cls, x)]
 
     def _sequence(self, patterns: Sequence[ast.pattern], items: Object) -> list[Test] | None:
-        if isinstance(items, Series) or (isinstance(items, View) and items.sequence):
+        if isinstance(items, Series | Range) or (isinstance(items, View) and items.sequence):
             raise CompileError(f"cannot match {describe(items)} against a sequence", remedy="test its `len` with `if`")
         star = next((k for k, pattern in enumerate(patterns) if isinstance(pattern, ast.MatchStar)), None)
         if not isinstance(items, tuple) or len(items) < len(patterns) - (star is not None):

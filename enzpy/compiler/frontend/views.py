@@ -32,6 +32,7 @@ class View:
     contiguous: bool = False
     readonly: bool = False
     repeats: bool = False  # whether two of its indices may name one element, as in a broadcast
+    is_flat: bool = False  # it is some array's `.flat`, whose slices are copies
     sequence: type | None = None  # list or tuple, if that is what it was in Python: its items are Python's numbers
 
     @staticmethod
@@ -135,10 +136,15 @@ class View:
         A broadcast one is copied, because the IR assumes that different subscripts name different elements.
         """
         if self.repeats or any(not axis.steps and axis.size is not ONE for axis in self.axes):
-            return replace(self.copy(b), readonly=self.readonly)
+            return self.copy(b).standing_for(b, self)
         first = b.offset(self.pointer, b.dot(self.origin, self.strides))
         view = View.strided(first, self.dtype, self.shape, self.axis_strides(b))
         return replace(view, contiguous=self.contiguous, readonly=self.readonly, sequence=self.sequence)
+
+    def standing_for(self, b: Builder, original: View, condition: Value = TRUE) -> View:
+        """This copy, where NumPy has a view of the original if the condition holds."""
+        b.add_stmt(ops.STANDS_IN, (self.pointer, original.pointer, condition))
+        return replace(self, readonly=self.readonly or (original.readonly and condition is TRUE))
 
     def snapshot(self, b: Builder, against: View | None = None) -> View:
         """Its present contents. They are copied only if they change later, or if given, may overlap `against`."""

@@ -123,6 +123,8 @@ def _product(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
     if x is y and x.type.is_float and (kinked := x.made_by(ops.ABS, ops.NORM)):
         # The square has no kink, and would otherwise lose its second derivative at 0.
         return b.mul(*kinked.args * 2) if kinked.op is ops.ABS else kinked.args[0]
+    if x is y and (scaled := x.made_by(ops.MUL, ops.DIV)) and any(arg.made_by(ops.NORM) for arg in scaled.args):
+        return b.emit(scaled.op, *(b.mul(arg, arg) for arg in scaled.args))
     if literal(y) == 1:
         return x
     return b.emit(ops.NEG, x) if literal(y) == -1 else None

@@ -9,7 +9,7 @@ import numpy as np
 
 from enzpy.compiler.frontend.arithmetic import binary
 from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.numbers import convert, integer
+from enzpy.compiler.frontend.numbers import convert, integer, static_value
 from enzpy.compiler.frontend.registry import intrinsic
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import FLOAT64, Object
@@ -29,8 +29,10 @@ from enzpy.library.linalg.stacks import (
     require_success,
 )
 from enzpy.library.numpy.conversion import as_array, as_flag, as_option, call
+from enzpy.markers import stop_gradient
 
 _NO_SVD = "SVD did not converge"
+_NEGLIGIBLE = 1e-13  # a singular value, relative to the largest
 _NOT_GIVEN = ...
 
 
@@ -140,14 +142,33 @@ def _pseudo_inverse(t: Tracer, a: View, cutoff: Object) -> Object:
     return for_each_matrix(t, [a], [a.shape[:-3:-1]], one, unrolls=False)[0]
 
 
+def _cut_off(t: Tracer, a: View, cutoff: Object) -> Object:
+    """The rule for a pseudo-inverse takes what is dropped to be zero. A cutoff of the user's may drop more."""
+    inverse, known = _pseudo_inverse(t, a, cutoff), static_value(cutoff)
+    if not t.modes or (known is not None and known <= _NEGLIGIBLE):
+        return inverse
+    return t.call(t.importer.own(_through_svd_if_truncated), a, inverse, cutoff, _NEGLIGIBLE)
+
+
+def _through_svd_if_truncated(a: Any, inverse: Any, cutoff: float, negligible: float) -> Any:
+    values = np.linalg.svdvals(stop_gradient(a))
+    kept = values > cutoff * values[..., :1]
+    if np.all(kept | (values <= negligible * values[..., :1])):
+        return inverse
+    u, s, vt = np.linalg.svd(a, full_matrices=False)
+    return (vt.mT * np.where(kept, 1 / s, 0)[..., None, :]) @ u.mT
+
+
 @intrinsic("numpy.linalg.pinv")
 def pinv(t: Tracer, a: Object, rcond: Object = None, hermitian: Object = False, *, rtol: Object = _NOT_GIVEN) -> Object:
     view = _as_hermitian(t, a, hermitian)
     if rtol is _NOT_GIVEN:
-        return _pseudo_inverse(t, view, 1e-15 if rcond is None else rcond)
+        return _cut_off(t, view, 1e-15 if rcond is None else rcond)
     if rcond is not None:
         raise CompileError("`rtol` and `rcond` cannot both be given")
-    return _pseudo_inverse(t, view, _rounding_error(t, view, precision(view)) if rtol is None else rtol)
+    return (
+        _pseudo_inverse(t, view, _rounding_error(t, view, precision(view))) if rtol is None else _cut_off(t, view, rtol)
+    )
 
 
 @intrinsic("numpy.linalg.lstsq")
@@ -162,7 +183,7 @@ def lstsq(t: Tracer, a: Object, b: Object, rcond: Object = None) -> Object:
     dtype, matrix = precision(matrix, rhs), as_array(t, matrix, FLOAT64)
     cutoff = _rounding_error(t, matrix, FLOAT64) if rcond is None else rcond
     cutoff = t.call(t.importer.own(_as_lapack_reads), cutoff)
-    inverse = _pseudo_inverse(t, matrix, cutoff)
+    inverse = (_pseudo_inverse if rcond is None else _cut_off)(t, matrix, cutoff)
     # Having no check, the singular values are not computed unless they are used.
     m, n, rank = *matrix.shape, ir.min(*matrix.shape)
     function, shapes = ("svd", [(m, rank), (rank,), (rank, n)]) if t.modes else ("svdvals", [(rank,)])

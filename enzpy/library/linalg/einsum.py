@@ -9,6 +9,8 @@ from dataclasses import replace
 from itertools import combinations
 from string import ascii_letters
 
+import numpy as np
+
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.numbers import static_int
 from enzpy.compiler.frontend.registry import intrinsic
@@ -30,6 +32,8 @@ def einsum(t: Tracer, *operands: Object, out: Object = None, dtype: Object = Non
     """`optimize` only orders the products, and that is always done."""
     subscripts, arrays = _spelled(t, operands)
     views = [as_array(t, x, None if dtype is None else as_dtype(t, dtype)) for x in arrays]
+    if len(views) > 2:  # or a pair of narrow ones would be summed in their own type
+        views = [as_array(t, view, np.result_type(*(x.dtype for x in views))) for view in views]
     inputs, output = _parse(subscripts, views)
     terms = [_on_diagonals(t, view, labels) for view, labels in zip(views, inputs, strict=True)]
     if len(terms) == 1 and len(output) == len(terms[0].labels):

@@ -324,8 +324,14 @@ def _exponentials(a: Any) -> Any:
 
 
 def _exponential(a: Any) -> Any:
-    """By scaling and squaring. Below a norm of 1/2, the Pade approximant of degree 7 is exact to rounding."""
-    size = stop_gradient(np.linalg.norm(a, 1))
+    """By scaling and squaring. Below a size of 1/2, the Pade approximant of degree 7 is exact to rounding.
+
+    After Al-Mohy and Higham, the size is how fast the powers grow. A badly scaled matrix has a far larger norm.
+    """
+    sizes = np.abs(stop_gradient(a))
+    fourth = np.sum(sizes, 0) @ sizes @ sizes @ sizes
+    growth = max(np.max(fourth, initial=0.0) ** 0.25, np.max(fourth @ sizes, initial=0.0) ** 0.2)
+    size = min(np.linalg.norm(sizes, 1), growth)
     halvings = math.ceil(math.log2(size)) + 1 if 0.5 < size < math.inf else 0
     x = a * 0.5**halvings
     identity, x2 = np.eye(len(a)), x @ x

@@ -79,7 +79,12 @@ def array(
     return view.with_axes([*[Axis(ONE)] * missing, *view.axes]) if missing > 0 else view
 
 
-@intrinsic("numpy.copy", "ndarray.copy")
+@intrinsic("ndarray.copy")
+def copy_method(t: Tracer, a: Object, order: Object = "C") -> Object:
+    return a if is_number(a) else copy(t, a, order)
+
+
+@intrinsic("numpy.copy")
 def copy(t: Tracer, a: Object, order: Object = "C") -> Object:
     return array(t, a, order=order)
 
@@ -222,7 +227,11 @@ def geomspace(start: Object, stop: Object, num: int = 50, endpoint: bool = True)
     if np.any(np.equal(start, 0) | np.equal(stop, 0)):
         raise ValueError("a geometric sequence cannot include zero")
     sign = np.sign(start).astype(np.float64)
-    return sign * np.exp(np.linspace(np.log(start * sign), np.log(stop * sign), num, endpoint))
+    result = sign * np.logspace(np.log10(start * sign), np.log10(stop * sign), num, endpoint)
+    result[:1] = start
+    if endpoint and num > 1:
+        result[-1] = stop
+    return result
 
 
 @intrinsic("numpy.meshgrid")

@@ -179,7 +179,7 @@ def ldexp(x1: Object, x2: Object, /) -> Object:
 @overload("numpy.apply_along_axis")
 def apply_along_axis(func1d: Object, axis: int, arr: Object, *args: Object) -> Object:
     lines = np.moveaxis(arr, axis, -1)
-    results = np.stack([func1d(line, *args) for line in lines.reshape(-1, lines.shape[-1])])
+    results = np.stack([np.array(func1d(lines[index], *args)) for index in np.ndindex(lines.shape[:-1])])
     whole = results.reshape((*lines.shape[:-1], *results.shape[1:]))
     own = results.ndim - 1
     return np.moveaxis(whole, tuple(range(-own, 0)), tuple(range(axis % lines.ndim, axis % lines.ndim + own)))

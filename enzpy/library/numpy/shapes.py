@@ -12,7 +12,7 @@ from enzpy.compiler.frontend.indexing import get_item
 from enzpy.compiler.frontend.numbers import as_index, integer, static_int, type_of
 from enzpy.compiler.frontend.registry import attribute, intrinsic
 from enzpy.compiler.frontend.tracer import Retrace, Tracer
-from enzpy.compiler.frontend.values import Known, Object, is_number
+from enzpy.compiler.frontend.values import Known, Object, Scalar, is_number
 from enzpy.compiler.frontend.views import Axis, View, shape_template
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
@@ -99,7 +99,9 @@ def expand_dims(t: Tracer, a: Object, axis: Object) -> View:
 
 
 @intrinsic("numpy.squeeze", "ndarray.squeeze")
-def squeeze(t: Tracer, a: Object, axis: Object = None) -> View:
+def squeeze(t: Tracer, a: Object, axis: Object = None) -> Object:
+    if isinstance(a, Scalar) and not a.weak and axis is None:
+        return a
     b, view = t.b, as_array(t, a)
     if axis is None:
         # The number of dimensions is compiled in, so only axes that are known to have length 1 can go.
@@ -230,7 +232,8 @@ def _first_element(b: Builder, view: View) -> Value:
 
 
 def _in_place_if(b: Builder, possible: Value, view: View, shape: Sequence[Value], strides: Sequence[Value]) -> View:
-    possible = FALSE if view.repeats else possible
+    if view.repeats:
+        return View.dense(b, view.copy(b).pointer, view.dtype, shape).standing_for(b, view, possible)
     (first,) = b.branch(possible, lambda: [_first_element(b, view)], lambda: [view.copy(b).pointer])
     dense = b.dense_strides(shape)
     chosen = tuple(b.select(possible, x, y) for x, y in zip(strides, dense, strict=True))
@@ -302,7 +305,10 @@ def flatten(t: Tracer, a: Object, order: Object = "C") -> View:
 @attribute("ndarray.flat")
 def flat_attribute(t: Tracer, a: Object) -> View:
     view = as_array(t, a)
-    return ravel(t, view) if view.contiguous else replace(flat(t.b, view), readonly=view.ndim > 1 or view.readonly)
+    line = ravel(t, view) if view.contiguous else flat(t.b, view)
+    if not view.contiguous and view.ndim > 1:
+        line = replace(line, readonly=True).standing_for(t.b, view)
+    return replace(line, is_flat=True)
 
 
 @intrinsic("numpy.ascontiguousarray")

@@ -112,6 +112,8 @@ def cumulative_trapezoid(
 
 def _areas(y: Object, x: Object, dx: float, axis: int) -> Object:
     heights = np.moveaxis(y, axis, -1)
+    if x is None and np.ndim(dx) > 0:
+        return np.moveaxis(dx * np.moveaxis(heights[..., 1:] + heights[..., :-1], -1, axis), axis, -1) / 2.0
     widths = dx if x is None else np.diff(x) if np.ndim(x) == 1 else np.diff(np.moveaxis(x, axis, -1))
     return widths * (heights[..., 1:] + heights[..., :-1]) / 2.0
 
@@ -179,9 +181,11 @@ def interp(
     high = np.minimum(np.maximum(np.searchsorted(knots, at, "right"), 1), last)
     low = np.maximum(high - 1, 0)
     start, height = knots[low], heights[low]
-    inside = (heights[high] - height) / (knots[high] - start) * (at - start) + height
-    is_infinite = np.isinf(height) | np.isinf(heights[high])
-    inside = np.where(is_infinite & ~np.isnan(at), np.where(at == start, height, height + heights[high]), inside)
+    slope = (heights[high] - height) / (knots[high] - start)
+    inside = slope * (at - start) + height
+    # Beside an infinity or a NaN, NumPy tries the knot itself, a level line, and the way back from the next knot.
+    is_given = (at == start) | ((height == heights[high]) & ~np.isnan(at))
+    inside = np.where(np.isnan(inside), np.where(is_given, height, slope * (at - knots[high]) + heights[high]), inside)
     inside = np.where(at == knots[last], heights[last], inside)
     inside = np.where(at > knots[last], heights[last] if right is None else right, inside)
     return np.where(at < knots[0], heights[0] if left is None else left, inside)

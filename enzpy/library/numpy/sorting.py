@@ -17,7 +17,7 @@ from enzpy.compiler.ir.maps import Index, sweep
 from enzpy.compiler.ir.nodes import ONE, ZERO, Access, Value, const
 from enzpy.compiler.ir.types import INT
 from enzpy.library.numpy.broadcasting import broadcast, copy_to
-from enzpy.library.numpy.conversion import as_array, as_axis, as_flag, as_option
+from enzpy.library.numpy.conversion import as_array, as_axis, as_flag, as_option, scalar_if_0d
 from enzpy.library.numpy.shapes import flat
 from enzpy.library.numpy.signals import as_vector, vector
 
@@ -143,7 +143,7 @@ def searchsorted(t: Tracer, a: Object, v: Object, side: Object = "left") -> Obje
 
         return Scalar(b.loop(_MOST_HALVINGS, [b.lt(0, *table.shape), ZERO, *table.shape], halve, ops.WHILE)[1], INT64)
 
-    return broadcast(t, search, [v], INT64)
+    return broadcast(t, search, [scalar_if_0d(t, as_array(t, v))], INT64)
 
 
 @overload("numpy.digitize")

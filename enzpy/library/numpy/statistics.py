@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from enzpy.compiler.frontend.registry import overload
+from enzpy.compiler.frontend.arithmetic import float_function
+from enzpy.compiler.frontend.registry import overload, primitive
+from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import Object
+from enzpy.compiler.ir import ops
+from enzpy.library.numpy.broadcasting import broadcast
+from enzpy.markers import stop_gradient
 
 
 @overload("numpy.var", "ndarray.var")
@@ -40,9 +45,9 @@ def std(
     return _root(np.var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where))
 
 
-def _root(variance: Object) -> Object:
-    """Its derivative is 0 at 0, like that of a norm."""
-    return np.where(variance == 0, 0, np.sqrt(variance))
+@primitive
+def _root(t: Tracer, variance: Object) -> Object:
+    return broadcast(t, lambda t, x: float_function(t, ops.NORM, x), [variance])
 
 
 @overload("numpy.average")
@@ -79,13 +84,14 @@ def quantile(a: Object, q: Object, axis: Object = None, *, keepdims: Object = Fa
     if len(ordered) == 0:
         raise ValueError("an empty array or axis has no quantiles")
     place = shares * (len(ordered) - 1.0)
-    below = np.floor(place).astype(np.int64)
+    below = np.minimum(np.floor(place).astype(np.int64), max(len(ordered) - 2, 0))
     low, high = np.take(ordered, below, 0), np.take(ordered, np.minimum(below + 1, len(ordered) - 1), 0)
     weight = np.reshape(place - below, shares.shape + (1,) * (ordered.ndim - 1)).astype(
         np.result_type(x, q if shares.ndim == 0 else shares)
     )
-    between = np.where(np.isinf(low), low + high, low + (high - low) * weight)
-    result = np.where(np.isnan(ordered[-1]), np.nan, np.where(weight == 0, low, between))
+    between = np.where(weight < 0.5, low + (high - low) * weight, high - (high - low) * (1 - weight))
+    unbounded = np.where(weight == 0, low, np.where(weight == 1, high, low + high))
+    result = np.where(np.isnan(ordered[-1]), np.nan, np.where(np.isfinite(high - low), between, unbounded))
     if keepdims:
         return np.expand_dims(result, tuple(range(-x.ndim, 0)) if axis is None else axis % x.ndim - x.ndim)
     return result
@@ -123,7 +129,8 @@ def corrcoef(x: Object, y: Object = None, rowvar: bool = True) -> Object:
     if c.ndim == 0:
         return c / c
     spread = np.sqrt(np.diag(c))
-    return c / spread[:, None] / spread
+    ratios = c / spread[:, None] / spread
+    return ratios + stop_gradient(np.clip(ratios, -1, 1) - ratios)  # only rounding takes one beyond
 
 
 # Leaving NaN out.

@@ -53,7 +53,7 @@ class Ufunc:
 
     def apply(self, t: Tracer, args: Sequence[Object], out: Object, where: Object, dtype: Object) -> Object:
         operands = [as_operand(t, x) for x in args]
-        if dtype is not None:
+        if dtype is not None and not as_dtype(t, dtype) == BOOL8 == self.typed(operands)[1]:  # a test is not cast first
             operands = [broadcast(t, lambda t, x: x, [x], as_dtype(t, dtype)) for x in operands]
         kernel, result_type = self.typed(operands)
         if out is None:
