@@ -32,6 +32,7 @@ from enzpy.compiler.passes.flatten_nests import flatten_nests
 from enzpy.compiler.passes.fresh_memory import trim_fresh_memory
 from enzpy.compiler.passes.hoisting import hoist_checks, hoist_loads
 from enzpy.compiler.passes.memory_forwarding import forward_memory
+from enzpy.compiler.passes.pipelining import pipeline_sweeps
 from enzpy.compiler.passes.privatise import privatise
 from enzpy.compiler.passes.results import allocate_results
 from enzpy.compiler.passes.rotation import rotate_buffers
@@ -74,7 +75,7 @@ def _vectorise(function: Function) -> Function:
 _LAST_FOR_CPU: Sequence[Pass] = (
     *(sink_into_branches, drop_dead_code),
     *(allocate_results, share_among_threads, flatten_nests, unclamp, split_off_boundaries),
-    *(gather_stencils, speculate_products, _vectorise),
+    *(pipeline_sweeps, gather_stencils, speculate_products, _vectorise),
     *(hoist_allocations, simplify, drop_dead_code, overwrite_with_products),
 )
 _LAST_FOR_GPU: Sequence[Pass] = (drop_dead_code, allocate_results, hoist_allocations, simplify, drop_dead_code)

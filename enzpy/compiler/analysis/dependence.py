@@ -74,6 +74,19 @@ def meet_only_in_sums(
     return True
 
 
+def only_reads_ahead(loop: Stmt, aliases: Aliases, varying: Collection[Value]) -> bool:
+    """Whether iterations may run in lockstep, as each reads what later ones overwrite before it writes anything."""
+    stmts = [stmt for stmt in loop.body.stmts if not stmt.op.pure]
+    if not all(stmt.op in (ops.LOAD, ops.STORE, ops.ACCUMULATE) and stmt.args[0] not in varying for stmt in stmts):
+        return False
+    for k, later in enumerate(stmts):
+        for earlier in (stmt for stmt in stmts[: k + 1] if aliases.may_alias(stmt.args[0], later.args[0])):
+            ahead = earlier.op is ops.LOAD and (distance(earlier.access, later.access, loop, varying) or 0) > 0
+            if not ahead and (_meet(earlier, later, loop, varying) or _meet(later, earlier, loop, varying)):
+                return False
+    return True
+
+
 def _meet(first: Stmt, second: Stmt, loop: Stmt, varying: Collection[Value]) -> bool:
     if not first.op.writes or first.op is second.op is ops.ACCUMULATE:
         return False

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from enzpy.compiler.analysis.aliases import Aliases
-from enzpy.compiler.analysis.dependence import meet_only_in_sums
+from enzpy.compiler.analysis.dependence import meet_only_in_sums, only_reads_ahead
 from enzpy.compiler.analysis.flow import defined_inside, use_counts
 from enzpy.compiler.analysis.sums import Sums
 from enzpy.compiler.ir import ops
@@ -61,7 +61,7 @@ class Lanes:
         lanes = Lanes(loop, aliases)
         if not (lanes._classify_carries() and _failures_may_trade_places(loop.body)):
             return None
-        if not meet_only_in_sums(loop, aliases, lanes.inside):
+        if not (meet_only_in_sums(loop, aliases, lanes.inside) or only_reads_ahead(loop, aliases, lanes.inside)):
             return None
         size = -1
         while size != (size := len(lanes.varying) + len(lanes.interleaved)):
