@@ -231,7 +231,7 @@ def second_order(trial):
     slope = define(_slope_source(meaning, active, passive), "slope", vars(enzpy) | {"np": np, "f": trial.f})
     if meaning.program.seed % 2:
         gradient = enzpy.grad(slope, tuple(range(len(active))))(*arguments)
-        got = sum(np.sum(x * point.other_direction[name]) for name, x in zip(active, gradient))
+        got = sum(np.sum(fetch(x) * point.other_direction[name]) for name, x in zip(active, gradient))
     else:
         pairs = [Duplicated(trial.values[name], trial.copy(name, point.other_direction[name])) for name in active]
         (got,) = autodiff(enzpy.Forward, slope, *pairs, *arguments[len(active) :])

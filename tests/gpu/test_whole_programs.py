@@ -134,6 +134,22 @@ def test_array_code_and_loops(cupy, f, args):
     check(cupy.array, f, *args, modes=("forward", "reverse", "split"))
 
 
+def growing_tape(w, x, a):
+    for i in range(len(x)):
+        total, k = 0.0, 0
+        for j in range(len(w)):
+            total += a * w[j]
+        while k < len(w) and x[i] < 9:
+            w[k] -= 0.1 * math.sin(total)
+            a += 0.1 * w[k]
+            k += 1
+    return a
+
+
+def test_a_stack_keeps_the_arena_that_it_grew_into_in_a_loop_of_the_host(cupy):
+    check(cupy.array, growing_tape, *noise(12, 3), 0.3)
+
+
 def test_a_batch_of_large_products(cupy):
     a, b = noise((2, 256, 256), (2, 256, 256))
     gradient = enzpy.grad(lambda a, b: np.sum((a @ b) ** 2))(cupy.array(a), cupy.array(b))

@@ -108,7 +108,9 @@ class _Splitter(Rewriter):
         if not made:
             return super().copy(stmt)
         (mark,) = self.ask(("mark",), (), [Value(INT)])
-        contained = made & self.aliases.stored <= self.aliases.private_to(stmt.body)
+        # A stack that grows points to the arena that it moves to.
+        stacks = self.aliases.roots_of(push.args[0] for push in stmt.body.walk() if push.op is ops.PUSH)
+        contained = (made & self.aliases.stored) | (stacks & self.device) <= self.aliases.private_to(stmt.body)
 
         def iteration(params: Sequence[Value], _: object) -> list[Value]:
             results = self.inline(stmt.body, params)
