@@ -70,9 +70,12 @@ def optimise(text: str, *, level: int = 3) -> str:
         return str(module)
 
 
-def emit_object(text: str, *, level: int | None = 3) -> bytes:
-    """Compile to an object file. Level `None` skips the middle end, for text that is already optimised."""
-    with _module(text, level) as module:
+def emit_object(text: str, *, level: int | None = 3, only_inline: bool = False) -> bytes:
+    """Compile to an object file. Level `None` skips the middle end, for text that is already optimised.
+
+    With `only_inline`, for text that was written in its final form, the level is that of the code generator alone.
+    """
+    with _module(text, 0 if only_inline else level) as module:
         return bytes(_target_machine(level).emit_object(module))
 
 

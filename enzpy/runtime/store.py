@@ -89,11 +89,11 @@ def write(key: str, meta: dict[str, Any], blob: bytes) -> None:
             _evict(shard, stem)
 
 
-def object_file(key: str, source: Callable[[], str]) -> bytes:
+def object_file(key: str, source: Callable[[], str], only_inline: bool = False) -> bytes:
     """A part of enzpy's own native code, compiled once. It is written close to its final form, so level 1 will do."""
     for _, blob in read(key):
         return blob
-    blob = llvm.emit_object(source(), level=1)
+    blob = llvm.emit_object(source(), level=1, only_inline=only_inline)
     write(key, {}, blob)
     return blob
 

@@ -28,7 +28,9 @@ class Native:
 
     def __init__(self) -> None:
         threads = machine.default_threads()
-        self.library = linker.link(store.object_file("support", source), _FOR_GENERATED_CODE + _FOR_PYTHON, {})
+        self.library = linker.link(
+            store.object_file("support", source, only_inline=True), _FOR_GENERATED_CODE + _FOR_PYTHON, {}
+        )
         address = self.library.address
         self.symbols = {name: address(name) for name in _FOR_GENERATED_CODE}
         self.held_bytes = PYFUNCTYPE(c_int64, c_void_p)(address("enzpy_held_bytes"))
