@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from enzpy.activities import Annotation, Const, Duplicated
+from enzpy.activities import Annotation, Const, Duplicated, Val
 from enzpy.compiler.job import Interface
 from enzpy.modes import ReverseSplitWithPrimal
+from enzpy.rules.custom import RULES
 from enzpy.runtime import variants
 from enzpy.runtime.calls import parse
 from enzpy.runtime.dispatch import Form, fit
@@ -19,7 +20,7 @@ from enzpy.runtime.program import Program
 from enzpy.runtime.shortcuts import MISS
 from enzpy.runtime.tapes import objects_of, run_reverse
 from enzpy.signatures import holds_floats
-from enzpy.structures import FloatBox, copied, field_names, is_array, leaves, make_zero, tree_map
+from enzpy.structures import FloatBox, copied, field_names, is_array, leaves, make_zero, tree_map, with_array_copied
 from enzpy.transforms import Compiled
 
 # The arguments are private copies, which nobody changes between the passes.
@@ -45,7 +46,7 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
         run_reverse(tape, None if shadows is first_shadows else [(), *shadows], ())
         return tuple(tree_map(_derivative, lanes[0]) if lanes else None for lanes in shadows)
 
-    return tree_map(_copy, y), pullback
+    return tree_map(with_array_copied, y, whole=RULES), pullback
 
 
 def _run_forward(f: Compiled, args: tuple[Annotation, ...]) -> tuple[Program, list[Any], tuple[Any, ...]]:
@@ -81,23 +82,21 @@ def _detached(interface: Interface, found: Sequence[Any], shadows: bool = False)
     return objects
 
 
-def _copy(leaf: Any) -> Any:
-    return copied(leaf) if is_array(leaf) else leaf
-
-
 def _annotated(x: Any) -> Annotation:
     if isinstance(x, Annotation) and x.shadows:
         raise TypeError(f"`{type(x).__name__}` is for `autodiff`; vjp takes plain values")
-    if isinstance(x, Annotation) or (callable(x) and field_names(x) is None):
-        return x if isinstance(x, Annotation) else Const(x)
-    if not any(map(holds_floats, leaves(tree_map(lambda leaf: leaf, x, declared=True)))):
-        return Const(tree_map(_copy, x))
-    boxed = tree_map(_boxed, x, separate=True, declared=True)
+    if isinstance(x, Val):
+        return x
+    is_constant = isinstance(x, Annotation) or (callable(x) and field_names(x) is None)
+    # Rules go by identity, so what has them is not copied.
+    if is_constant or not any(map(holds_floats, leaves(tree_map(lambda leaf: leaf, x, declared=True)))):
+        return Const(tree_map(with_array_copied, x.value if isinstance(x, Annotation) else x, whole=RULES))
+    boxed = tree_map(_boxed, x, separate=True, declared=True, whole=RULES)
     return Duplicated(boxed, tree_map(_zero, boxed))
 
 
 def _boxed(leaf: Any) -> Any:
-    return FloatBox(leaf) if holds_floats(leaf) and not is_array(leaf) else _copy(leaf)
+    return FloatBox(leaf) if holds_floats(leaf) and not is_array(leaf) else with_array_copied(leaf)
 
 
 def _zero(leaf: Any) -> Any:

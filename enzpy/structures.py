@@ -6,10 +6,11 @@ import copy
 import dataclasses
 import functools
 import importlib
+import itertools
 import os
 import sys
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -63,6 +64,10 @@ def copied(x: Any) -> Any:
     return x.copy() if hasattr(x, "copy") else as_array(x).copy() if is_array(x) else copy.copy(x)
 
 
+def with_array_copied(leaf: Any) -> Any:
+    return copied(leaf) if is_array(leaf) else leaf
+
+
 def declared_fields(x: object) -> tuple[str, ...] | None:
     """The attributes that make up a `Ref` or a dataclass; None for anything else."""
     if isinstance(x, Ref):
@@ -77,7 +82,47 @@ def field_names(x: object) -> tuple[str, ...] | None:
     if (names := declared_fields(x)) is not None or not _is_plain_class(type(x)) or is_array(x):
         return names
     slots = (name for cls in type(x).__mro__ for name, member in vars(cls).items() if type(member) is _SLOT)
-    return tuple(sorted({*getattr(x, "__dict__", ()), *(name for name in slots if hasattr(x, name))} - {"__dict__"}))
+    found = {*getattr(x, "__dict__", ()), *(name for name in slots if hasattr(x, name))}
+    return tuple(sorted(found - {"__dict__", *cached_names(type(x))}))
+
+
+def cached_names(cls: type) -> list[str]:
+    """Its cached properties. They follow from an instance's fields, so they are no part of it."""
+    members = {name: member for base in reversed(cls.__mro__[:-1]) for name, member in vars(base).items()}
+    return [name for name, member in members.items() if type(member) is functools.cached_property]
+
+
+def uncached_copy(x: Any) -> Any:
+    """A shallow copy whose fields can be replaced."""
+    twin = copy.copy(x)
+    for name in cached_names(type(x)):
+        getattr(twin, "__dict__", {}).pop(name, None)
+    return twin
+
+
+def other_attributes(x: Any) -> dict[str, bool]:
+    """The attributes of a dataclass that are not fields, each with whether it shares floats with the fields."""
+    own = (*(field_names(x) or ()), *cached_names(type(x)))
+    return {name: _share_floats(value, x) for name, value in getattr(x, "__dict__", {}).items() if name not in own}
+
+
+def sharing_floats(cls: type, name: str) -> tuple[str, str]:
+    """The problem with using such an attribute under a derivative, and its remedy."""
+    problem = (
+        f"`{name}` refers to the floats of a `{cls.__name__}` but is not a field, so it would lose their derivatives"
+    )
+    return problem, "make it a property or a method"
+
+
+def _share_floats(first: Any, second: Any) -> bool:
+    mappers = [_Mapper(lambda leaf: leaf) for _ in range(2)]
+    for mapper, tree in zip(mappers, (first, second), strict=True):
+        mapper.visit(tree)
+    ours, theirs = (mapper.made for mapper in mappers)
+    common = [leaf for key in ours.keys() & theirs.keys() for leaf in leaves(ours[key])]
+    arrays = ([x for x in made.values() if isinstance(x, np.ndarray)] for made in (ours, theirs))
+    common += [a for a, b in itertools.product(*arrays) if np.may_share_memory(a, b)]
+    return any(isinstance(x, float) or getattr(getattr(x, "dtype", None), "kind", None) == "f" for x in common)
 
 
 def _is_plain_class(cls: type) -> bool:
@@ -135,15 +180,22 @@ def with_cells(function: Any, cells: tuple[types.CellType, ...]) -> types.Functi
     return twin
 
 
-def tree_map(transform: Callable[[Any], Any], tree: Any, *, separate: bool = False, declared: bool = False) -> Any:
+def tree_map(
+    transform: Callable[[Any], Any],
+    tree: Any,
+    *,
+    separate: bool = False,
+    declared: bool = False,
+    whole: Container[int] = (),
+) -> Any:
     """A structure like `tree`, with `transform` applied to its leaves.
 
     What was shared in it is shared again, unless it is to be `separate`. If `declared`, an int in a field that is
-    annotated `float` is taken as a float.
+    annotated `float` is taken as a float. The objects whose identities are in `whole` count as leaves.
     """
     if type(tree) in _COMMON_LEAVES:
         return transform(tree)
-    return _Mapper(transform, separate, declared).visit(tree)
+    return _Mapper(transform, separate, declared, whole).visit(tree)
 
 
 def leaves(tree: Any) -> list[Any]:
@@ -171,14 +223,20 @@ def _zero(leaf: Any) -> Any:
 
 
 class _Mapper:
-    def __init__(self, transform: Callable[[Any], Any], separate: bool, declared: bool) -> None:
-        self.transform, self.separate, self.declared = transform, separate, declared
+    def __init__(
+        self,
+        transform: Callable[[Any], Any],
+        separate: bool = False,
+        declared: bool = False,
+        whole: Container[int] = (),
+    ) -> None:
+        self.transform, self.separate, self.declared, self.whole = transform, separate, declared, whole
         self.made: dict[int, Any] = {}
 
     def visit(self, x: Any) -> Any:
         if id(x) in self.made:
             return self.made[id(x)]
-        if type(x) is float:
+        if type(x) is float or id(x) in self.whole:
             return self.transform(x)
         if isinstance(x, tuple):
             names = getattr(x, "_fields", None)
@@ -194,11 +252,11 @@ class _Mapper:
             for key in x if isinstance(x, dict) else range(len(x)):
                 new[key] = self.visit(x[key])
         elif not isinstance(x, Leaf | np.ndarray) and (names := field_names(x)) is not None:
-            new = self.made[id(x)] = copy.copy(x)
+            new = self.made[id(x)] = uncached_copy(x)
             for name in (name for name in names if hasattr(x, name)):
                 object.__setattr__(new, name, self.field(x, name))
-            for name in getattr(x, "__dict__", {}).keys() - names if self.separate else ():
-                vars(new)[name] = tree_map(lambda leaf: copy.copy(leaf) if is_array(leaf) else leaf, vars(x)[name])
+            if self.separate and getattr(x, "__dict__", {}).keys() - names:
+                self.detach_others(x, new)
         elif is_array(x):
             new = self.made[id(x)] = self.transform(x)
         else:
@@ -210,6 +268,12 @@ class _Mapper:
         return self.visit(
             float(value) if self.declared and type(value) is int and declares_float(type(owner), name) else value
         )
+
+    def detach_others(self, x: Any, new: Any) -> None:
+        for name, shares in other_attributes(x).items():
+            if shares:
+                raise TypeError("; ".join(sharing_floats(type(x), name)))
+            vars(new)[name] = tree_map(with_array_copied, vars(x)[name], whole=self.whole)
 
     def closure(self, function: Any) -> Any:
         fresh = [cell for cell in function.__closure__ if id(cell) not in self.made]

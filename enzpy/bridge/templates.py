@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import types
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from typing import Any
 
 from enzpy.bridge.wrappers import Wrapper
 from enzpy.rules.custom import RULES
-from enzpy.structures import field_names, is_filled, with_cells
+from enzpy.structures import field_names, is_filled, uncached_copy, with_cells
 from enzpy.transformed import Transformed
 
 _ATOMS = frozenset({type(None), bool, int, float, str})
@@ -74,7 +73,7 @@ def _rebuilt(x: Any, parts: dict[Any, Any]) -> Any:
         return parts[0]
     if not isinstance(x, list | dict) and field_names(x) is None:  # one of PyTorch's own modules
         return _stand_in(x, parts)
-    twin = copy.copy(x)
+    twin = uncached_copy(x)
     for key, part in parts.items():
         if isinstance(twin, list | dict):
             twin[key] = part

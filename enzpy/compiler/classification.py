@@ -14,7 +14,7 @@ from enzpy.compiler.identities import MISSING, digest, known_name
 from enzpy.modes import Mode
 from enzpy.rules.custom import External
 from enzpy.signatures import MAX_RANK, ArrayType, array_type, is_supported
-from enzpy.structures import declared_fields
+from enzpy.structures import cached_names, declared_fields
 from enzpy.transformed import Transformed
 
 Kind = tuple[Any, ...]
@@ -187,7 +187,8 @@ def _has_its_own_meaning(subclass: type) -> bool:
 def _class_shape(cls: type) -> object:
     """What the compiler reads from a class without a step of its own."""
     fields = getattr(cls, "__dataclass_fields__", None)
+    lineage = [(base.__name__, "__getattribute__" in vars(base)) for base in cls.__mro__], cached_names(cls)
     if fields is None:
-        return getattr(cls, "_fields", None), getattr(cls, "_field_defaults", None), [c.__name__ for c in cls.__mro__]
+        return getattr(cls, "_fields", None), getattr(cls, "_field_defaults", None), lineage
     shape = [(f.name, f.init, f.kw_only, f.type in (float, "float")) for f in fields.values()]
-    return shape, cls.__dataclass_params__.frozen, [c.__name__ for c in cls.__mro__]  # type: ignore[attr-defined]
+    return shape, cls.__dataclass_params__.frozen, lineage  # type: ignore[attr-defined]

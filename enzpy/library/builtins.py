@@ -7,6 +7,7 @@ import keyword
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from enum import Enum
 from functools import partial
 
 import numpy as np
@@ -226,6 +227,11 @@ def is_instance(t: Tracer, x: Object, classes: Object, /) -> Object:
         return any(is_instance(t, x, cls) for cls in classes)
     if not isinstance(classes, Known | Namespace) or not isinstance(classes.object, type):
         raise CompileError(f"`isinstance` needs a class or a tuple of them, but this is {describe(classes)}")
+    if issubclass(classes.object, Enum) and issubclass(classes.object, (int, float, str)):
+        raise CompileError(
+            f"`isinstance` cannot tell the members of `{classes.object.__name__}` from their values",
+            remedy="compare with `==`, or use a plain `Enum`",
+        )
     if isinstance(x, View) and t.inputs.is_on_device(x):
         return classes.object is object or classes == Known("cupy.ndarray")
     if issubclass(int, classes.object) != issubclass(float, classes.object):

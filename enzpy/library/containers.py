@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import fields, replace
 
+from enzpy.compiler.frontend.attributes import get_attribute
 from enzpy.compiler.frontend.control import require
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.indexing import dict_key, get_item, set_item
@@ -148,5 +149,5 @@ def tuple_replace(t: Tracer, x: Object, /, **changes: Object) -> Object:
 def dataclass_replace(t: Tracer, x: Object, /, **changes: Object) -> Object:
     if not isinstance(x, Record) or not hasattr(x.cls.object, "__dataclass_fields__"):
         raise CompileError(f"`replace` needs a dataclass, but this is {describe(x)}")
-    fields = x.cls.object.__dataclass_fields__
-    return t.call(x.cls, **{name: cell.value for name, cell in x.cells().items() if fields[name].init} | changes)
+    kept = [field.name for field in fields(x.cls.object) if field.init and field.name not in changes]
+    return t.call(x.cls, **{name: get_attribute(t, x, name) for name in kept}, **changes)

@@ -52,7 +52,7 @@ def shallow_copy(t: Tracer, x: Object) -> Object:
         return t.call(Known(f"{x.cls.__name__}.copy"), x)
     if isinstance(x, Record):
         _require_plain(t, x, copy.copy)
-        return x.with_cells({name: t.cell(cell.value, name) for name, cell in x.cells().items()}, t.clock)
+        return x.with_cells({name: t.cell(cell.value, name) for name, cell in x.state().items()}, t.clock)
     return x
 
 
@@ -70,7 +70,7 @@ def deep_copy(t: Tracer, x: Object) -> Object:
             arrays[id(part)] = part, dataclasses.replace(part.copy(t.b), sequence=part.sequence)
         return arrays[id(part)][1] if isinstance(part, View) else part
 
-    return map_leaves(t, leaf, x, opens=opens)
+    return map_leaves(t, leaf, x, opens=opens, cells_of=lambda part: part.state())
 
 
 def _require_plain(t: Tracer, x: Record, function: Object) -> None:

@@ -1,10 +1,12 @@
 """Corners of Python's object model, where compiled code must agree with Python or refuse."""
 
 import copy
+import dataclasses
 import enum
 import functools
 import math
 import numbers
+import sys
 import types
 import typing
 import warnings
@@ -111,6 +113,87 @@ def a_generator_runs_only_as_far_as_it_is_used(x, y):
     return any(k == 0 for k in marks(x)), list(zip(marks(x), (1, 2))), list(zip((1, 2), marks(y)))
 
 
+class Clipped:
+    def __init__(self):
+        self.kept = np.ones(2)
+
+    @property
+    def x(self):
+        return self.kept
+
+    @x.setter
+    def x(self, value):
+        self.kept = np.minimum(value, 2.0)
+
+    def __getitem__(self, key):
+        return self.kept
+
+    def __setitem__(self, key, value):
+        self.x = value
+
+    def __delitem__(self, key):
+        self.kept = self.kept[:key]
+
+
+@programs(5.0)
+def updating_an_array_runs_the_setter(a):
+    first, second = Clipped(), Clipped()
+    first.x += a
+    second[0] += a
+    del second[1]
+    return first.x, second.x
+
+
+@programs(np.ones(2))
+def numpy_takes_over_from_a_list(x):
+    first = second = third = [1.0, 2.0]
+    first += x
+    second -= x[0]
+    return first, second, third, x in [x], [x] == [x]
+
+
+@dataclass
+class Doubling:
+    a: float
+
+    def __setattr__(self, name, value):
+        object.__setattr__(self, name, 2 * value)
+
+
+class Late(Doubling):
+    def __post_init__(self):
+        self.a = 0.0
+
+
+class Site(typing.NamedTuple):
+    row: int
+
+    def index(self, width):
+        return self.row * width
+
+
+class Searching(Odd):
+    def __sub__(self, other):
+        for limit in (1.0, 2.0):
+            if other < limit:
+                break
+        return super().__sub__(other)
+
+
+programs.add("generated_initialisers", lambda a: (Doubling(a), Late(a)), 2.0)
+programs.add("a_tuple_with_its_own_index", lambda site: (site.index(3), site.count(2)), Site(2))
+programs.add("super_after_a_loop", lambda a: Searching() - a, 1.5)
+programs.add("replace_with_other_attributes", lambda q: dataclasses.replace(q, a=5.0, factor=3.0).product, Scaled(1.0))
+
+
+@programs(Scaled(1.0), Scaled(2.0), 1.0)
+def attributes_that_are_no_fields(p, q, a):
+    shallow, deep = copy.copy(p), copy.deepcopy(p)
+    shallow.product, deep.work[0] = 7.0, 8.0
+    chosen = copy.copy(q) if a > 0 else copy.copy(p)
+    return p.product, p.work, chosen.product
+
+
 @programs.each
 def test_programs(f, args):
     ours, theirs = copy.deepcopy(args), copy.deepcopy(args)
@@ -122,6 +205,20 @@ class Lookup(typing.NamedTuple):
 
     def __getitem__(self, i):
         return 7.0
+
+
+class Watched:
+    a = 1.0
+
+    def __getattribute__(self, name):
+        return 7.0
+
+
+class Stack(list):
+    pass
+
+
+EMPTY = Stack()
 
 
 def one_object_appended_again(n):
@@ -138,6 +235,9 @@ def one_object_appended_again(n):
         pytest.param(lambda n: Lookup(1.0).x, id="a tuple with its own indexing"),
         pytest.param(lambda n: [lambda: i for i in range(n)][0](), id="closures over a loop's variable"),
         one_object_appended_again,
+        pytest.param(lambda n: Watched().a, id="its own __getattribute__"),
+        pytest.param(lambda n: 1 if EMPTY else 2, id="the truth of a subclass of list"),
+        pytest.param(lambda n: isinstance(Size.SMALL, Size), id="the class of an IntEnum"),
     ],
 )
 def test_what_a_copy_would_get_wrong_is_refused(f):
@@ -275,3 +375,24 @@ def test_an_object_that_is_returned_twice_takes_two_cotangents():
         return x, x
 
     assert vjp(f, 3.0)[1](([1.0, np.ones(2)], [10.0, 100 * np.ones(2)])) == (66.0 + 202.0,)
+
+
+RATE = 1.0
+THIS_MODULE = sys.modules[__name__]
+
+
+def test_an_attribute_of_a_module_is_its_global_variable(monkeypatch):
+    def f(a):
+        global RATE
+        before, RATE = THIS_MODULE.RATE, a * a
+        return before + THIS_MODULE.RATE
+
+    monkeypatch.setattr(THIS_MODULE, "RATE", 1.0)
+    assert (jit(f)(2.0), jit(f)(3.0), grad(f)(4.0), RATE) == (5.0, 13.0, 8.0, 16.0)
+
+
+def test_the_value_of_an_enum_is_read_at_each_call():
+    table = enum.Enum("Table", {"WEIGHTS": [1.0]}).WEIGHTS
+    f = jit(lambda: table.value[0])
+    for table.value[0] in (2.0, 3.0, 4.0):
+        assert f() == table.value[0]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from reference import ALL_MODES, Programs, assert_close, check, sample
 
-from enzpy import Array, CompileError, Const, Ref, grad, hessian, jacobian, jit, jvp, prange, stop_gradient
+from enzpy import Array, CompileError, Const, Ref, grad, hessian, jacobian, jit, jvp, prange, stop_gradient, vjp
 from enzpy.rules import custom, external, forward_rule, inactive, reverse_rule, split_rule
 
 pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
@@ -470,3 +470,46 @@ def test_a_returned_argument_may_change_once_the_result_has_been_used():
         return total
 
     assert list(grad(f)(np.ones(3))) == [-7.0] * 3
+
+
+@pytest.mark.parametrize("change", [lambda log, box: log.append(1), lambda log, box: setattr(box, "value", 2.0)])
+def test_a_function_with_a_rule_cannot_change_the_objects_it_is_given(change):
+    def square(a, log, box):
+        change(log, box)
+        return a * a
+
+    reverse_rule(square)(lambda args, y, dy: (2 * args[0] * dy, None, None))
+    with pytest.raises(CompileError, match="cannot change variables or attributes"):
+        grad(square)(3.0, [], Ref(1.0))
+
+
+def test_an_inactive_function_stops_only_the_items_that_it_writes():
+    @inactive
+    def note(state, items):
+        state["last"] = state["w"]
+        items[1] = items[0]
+        items.append(items[0])
+
+    def f(a):
+        state, items = {"w": a}, [10 * a, a]
+        note(state, items)
+        return state["w"] + 100 * state["last"] + sum(items)
+
+    assert grad(f)(1.0) == 11.0
+
+
+def test_vjp_keeps_the_rules_of_a_closure_within_an_argument():
+    scale = 2
+
+    def double(a):
+        return scale * a
+
+    reverse_rule(double)(lambda args, y, dy: (7 * dy,))
+    assert vjp(lambda p: p["f"](p["a"]), {"f": double, "a": 1.0})[1](1.0)[0]["a"] == 7.0
+    assert vjp(lambda a, fs: fs[0](a), 1.0, [double])[1](1.0)[0] == 7.0
+
+
+def test_a_rule_holds_where_the_library_calls_the_function(monkeypatch):
+    monkeypatch.setitem(custom.RULES, id(np.cbrt), custom.Rules(reverse=lambda args, y, dy: (7 * dy,)))
+    for f in (lambda x: np.apply_along_axis(np.cbrt, 0, x).sum(), lambda x: sum(map(np.cbrt, x))):
+        assert grad(f)(np.ones(2)).tolist() == [7.0, 7.0]

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from reference import assert_close, differences, sample
 
-from enzpy import CompileError, Val, grad, hessian, hvp, jacobian, jit, jvp, stop_gradient, value_and_grad, vjp
+from enzpy import CompileError, Const, Val, grad, hessian, hvp, jacobian, jit, jvp, stop_gradient, value_and_grad, vjp
 
 pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
 
@@ -324,3 +324,19 @@ def test_the_code_of_short_lived_functions_is_let_go(monkeypatch):
         assert grad(f)(3.0) == 6.0
     gc.collect()
     assert sum(code() is not None for code in codes) < 10
+
+
+class _Weights:
+    def __init__(self, w):
+        self.w = w
+
+    def dot(self, x):
+        return self.w @ x
+
+
+@pytest.mark.parametrize(("f", "wrap"), [(lambda x, w: w @ x, Const), (lambda x, g: g(x), lambda w: _Weights(w).dot)])
+def test_a_pullback_does_not_see_later_changes_to_a_constant(f, wrap):
+    w = np.array([1.0, 2.0])
+    _, pullback = vjp(f, np.ones(2), wrap(w))
+    w[:] = 0.0
+    assert pullback(1.0)[0].tolist() == [1.0, 2.0]

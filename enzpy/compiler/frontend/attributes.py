@@ -5,13 +5,14 @@ from __future__ import annotations
 import difflib
 from dataclasses import dataclass
 from enum import Enum
+from types import FunctionType
 
 import numpy as np
 
 from enzpy.compiler.frontend import registry
 from enzpy.compiler.frontend.control import for_each_option, require
 from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.importer import GLOBAL
+from enzpy.compiler.frontend.importer import GLOBAL, STATIC
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
     UNBOUND,
@@ -29,6 +30,7 @@ from enzpy.compiler.frontend.values import (
     Partial,
     Range,
     Record,
+    Unusable,
     is_number,
 )
 from enzpy.compiler.frontend.views import View
@@ -120,10 +122,14 @@ def _attribute_names(t: Tracer, x: Object) -> list[str]:
 
 def lookup(t: Tracer, x: Object, name: str) -> Object:
     """The attribute, or UNBOUND."""
+    if isinstance(x, Record) and x.is_structure and isinstance(x.cls.object.__getattribute__, FunctionType):
+        raise CompileError(f"{describe(x)} has its own `__getattribute__`", remedy="use properties or `__getattr__`")
     if isinstance(x, Record) and (cell := x.cell(name)) and (value := cell.value) is not UNBOUND:
         return value
     if isinstance(x, tuple) and name in (fields := getattr(x, "_fields", ())):
         return x[fields.index(name)]
+    if isinstance(x, Enum) and name == "value" and x in t.importer.members:
+        return t.importer.load(Host(x, t.importer.members[x]), "attr", "_value_", STATIC)
     if isinstance(x, Enum) and name in ("name", "value"):
         return t.importer.own(getattr(x, name))
     if type(x) in (int, float, str) and name in ("name", "value") and (members := t.importer.mixed_in.get(x)):
@@ -131,7 +137,7 @@ def lookup(t: Tracer, x: Object, name: str) -> Object:
         return answers.pop() if len(answers) == 1 else UNBOUND
     if isinstance(x, Super):
         return _inherited(t, x, name)
-    if (cls := class_of(t, x)) and not (isinstance(x, tuple) and f"tuple.{name}" in registry.FUNCTIONS):
+    if (cls := class_of(t, x)) and not _is_tuple_method(t, cls, name):
         found = cls if name == "__class__" else _bind(t, class_attribute(t, cls, name), x, cls, name)
         fallback = find_method(t, x, "__getattr__") if found is UNBOUND else None
         return t.call(fallback, name) if fallback else found
@@ -141,7 +147,7 @@ def lookup(t: Tracer, x: Object, name: str) -> Object:
         return t.importer.load(x.home, "attr", name, GLOBAL)
     if isinstance(x, Namespace):
         if not isinstance(x.object, type):
-            return t.importer.load(Host(x.object, x.step), "attr", name, GLOBAL)
+            return t.importer.module_attribute(Host(x.object, x.step), name)
         if issubclass(x.object, tuple) and name == "_make":
             return Partial(Known("tuple._make"), (x,))
         return _bind(t, class_attribute(t, x, name), None, x, name)
@@ -159,6 +165,12 @@ def lookup(t: Tracer, x: Object, name: str) -> Object:
     if isinstance(x, np.dtype | np.finfo | np.iinfo | Mode) and not callable(getattr(x, name, lookup)):
         return t.importer.own(getattr(x, name))
     return t.importer.own(x.type) if isinstance(x, np.dtype) and name == "type" else UNBOUND
+
+
+def _is_tuple_method(t: Tracer, cls: Namespace, name: str) -> bool:
+    if not issubclass(cls.object, tuple) or f"tuple.{name}" not in registry.FUNCTIONS:
+        return False
+    return name.startswith("_") or isinstance(class_attribute(t, cls, name), Unusable | Known)
 
 
 def _of_library(t: Tracer, x: Known, name: str) -> Object:
@@ -200,13 +212,25 @@ def store_attribute(t: Tracer, x: Object, name: str, value: Object) -> None:
     found = cls and class_attribute(t, cls, name)
     if not isinstance(x, Record) or (isinstance(found, Descriptor) and found.kind == "property" and not found.setter):
         raise CompileError(f"cannot set `{name}` of {describe(x)}")
-    if setter := (found.setter if isinstance(found, Descriptor) else find_method(t, found, "__set__")):
+    if setter := _setter(t, found):
         t.call(setter, x, value)
     else:
-        t.mutate(x.cell(name) or _new_attribute(t, x, name), value)
+        t.mutate(x.cell(name) or new_attribute(t, x, name), value)
 
 
-def _new_attribute(t: Tracer, x: Record, name: str) -> Cell:
+def _setter(t: Tracer, found: Object) -> Object:
+    return found.setter if isinstance(found, Descriptor) else find_method(t, found, "__set__")
+
+
+def watches_attribute(t: Tracer, x: Object, name: str) -> bool:
+    """Whether setting it runs the user's code."""
+    if isinstance(x := require(t, x), Either):
+        return any(watches_attribute(t, option, name) for option in x.options)
+    cls = class_of(t, x) if isinstance(x, Record) and not x.frozen else None
+    return bool(cls and (find_method(t, x, "__setattr__") or _setter(t, class_attribute(t, cls, name))))
+
+
+def new_attribute(t: Tracer, x: Record, name: str) -> Cell:
     if x.choice or any(cell.kin for cell in x.attributes.values()):
         raise CompileError(f"{describe(x)} has no attribute `{name}` yet", remedy="give it one in `__init__`")
     if x.born >= 0:

@@ -115,10 +115,26 @@ def _call_library(t: Tracer, name: str, args: Sequence[Object], kwargs: Mapping[
         raise registry.unknown(name)
     if not isinstance(implementation, Intrinsic):
         registry.check_call(name.removeprefix("builtins."), implementation, args, kwargs)
-        return _call_body(t, t.importer.own(implementation), args, kwargs)
+        ruled = {key: _with_its_rules(t, x) for key, x in kwargs.items()}
+        return _call_body(t, t.importer.own(implementation), [_with_its_rules(t, x) for x in args], ruled)
 
     def usable(x: Object) -> Object:
         return x if implementation.lenient and isinstance(x, Maybe) else require(t, x)
 
     shown = name.removeprefix("builtins.")
     return implementation.run(t, shown, [usable(x) for x in args], {key: usable(x) for key, x in kwargs.items()})
+
+
+def _with_its_rules(t: Tracer, x: Object) -> Object:
+    """A function that the user hands to the library keeps the user's rules, though it is the library that calls it."""
+    if isinstance(x, Known) and callable(x.object) and (any(t.modes) or t.rules_met is not None) and _rules_of(t, x):
+        span = t.b.span
+
+        def as_from_the_user(t: Tracer, *args: Object, **kwargs: Object) -> Object:
+            outer, t.b.span = t.b.span, span
+            result = call(t, x, args, kwargs)
+            t.b.span = outer
+            return result
+
+        return registry.primitive(as_from_the_user)
+    return x

@@ -26,6 +26,7 @@ def as_one_object(t: Tracer, choice: Either) -> Object:
         proxy: Entity = Container(first.cls, _remote(t, choice.which, [x.cell for x in options]), t.clock)
     else:
         proxy = Record(first.cls, {}, t.clock, (lambda: tuple(first.cells())) if first.is_structure else None, fetch)
+        proxy.others = first.others
     proxy.choice = choice
     return proxy
 

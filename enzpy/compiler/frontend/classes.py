@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from enzpy.compiler.frontend.attributes import find_method
+from enzpy.compiler.frontend.attributes import find_method, set_attribute, store_attribute
 from enzpy.compiler.frontend.binding import match
 from enzpy.compiler.frontend.importer import GLOBAL
 from enzpy.compiler.frontend.kinds import odd_tuple
@@ -81,6 +81,7 @@ def _fill_dataclass(
     values = match(t, cls.object.__name__, positional, [parameter.name for parameter in named], args, kwargs, default)
     for name in stored:
         if cell := t.cell(values[name]) if name in values else default(name):
-            cell.name, record.attributes[name] = name, cell
-    if (finish := find_method(t, record, "__post_init__")) is not None:
+            (store_attribute if record.frozen else set_attribute)(t, record, name, cell.value)
+    finish = find_method(t, record, "__post_init__")
+    if finish is not None and "__post_init__" in cls.object.__init__.__code__.co_names:
         t.call(finish, *(values[name] for name in fields if name in values and name not in stored))  # the `InitVar`s

@@ -42,7 +42,7 @@ def stopped(t: Tracer, tree: Object) -> Object:
             return replace(leaf, pointer=b.add_stmt(ops.STOP_ARRAY, args, (leaf.pointer.like(),))[0])
         return like(leaf, b.emit(ops.STOP, as_ir(t, leaf))) if is_float(leaf) else leaf
 
-    result = map_leaves(t, stop, tree, made=made)
+    result = map_leaves(t, stop, tree, made=made, cells_of=lambda x: x.state())
     for original, twin in made.items():
         if isinstance(original, Cell) and not isinstance(original, RemoteCell):
             t.relate(original, twin)  # in Python they are one
@@ -116,7 +116,7 @@ class _Copier:
             return self.copy_array(x)
         if _is_lazy(x) and x not in self.made:
             twin = self.made[x] = Record(x.cls, {}, self.born, x.names, lambda name: self.fetch(x, name))
-            twin.step = x.step
+            twin.step, twin.others = x.step, x.others
             for name, cell in list(x.attributes.items()):
                 twin.attributes[name] = Cell(self.copy(cell.value), self.born, name)
         return self.made[x] if _is_lazy(x) else x

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from enzpy.compiler.frontend.control import Meeting, branch, require, trace_path, when
@@ -14,7 +15,19 @@ from enzpy.compiler.frontend.layouts import Horizon, same
 from enzpy.compiler.frontend.numbers import as_bool, as_ir, convert, number, type_of
 from enzpy.compiler.frontend.tracer import Tracer, Unreachable
 from enzpy.compiler.frontend.trees import has_derivative, is_float, leaves, like, map_leaves, moved
-from enzpy.compiler.frontend.values import DEAD, Cell, Foreign, Known, Maybe, Object, is_list, is_number, storage
+from enzpy.compiler.frontend.values import (
+    DEAD,
+    Cell,
+    Entity,
+    Entries,
+    Foreign,
+    Known,
+    Maybe,
+    Object,
+    is_list,
+    is_number,
+    storage,
+)
 from enzpy.compiler.frontend.views import View, require_same_shape
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Kind
@@ -59,8 +72,29 @@ def _call_inactive(t: Tracer, args: Sequence[Object], body: Body) -> Object:
         cell.value, before = value, cell.value
         if cell.born < born:
             cell.value = before
-            t.assign(cell, value if same(value, before) else stopped(t, value))
+            t.assign(cell, _stop_changes(t, value, before))
     return stopped(t, result)
+
+
+def _stop_changes(t: Tracer, value: Object, before: Object) -> Object:
+    """The items that a list or dict still has keep their derivatives."""
+    if same(value, before):
+        return value
+    if isinstance(value, Entries) and isinstance(before, Entries):
+        old = dict(zip(before.keys, before.values, strict=True))
+        pairs = zip(value.keys, value.values, strict=True)
+        return replace(value, values=tuple(_stop_changes(t, item, old.get(key)) for key, item in pairs))
+    if not (type(value) is type(before) is tuple):
+        return stopped(t, value)
+    if len(value) == len(before):
+        return tuple(_stop_changes(t, *pair) for pair in zip(value, before, strict=True))
+    unmatched = list(before)
+
+    def kept(item: Object) -> Object:
+        place = next((k for k, old in enumerate(unmatched) if same(item, old)), None)
+        return stopped(t, item) if place is None else unmatched.pop(place)
+
+    return tuple(map(kept, value))
 
 
 def _operand(t: Tracer, leaf: Object) -> Value:
@@ -110,8 +144,10 @@ class _RuledCall:
 
         def run() -> None:
             params = iter(scope.params)
-            given = _fill(t, self.args, lambda leaf: moved(leaf, next(params)))
-            y, saved = self.pair(primal(*given), "an augmented function", 2)
+            copies: dict[Entity | Cell, Object] = {}
+            given = map_leaves(t, lambda x: moved(x, next(params)) if has_derivative(x) else x, self.args, made=copies)
+            with self.guarding([x for x in copies.values() if isinstance(x, Entity)]):
+                y, saved = self.pair(primal(*given), "an augmented function", 2)
             y = _fill(t, y, lambda leaf: self.copied(leaf) if isinstance(leaf, View) else leaf)
             outputs.extend(_operand(t, leaf) for leaf in leaves(t, y) if has_derivative(leaf))
             t.assign(self.state, (y, _frozen(t, (y, saved)) if self.reverse else (y, None)))
@@ -138,7 +174,25 @@ class _RuledCall:
 
     def refuse_changes(self, writes: Mapping[Cell, Object], horizon: Horizon) -> None:
         if any(cell.born < horizon.clock and cell is not self.state for cell in writes):
-            raise CompileError(f"`{self.name}` has a rule, so it cannot change variables or attributes outside it")
+            raise self.changed_outside()
+
+    @contextmanager
+    def guarding(self, copies: Sequence[Entity]) -> Iterator[None]:
+        """Around the function. It is given copies of the objects among its arguments, so changes would be lost."""
+
+        def contents() -> list[tuple[Object, ...]]:
+            return [tuple((name, cell.value) for name, cell in x.state().items()) for x in copies]
+
+        before = contents()
+        yield
+        if not all(map(same, before, contents())):
+            raise self.changed_outside()
+
+    def changed_outside(self) -> CompileError:
+        return CompileError(
+            f"`{self.name}` has a rule, so it cannot change variables or attributes outside it",
+            remedy="return the new value, or keep it in an array and use `split_rule`",
+        )
 
     def arrive(self, results: Sequence[Value]) -> tuple[Object, Object]:
         """The function's result, and the result and the saved values as the rule is to see them."""

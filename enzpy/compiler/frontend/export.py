@@ -192,7 +192,7 @@ class Exporter:
         if x in self._open:
             raise CompileError("an object that contains itself cannot be handed to Python")
         self._open.append(x)
-        contents = {name: self.recipe(cell.value) for name, cell in x.cells().items() if cell.value is not UNBOUND}
+        contents = {name: self.recipe(c.value) for name, c in {**x.cells(), **cells}.items() if c.value is not UNBOUND}
         self._open.pop()
         return self._once(x, self._new_object(x, contents))
 

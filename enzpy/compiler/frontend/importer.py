@@ -72,7 +72,7 @@ class Importer:
             return Host(x, None)
         memo = ("through", parent.step, access, key)
         if memo not in self._loaded:
-            shared = key == "__globals__"
+            shared = key == "__globals__" or isinstance(parent.object, types.ModuleType)
             kind = ("same", self._first_seen[id(x)]) if shared and id(x) in self._first_seen else ("any",)
             kind = classification.describe(None) if x is None else kind
             step = self.record(x, Step(access, parent.step, key, kind), self.labels[parent.step])
@@ -147,7 +147,15 @@ class Importer:
         return cell
 
     def global_cell(self, function: Host, name: str) -> Cell:
-        namespace = self.pass_through(function, "attr", "__globals__")
+        return self._variable(self.pass_through(function, "attr", "__globals__"), name)
+
+    def module_attribute(self, module: Host, name: str) -> Object:
+        """It is the global variable of the module's functions, which they may have assigned."""
+        if module.step is None or name not in vars(module.object):
+            return self.load(module, "attr", name, GLOBAL)
+        return self._variable(self.pass_through(module, "attr", "__dict__"), name).value
+
+    def _variable(self, namespace: Host, name: str) -> Cell:
         memo = ("global", id(namespace.object), namespace.step, name)
         if memo not in self._loaded:
             value = self.load(namespace, "get", name, GLOBAL, name)

@@ -106,8 +106,8 @@ def loosen(t: Tracer, value: Object, horizon: Horizon, keep_objects: bool = Fals
         if value in t.loosening:
             return Conflict("an object that contains itself cannot be chosen at run time")
         with t.setting(loosening=(*t.loosening, value)):
-            parts = tuple(layout_of(t, cell.value, horizon) for cell in value.cells().values())
-        return Copied(type(value), parts, value.form(), horizon.seals, value)
+            parts = tuple(layout_of(t, cell.value, horizon) for cell in value.state().values())
+        return Copied(type(value), parts, (value.form(), *value.state()), horizon.seals, value)
     if (items := decompose(value)) is not None:
         return Bundle(type(value), tuple(layout_of(t, item, horizon, keep_objects) for item in items))
     return layout_of(t, value, horizon)

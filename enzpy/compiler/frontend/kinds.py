@@ -43,7 +43,7 @@ from enzpy.compiler.ir.fold import typed_literal
 from enzpy.compiler.manifest import Step
 from enzpy.compiler.source import SourceUnavailable, recover
 from enzpy.errors import CompileError
-from enzpy.structures import field_names, is_in_standard_library
+from enzpy.structures import field_names, is_in_standard_library, other_attributes
 
 _PYTHON_NUMBERS = {"float": FLOAT64, "int": INT64, "bool": BOOL8}
 
@@ -256,16 +256,27 @@ def _object(importer: Importer, host: Host, kind: Kind, role: str) -> Object:
         return importer.slot(host, "attr", name, importer.load(host, "attr", name, role), name)
 
     @cache
-    def names() -> tuple[str, ...]:
-        # Other attributes would make it another structure.
-        if kind[2] is None and hasattr(x, "__dict__") and host.step is not None:
+    def require_same_attributes() -> None:
+        if hasattr(x, "__dict__") and host.step is not None:
             importer.record(vars(x), Step("attr", host.step, "__dict__", ("dict", *vars(x))), importer.label(host))
+
+    @cache
+    def names() -> tuple[str, ...]:
+        if kind[2] is None:
+            require_same_attributes()
         return field_names(x) or ()
+
+    @cache
+    def others() -> dict[str, bool]:
+        require_same_attributes()
+        return other_attributes(x)
 
     record = Record(
         importer.load(host, "attr", "__class__", role), {}, -1, None if field_names(x) is None else names, fetch
     )
     record.step = host.step
+    if kind[2] is not None:
+        record.others = others
     return record
 
 

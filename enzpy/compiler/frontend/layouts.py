@@ -146,7 +146,7 @@ class Copied(Bundle):
         if choice is not None:
             return select_row(t, choice.which, [self.flatten(t, option) for option in choice.options])
         self._relate(t, value)
-        contents = tuple(cell.value for cell in value.cells().values())
+        contents = tuple(cell.value for cell in value.state().values())
         for part, items in zip(self.parts, contents, strict=True):
             if isinstance(part, SeriesOf) and not (isinstance(items, Series) and items.has_room_for(part.item)):
                 note_hazard(t, DETACHED)
@@ -154,12 +154,12 @@ class Copied(Bundle):
 
     def build(self, t: Tracer, parts: Iterator[Value]) -> Object:
         cells = {
-            name: t.cell(part.build(t, parts)) for name, part in zip(self.example.cells(), self.parts, strict=True)
+            name: t.cell(part.build(t, parts)) for name, part in zip(self.example.state(), self.parts, strict=True)
         }
         return self._relate(t, self.example.with_cells(cells, t.clock))
 
     def _relate(self, t: Tracer, entity: Entity) -> Entity:
-        for cell, other in zip(entity.cells().values(), self.example.cells().values(), strict=True):
+        for cell, other in zip(entity.state().values(), self.example.state().values(), strict=True):
             cell.sealed |= self.sealed
             t.relate(other, cell)
         return entity

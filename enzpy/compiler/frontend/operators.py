@@ -201,6 +201,8 @@ def in_place(t: Tracer, op: type[ast.AST], x: Object, y: Object) -> Object:
     x = require(t, x)
     if is_array(x):
         t.call(Known(f"numpy.{name}"), x, y, out=x)
+    elif _is_any_list(x) and (is_array(y) or (op is not ast.Mult and _is_numpy_number_and_sequence(x, y))):
+        return binary(t, op, x, y)  # NumPy's reflected operator goes before the list's own
     elif is_list(x) and op is ast.Add:
         t.call(Known("list.extend"), x, y)
     elif is_list(x):
@@ -241,6 +243,8 @@ def truth(t: Tracer, x: Object) -> Value:
         return truth(t, t.call(method))
     if isinstance(x, View | Container | DictView | Range | Series) or find_method(t, x, "__len__") is not None:
         return truth(t, t.call(Known("builtins.len"), x))
+    if isinstance(x, Record) and any(hasattr(x.cls.object, name) for name in ("__bool__", "__len__")):
+        raise CompileError(f"cannot tell whether {describe(x)} is true", remedy="test it outside, and pass a bool")
     return const(BOOL, x)
 
 
@@ -282,7 +286,7 @@ def equal(t: Tracer, x: Object, y: Object) -> Value:
     if is_list(x) and is_list(y):
         x, y = x.cell.value, y.cell.value
     if isinstance(x, tuple) and isinstance(y, tuple):
-        return _all(t, (equal(t, a, b) for a, b in zip(x, y, strict=True))) if len(x) == len(y) else FALSE
+        return _all(t, (is_or_equals(t, a, b) for a, b in zip(x, y, strict=True))) if len(x) == len(y) else FALSE
     if x is not None and y is not None and any(isinstance(z, _NOT_COMPARED) for z in (x, y)):
         raise CompileError(
             f"`==` is not supported between {describe(x)} and {describe(y)}", remedy="compare their parts"
@@ -290,6 +294,11 @@ def equal(t: Tracer, x: Object, y: Object) -> Value:
     if isinstance(x, np.dtype) or isinstance(y, np.dtype):
         x, y = (z.object if isinstance(z, Known) else z for z in (x, y))
     return FALSE if isinstance(x, Scalar) or isinstance(y, Scalar) else const(BOOL, operator.eq(x, y))
+
+
+def is_or_equals(t: Tracer, x: Object, y: Object) -> Value:
+    """How containers compare their items."""
+    return TRUE if x is y and isinstance(x, Entity | View) else equal(t, x, y)
 
 
 def identical(t: Tracer, x: Object, y: Object) -> Value:
@@ -330,7 +339,7 @@ def contains(t: Tracer, collection: Object, x: Object) -> Value:
     items = require(t, collection.cell.value) if is_list(collection) or is_dict(collection) else collection
     items = items.keys if isinstance(items, Entries) else items
     if isinstance(items, tuple):
-        return t.b.not_(_all(t, (t.b.not_(equal(t, x, item)) for item in items)))
+        return t.b.not_(_all(t, (t.b.not_(is_or_equals(t, x, item)) for item in items)))
     if is_array(collection):
         return truth(t, t.call(Known("numpy.any"), binary(t, ast.Eq, collection, x)))
     found = t.cell(False)

@@ -118,7 +118,7 @@ class Differentiation(ABC):
         before = [slot.cell.value for slot in inputs.slots]
         for slot in inputs.slots:
             t.assign(slot.cell, slot.inside)
-        with inputs.guarding_shadows():
+        with inputs.guarding_shadows(), inputs.detaching():
             y = t.call(*arguments)
         optional = y is None or (isinstance(y, Maybe) and y.absent is None and not self.mode.reverse)
         y = y if self.request.returns == "Const" or optional else require(t, y)

@@ -99,7 +99,8 @@ class Variables:
         self.locals = sorted(assigned(self.body).union(parameters(tree)) - outer)
         self.free = mentioned(*self.body).difference(self.locals, self.globals)
         nested = [node for node in nodes if isinstance(node, ast.FunctionDef | ast.Lambda | ast.GeneratorExp)]
-        self.captured = mentioned(*nested)
+        # `super()` reads the first parameter without naming it.
+        self.captured = mentioned(*nested).union(parameters(tree)[:1] if "super" in self.free else ())
         self.live_after: dict[ast.stmt, Names] = {}
         self.live_at_head: dict[ast.stmt, Names] = {}  # for a loop: between two iterations, or after the last
         self._exposed: dict[ast.stmt, Names] = {}

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, is_dataclass, replace
 from functools import partial
 
+from enzpy.compiler.frontend.attributes import new_attribute
 from enzpy.compiler.frontend.control import require
 from enzpy.compiler.frontend.declared_floats import as_float, declared_field, declared_in_tuples, is_integer
 from enzpy.compiler.frontend.describe import describe
@@ -26,6 +27,7 @@ from enzpy.compiler.frontend.trees import (
     with_children,
 )
 from enzpy.compiler.frontend.values import (
+    UNBOUND,
     Annotated,
     Cell,
     Container,
@@ -43,7 +45,7 @@ from enzpy.compiler.frontend.views import View, require_same_shape
 from enzpy.compiler.ir.nodes import Value
 from enzpy.compiler.ir.regions import Lanes
 from enzpy.errors import CompileError
-from enzpy.structures import Ref, declares_float
+from enzpy.structures import Ref, cached_names, declares_float
 
 
 @dataclass
@@ -85,6 +87,7 @@ class Inputs:
         self.afterwards: list[Callable[[], None]] = []
         self._arrays: dict[tuple[object, ...], View] = {}
         self._shadow_cells: set[Cell] = set()
+        self._detached: dict[Cell, Object] = {}  # see `Record.detached`
         self._seen: dict[Entity | Cell, tuple[Object, ...]] = {}
 
     def take(self, argument: Annotated, label: str) -> tuple[Object, Object]:
@@ -229,6 +232,10 @@ class Inputs:
         if any(shadow is x for shadow in shadows) and self._holds_floats(x):
             raise ValueError(f"{label} is its own shadow")
         self.shadow_entities[x] = shadows
+        if isinstance(x, Record) and not frozen:
+            for name in (*cached_names(x.cls.object), *x.others()):
+                if stand_in := x.detached(name):
+                    self._detached[x.cell(name) or new_attribute(t, x, name)] = stand_in
         for name, cell in x.cells().items():
             others = [shadow.cells()[name] for shadow in shadows]
             where = label if name is None else f"{label}.{name}"
@@ -278,6 +285,17 @@ class Inputs:
             if cell.value is not hidden:
                 raise hidden.refuse()
             t.assign(cell, value)
+
+    @contextmanager
+    def detaching(self) -> Iterator[None]:
+        """Around the function, which must not meet what was worked out from the fields before they had shadows."""
+        before = {cell: cell.value for cell in self._detached}
+        for cell, stand_in in self._detached.items():
+            self.t.assign(cell, stand_in)
+        yield
+        for cell, value in before.items():
+            if self._detached[cell] is UNBOUND or cell.value is self._detached[cell]:
+                self.t.assign(cell, value)
 
     def _holds_floats(self, x: Object) -> bool:
         return any(map(has_derivative, leaves(self.t, x)))

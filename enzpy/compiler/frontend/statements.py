@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from enzpy.compiler.frontend import control, loops, operators, scopes
-from enzpy.compiler.frontend.attributes import get_attribute, set_attribute
+from enzpy.compiler.frontend.attributes import class_of, find_method, get_attribute, set_attribute, watches_attribute
 from enzpy.compiler.frontend.expressions import Evaluator, unsupported
 from enzpy.compiler.frontend.indexing import get_item, set_item
 from enzpy.compiler.frontend.iteration import Items, Stream, for_each, items_of, iterator, repeat
@@ -143,7 +143,11 @@ class Executor(Evaluator):
         elif isinstance(target, ast.Attribute):
             owner = self.evaluate(target.value)
             old = get_attribute(t, owner, target.attr)
-            if (new := updated(old)) is not old or not operators.is_array(old):
+            if (
+                (new := updated(old)) is not old
+                or not operators.is_array(old)
+                or watches_attribute(t, owner, target.attr)
+            ):
                 set_attribute(t, owner, target.attr, new)
         else:
             owner, key = self.evaluate(target.value), self.evaluate(target.slice)
@@ -154,6 +158,7 @@ class Executor(Evaluator):
                 new is not old
                 or not operators.is_array(old)
                 or (operators.is_array(owner) and old.pointer is not owner.pointer)
+                or find_method(t, control.require(t, owner), "__setitem__") is not None
             ):
                 set_item(t, owner, key, new)
 
@@ -162,7 +167,9 @@ class Executor(Evaluator):
             if isinstance(target, ast.Name) and target.id in self.locals:
                 self.write(target.id, UNBOUND)
             elif isinstance(target, ast.Subscript) and not isinstance(target.slice, ast.Slice):
-                self.t.call(get_attribute(self.t, self.evaluate(target.value), "pop"), self.evaluate(target.slice))
+                owner = control.require(self.t, self.evaluate(target.value))
+                method = "__delitem__" if class_of(self.t, owner) else "pop"
+                self.t.call(get_attribute(self.t, owner, method), self.evaluate(target.slice))
             else:
                 raise CompileError(
                     "`del` takes only a local variable or a single item", remedy="assign what is to be left"

@@ -18,6 +18,7 @@ from enzpy.compiler.ir import types as ir_types
 from enzpy.compiler.ir.nodes import Value
 from enzpy.compiler.source import Source
 from enzpy.errors import CompileError
+from enzpy.structures import cached_names, sharing_floats
 
 Object = Any
 DType = np.dtype[Any]
@@ -231,6 +232,10 @@ class Entity:
     def cells(self) -> Mapping[Any, Cell]:
         raise NotImplementedError
 
+    def state(self) -> Mapping[Any, Cell]:
+        """All that a copy must have of its own. It may be more than the cells that have derivatives."""
+        return self.cells()
+
     def form(self) -> object:
         """Equal for two entities whose cells correspond."""
         raise NotImplementedError
@@ -259,7 +264,8 @@ class Record(Entity):
     """A `Ref`, a dataclass or any other instance.
 
     One from Python has `fetch`, which reads an attribute when it is first used. If it is a structure, and not some
-    library's object, it also has `names`, which lists the attributes that make it up.
+    library's object, it also has `names`, which lists the attributes that make it up, and `others`, which is as
+    `structures.other_attributes`.
     """
 
     def __init__(
@@ -272,6 +278,7 @@ class Record(Entity):
     ) -> None:
         self.cls, self.attributes, self.born, self.names, self.fetch = cls, attributes, born, names, fetch
         self.fetched: dict[str, Object] = {}  # what each attribute was when it was first read
+        self.others: Callable[[], Mapping[str, bool]] = dict
         self.is_structure = fetch is None or names is not None
         parameters = getattr(cls.object, "__dataclass_params__", None)
         self.frozen: bool = parameters is not None and parameters.frozen
@@ -286,18 +293,35 @@ class Record(Entity):
     def cells(self) -> Mapping[Any, Cell]:
         """In one order for all instances: the declared fields, and then the others by name."""
         declared = list(getattr(self.cls.object, "__dataclass_fields__", ()))
-        names = sorted(self.names() if self.names else self.attributes)
+        names = sorted(self.names() if self.names else self.attributes.keys() - cached_names(self.cls.object))
         names.sort(key=lambda name: declared.index(name) if name in declared else len(declared))
         return {name: cell for name in names if (cell := self.cell(name))}
 
     def form(self) -> object:
         return (self.cls, tuple(self.cells())) if self.is_structure else self
 
+    def state(self) -> Mapping[Any, Cell]:
+        cells = dict(self.cells())
+        for name in sorted({*self.others(), *self.attributes}.difference(cached_names(self.cls.object))):
+            if cell := self.cell(name):
+                cells.setdefault(name, cell)
+        return cells
+
+    def detached(self, name: str) -> Unusable | Absent | None:
+        """What stands for an attribute that follows from the fields, once those have been replaced."""
+        if name in cached_names(self.cls.object):
+            return UNBOUND
+        return Unusable(*sharing_floats(self.cls.object, name)) if self.others().get(name) else None
+
     def with_cells(self, cells: Mapping[Any, Cell], born: int) -> Record:
         if self.fetch is None:
             return Record(self.cls, dict(cells), born)
-        twin = Record(self.cls, dict(cells), born, lambda: tuple(cells), self.cell)
-        twin.step = self.step
+
+        def fetch(name: str) -> Cell | None:
+            return Cell(stand_in, born, name) if (stand_in := self.detached(name)) else self.cell(name)
+
+        twin = Record(self.cls, dict(cells), born, lambda: [name for name in self.cells() if name in cells], fetch)
+        twin.step, twin.others = self.step, self.others
         return twin
 
 
