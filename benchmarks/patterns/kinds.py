@@ -90,6 +90,26 @@ def burgers(u0, dt, steps):
     return np.sum(u * u)
 
 
+def traffic_flow(density, speed, out):
+    out[0] = 0.0
+    for i in range(1, len(density)):
+        inflow = density[i - 1] * (1.0 - density[i - 1])
+        out[i] = speed * (inflow - density[i] * (1.0 - density[i]))
+
+
+def traffic_by_heun(start, speed, dt, steps):
+    n = len(start)
+    density, guess, first, second = start.copy(), np.empty(n), np.empty(n), np.empty(n)
+    for _ in range(steps):
+        traffic_flow(density, speed[0], first)
+        for i in range(n):
+            guess[i] = density[i] + dt * first[i]
+        traffic_flow(guess, speed[0], second)
+        for i in range(n):
+            density[i] += 0.5 * dt * (first[i] + second[i])
+    return np.sum(density * density)
+
+
 def gravity(pos0, vel0, mass, dt, steps):
     pos, vel, n = pos0.copy(), vel0.copy(), len(pos0)
     for _ in range(steps):
@@ -206,6 +226,7 @@ WORKLOADS = {
         (springs, _mesh),
         (wave, lambda r: ((0.2 * r.rand(160, 160), r.randn(160, 160)), (150,))),
         (burgers, lambda r: ((r.rand(2000),), (0.05, 1000))),
+        (traffic_by_heun, lambda r: ((0.4 * r.rand(2000), np.ones(1)), (0.1, 1000))),
         (gravity, lambda r: ((r.randn(300, 3), r.randn(300, 3), r.rand(300)), (0.001, 10))),
         (recurrent, lambda r: ((0.1 * r.randn(64, 64),), (r.randn(1000, 64),))),
         (hidden_markov, lambda r: ((r.rand(16, 16), r.randn(16)), (r.randn(10_000),))),
