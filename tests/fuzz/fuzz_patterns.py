@@ -197,29 +197,50 @@ class Patterns(Statements):
         return [f"{v} = {u}.copy()", f"for {step} in {steps}:", *indented(body + self.perhaps(inner, 0.4))]
 
     def recursion(self, scope):
+        """It passes on its own arrays or new ones, and may return one."""
         if len(scope.loops) > 1 or not (arrays := scope.vectors("n") + scope.vectors("k")):
             return None
-        array, name, result = self.pick(arrays), self.fresh("recurse"), self.fresh("v")
-        (extent,), p, v = array.extents, self.fresh("p"), self.fresh("v")
-        inner = Scope(arrays=[replace(array, name=p, view=True)], depth=3, parallel=scope.parallel)
+        first, name, v = self.pick(arrays), self.fresh("recurse"), self.fresh("v")
+        (extent,) = first.extents
+        given = [first, *[self.pick(scope.vectors(extent))] * self.chance(0.3)]
+        writable, returns_array = all(array.writable for array in given), self.chance(0.3)
+        own = [Array(self.fresh("p"), (extent,), view=True, writable=writable) for _ in given]
+        inner = Scope(arrays=list(own), depth=3, parallel=scope.parallel)
         inner.declare(v)
         inner = inner.looping(Counter("low", extent), may_break=False)
         inner.loops = (*scope.loops, extent)
-        body = ["if high <= low:", f"    return {v}", *self.perhaps(inner, 0.5)]
+
+        def returning(value):
+            return f"return {value}" + f", {self.pick(inner.vectors(extent)).name}" * returns_array
+
+        def call(caller, arrays, bounds):
+            line = (
+                f"{name}({', '.join(array.name for array in arrays)}, {self.bounded(caller, 1)}, {bounds}, n, k, picks)"
+            )
+            result, array = self.fresh("v"), Array(self.fresh("p"), (extent,), view=True, writable=False)
+            caller.declare(result)
+            caller.arrays += [array] * returns_array
+            return result + f", {array.name}" * returns_array + f" = {line}"
+
+        def passed():
+            return [self.pick(inner.vectors(extent, writable=writable)) for _ in own]
+
+        body = ["if high <= low:", f"    {returning(v)}", *self.perhaps(inner, 0.5)]
         if self.chance(0.5):
-            calls = [("low + 1", "high")]
+            calls = ["low + 1, high"]
         else:
-            body += ["if high == low + 1:", f"    return {self.number(inner)}", "middle = (low + high) // 2"]
-            calls = [("low", "middle"), ("middle", "high")]
-        for low, high in calls:
-            call = f"{name}({p}, {self.bounded(inner, 1)}, {low}, {high}, n, k, picks)"
-            inner.declare(self.fresh("v"))
-            body += [f"{inner.floats[-1]} = {call}", *self.perhaps(inner, 0.3)]
-        body.append(f"return 0.5 * {inner.floats[-1]} + {self.bounded(inner)}")
-        self.helpers += [f"def {name}({p}, {v}, low, high, n, k, picks):", *indented(body), ""]
-        line = f"{result} = {name}({array.name}, {self.leaf(scope)}, 0, {extent}, n, k, picks)"
-        scope.declare(result)
-        return [line]
+            body += ["if high == low + 1:", f"    {returning(self.number(inner))}", "middle = (low + high) // 2"]
+            calls = ["low, middle", "middle, high"]
+        for bounds in calls:
+            if self.chance(0.6):
+                body += [*self.allocate(inner, extent), *self.store(inner)]
+            body.append(call(inner, passed(), bounds))
+            body += (self.store(inner) or []) if self.chance(0.3) else []
+            body += self.perhaps(inner, 0.3)
+        body.append(returning(f"0.5 * {inner.floats[-1]} + {self.bounded(inner)}"))
+        parameters = ", ".join(array.name for array in own)
+        self.helpers += [f"def {name}({parameters}, {v}, low, high, n, k, picks):", *indented(body), ""]
+        return [call(scope, given, f"0, {extent}")]
 
     def parallel_loop(self, scope):
         """Its body sees no view, so it can own one element or row of an array, and add to one variable."""

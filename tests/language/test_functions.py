@@ -204,6 +204,24 @@ def de_casteljau(x):
     return de_casteljau(x[1:] * x[:-1] + x[1:])
 
 
+@programs(np.array([1.0, 2.0]), 3)
+def recursion_reads_a_new_array(x, depth):
+    if depth == 0:
+        return 0.0
+    p, q = x
+    return p * q + recursion_reads_a_new_array(np.array([q, p * q]), depth - 1)
+
+
+@programs(np.linspace(0.8, 1.1, 5), 2)
+def recursion_overwrites_a_new_array(x, depth):
+    if depth == 0:
+        return 0.0
+    c = x[0] * x[1]
+    x[0] = 0.5 * c
+    t = np.full(len(x), c)
+    return t @ np.outer(t, t) @ t + recursion_overwrites_a_new_array(t, depth - 1)
+
+
 @programs(0.7, 6)
 def recursion_returns_a_pair(a, n):
     if n == 0:

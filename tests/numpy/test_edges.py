@@ -15,6 +15,7 @@ pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
 
 inf = math.inf
 BYTES, WORDS = np.array([0, 3, 200], np.uint8), np.array([50_000, 59_000, 7], np.int32)
+BEYOND_BYTES = (-5, 256) if np.lib.NumpyVersion(np.__version__) >= "2.1.0" else (0, 255)
 SQUARE = np.arange(1.0, 10).reshape(3, 3)
 
 
@@ -55,7 +56,7 @@ def windows_taken_again(x):
 
 
 VALUES = {
-    "clip": (lambda x: (np.clip(x, -5, 256), x.clip(1, 100)), BYTES),
+    "clip": (lambda x: (np.clip(x, *BEYOND_BYTES), x.clip(1, 100)), BYTES),
     "put": (put, BYTES),
     "unravel_index": (lambda i: np.unravel_index(i, (16, 16)), BYTES),
     "ravel_multi_index": (lambda i: np.ravel_multi_index((i, i), (60_000, 60_000)), WORDS),
@@ -190,7 +191,41 @@ def reshaped_broadcast(x):
     return cube.sum()
 
 
-@pytest.mark.parametrize("f", [joined_broadcast, listed_windows, reshaped_broadcast])
+def joined_twice(x):
+    rows = np.broadcast_to(x, (2, 8)) if x[0] > 0 else np.zeros((2, 8))
+    cube = np.broadcast_to(rows, (3, 2, 8)) if x[1] > 0 else np.zeros((3, 2, 8))
+    x[0] = 100
+    return cube.sum()
+
+
+def changed_by_a_recursive_call(x, depth=2):
+    if depth == 0:
+        return 0.0
+    line = x.reshape(2, 4).T.flat
+    total = changed_by_a_recursive_call(x, depth - 1) + line[0]
+    x[0] *= 2
+    return total
+
+
+def made_contiguous(x):
+    cube = np.broadcast_to(x, (len(x), 8)).reshape(-1, 2, 4)
+    np.ascontiguousarray(cube)[0] = 100
+    return cube.sum()
+
+
+def test_a_slice_of_a_new_axis_is_a_view():
+    def f(x, k):
+        row = x[None, :][:k] if k else np.zeros((1, 2))
+        row[0, 0] = 10.0
+        return np.sum(x * x)
+
+    assert grad(f)(np.array([1.0, 2.0]), 1).tolist() == [0.0, 4.0]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [joined_broadcast, listed_windows, reshaped_broadcast, joined_twice, changed_by_a_recursive_call, made_contiguous],
+)
 def test_a_copy_that_stands_for_a_view_may_not_go_stale(f):
     with pytest.raises((CompileError, ValueError), match="cannot follow"):
         jit(f)(np.ones(8))

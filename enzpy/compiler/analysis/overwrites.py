@@ -8,7 +8,7 @@ from functools import cache
 
 from enzpy.compiler.analysis.aliases import Aliases, Roots
 from enzpy.compiler.analysis.dependence import comparable, distance
-from enzpy.compiler.analysis.flow import defined_inside
+from enzpy.compiler.analysis.flow import defined_inside, reachable
 from enzpy.compiler.analysis.ordering import misses
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Block, Stmt, Value
@@ -23,7 +23,7 @@ class Overwrites:
         self._places: dict[Stmt, tuple[int, tuple[Stmt, ...]]] = {}  # its rank in program order, and its loops
         self._writers: dict[Value, list[Stmt]] = defaultdict(list)
         self._inside = cache(defined_inside)
-        self._private = cache(aliases.private_to)
+        self._private = cache(self._of_one_run)
         self._scan(block, ())
 
     def _scan(self, block: Block, loops: tuple[Stmt, ...]) -> None:
@@ -33,10 +33,19 @@ class Overwrites:
             self._places[stmt] = (len(self._places), loops)
             written = () if stmt.attrs.get("initialises") else ops.pointers_written(stmt)  # nothing has read new memory
             touched = self._aliases.roots_of(ops.pointers_read(stmt) if self._of_reads else written)
+            if stmt.op is ops.RECURSE and all(outer.attrs.get("label") is not stmt.attrs["label"] for outer in loops):
+                effects = self._aliases.effects(stmt)  # of statements that are not in the block
+                touched = effects.reads if self._of_reads else effects.writes
             for root in self._aliases.all if stmt.op is ops.SUSPEND else touched:
                 self._writers[root].append(stmt)
             for nested in stmt.blocks:
                 self._scan(nested, (*loops, stmt) if stmt.op in _REPEATING else loops)
+
+    def _of_one_run(self, block: Block) -> Roots:
+        """The memory that no other run of the block can touch, as one within a recursive call could."""
+        calls = (stmt for stmt in block.walk() if stmt.op is ops.RECURSE) if ops.RECURSE in block.ops else ()
+        passed = self._aliases.roots_of(arg for call in calls for arg in call.args)
+        return self._aliases.private_to(block).difference(reachable(passed, self._aliases.contents))
 
     def changes_after(self, reader: Stmt, pointer: Value) -> bool:
         """Whether a write that runs after `reader` may change what it read through `pointer`."""

@@ -107,6 +107,7 @@ class View:
     def narrowed(self, b: Builder, axis: int, start: Value, count: Value, step: Value = ONE) -> View:
         """A slice along one axis that is known to be in range."""
         old = self.axes[axis]
+        count = b.min(count, 1) if old.size.high <= 1 else count  # so that it is not taken for a broadcast
         new = Axis(count, tuple((k, b.mul(stride, step)) for k, stride in old.steps))
         leading = all(size is ONE for size in self.shape[:axis])
         return replace(
@@ -135,7 +136,7 @@ class View:
 
         A broadcast one is copied, because the IR assumes that different subscripts name different elements.
         """
-        if self.repeats or any(not axis.steps and axis.size is not ONE for axis in self.axes):
+        if self.repeats or any(not axis.steps and axis.size.high > 1 for axis in self.axes):
             return self.copy(b).standing_for(b, self)
         first = b.offset(self.pointer, b.dot(self.origin, self.strides))
         view = View.strided(first, self.dtype, self.shape, self.axis_strides(b))

@@ -5,9 +5,12 @@ The IR has no way to pass on an array whose elements repeat, such as a broadcast
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 
 from enzpy.compiler.analysis.aliases import Aliases
+from enzpy.compiler.analysis.flow import reachable
 from enzpy.compiler.analysis.overwrites import Overwrites
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import TRUE, Block, Failure, Function, Stmt, Value
@@ -27,6 +30,10 @@ class _Judge(Rewriter):
         super().__init__()
         self.aliases = Aliases(function)
         self.around: list[Block] = []
+        self.originals: dict[Value, set[Value]] = defaultdict(set)  # the roots that each root of a copy stands for
+        for stmt in (stmt for stmt in function.body.walk() if stmt.op is ops.STANDS_IN):
+            for root in self.aliases.roots(stmt.args[0]):
+                self.originals[root] |= self.aliases.roots(stmt.args[1])
 
     def inline(self, block: Block, args: Sequence[Value] = ()) -> list[Value]:
         self.around.append(block)
@@ -38,16 +45,19 @@ class _Judge(Rewriter):
         if stmt.op is not ops.STANDS_IN:
             return super().copy(stmt)
         copy, original, is_a_view = stmt.args
-        if Overwrites(self.lifetime(copy, original), self.aliases).changes_after(stmt, original):
+        writes = Overwrites(self.lifetime(copy, original), self.aliases)
+        # One that is surely a view is read-only.
+        if writes.changes_after(stmt, original) or (is_a_view is not TRUE and writes.changes_after(stmt, copy)):
             if is_a_view is TRUE:
                 raise CompileError(_PROBLEM, stmt.span, _REMEDY)
             self.b.check(self.b.not_(self[is_a_view]), Failure("ValueError", f"{_PROBLEM}; {_REMEDY}"))
         return ()
 
     def lifetime(self, copy: Value, original: Value) -> Block:
-        """The innermost block that the copy does not leave, as far as its last use."""
+        """The innermost block that the copy does not leave, as far as its last use. Its own copies count too."""
         aliases = self.aliases
         own = aliases.roots(copy) - aliases.roots(original) or aliases.roots(copy)
+        own |= {root for root in self.originals if not own.isdisjoint(reachable({root}, self.originals))}
         block = next((block for block in reversed(self.around) if own <= aliases.private_to(block)), self.around[0])
-        uses = [k for k, stmt in enumerate(block.stmts) if not own.isdisjoint(aliases.effects(stmt).reads)]
+        uses = [k for k, stmt in enumerate(block.stmts) if not own.isdisjoint(chain(*aliases.effects(stmt)))]
         return Block((), block.stmts[: uses[-1] + 1], ())
