@@ -66,7 +66,8 @@ def threads():
         print(f"{'time, ms':12} {'1 thread':>9} {'2 threads':>10} {'speed-up':>9}")
         for name in PARALLEL_LOOPS:
             call = gradient_call(parallel[name], name)
-            one, two = best_seconds(*(lambda n=n, call=call: (enzpy.set_num_threads(n), call()) for n in (1, 2)))
+            turns = (lambda n=n, call=call: (enzpy.set_num_threads(n), call()) for n in (1, 2))
+            one, two = best_seconds(*turns, rounds=100)  # both cores must be quiet at once
             print(f"{name:12} {1000 * one:9.2f} {1000 * two:10.2f} {one / two:9.2f}", flush=True)
 
 
