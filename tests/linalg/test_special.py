@@ -124,7 +124,7 @@ def reductions(a, w):
 def test_reductions():
     check(reductions, rand(3, 4), rand(4))
     check_values(reductions, 1000 * rand(3, 4), np.array([1.0, 0.0, -2.0, 3.0]))
-    check_values(lambda a: (special.logsumexp(a, 1, b=0.5), special.softmax(a)), rand(3, 4).astype(np.float32))
+    check_values(lambda a: (special.logsumexp(a, 1, b=a[0, 0]), special.softmax(a)), rand(3, 4).astype(np.float32))
 
 
 def test_logsumexp_at_its_edges():
