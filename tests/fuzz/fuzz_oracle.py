@@ -13,6 +13,7 @@ from functools import cached_property
 from types import SimpleNamespace
 
 import numpy as np
+from fuzz_calls import CLOSED_FORMS, COMPILED
 from fuzz_programs import ARRAYS, FLOATS
 from fuzz_threads import Threads, with_yields
 
@@ -60,8 +61,10 @@ class Meaning:
     def __init__(self, program):
         self.program = program
         self.dtype, self.tolerance = (np.float32, 2e-4) if program.single else (np.float64, 1e-9)
-        self.real_f, self.complex_f = (define(with_yields(program.source), "f", names) for names in (_REAL, _COMPLEX))
-        self.f = define(program.source, "f", _REAL | {"REAL": self.dtype, "cuda": cuda})
+        self.real_f, self.complex_f = (
+            define(with_yields(program.source), "f", names | CLOSED_FORMS) for names in (_REAL, _COMPLEX)
+        )
+        self.f = define(program.source, "f", _REAL | COMPILED | {"REAL": self.dtype, "cuda": cuda})
         self.parameters = list(inspect.signature(self.f).parameters)
         self.active = [name for name in program.active if name in self.parameters]
 

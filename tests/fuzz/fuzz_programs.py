@@ -4,9 +4,9 @@ import math
 import re
 from dataclasses import dataclass
 
-from fuzz_patterns import Patterns
 from fuzz_scopes import Array, Scope
 from fuzz_statements import indented
+from fuzz_structures import Structures
 
 # `alias` is `x` itself, passed a second time. `picks` holds indices below `n`.
 ARRAYS = {
@@ -44,7 +44,7 @@ class Program:
 
 def random_program(random, statements=9):
     """It has one pattern or loop, and roughly up to that many statements besides."""
-    g = Patterns(random, budget=random.randint(min(statements, 2), statements))
+    g = Structures(random, budget=random.randint(min(statements, 2), statements))
     names = [
         "x",
         *(name for name in "ywm" if g.chance(0.6)),
