@@ -107,4 +107,4 @@ def test_a_failure_shrinks_to_a_few_lines(monkeypatch):
     one_size = next(filter(disagrees, (replace(found, sizes=(size,)) for size in found.sizes)))
     small = shrink(one_size, disagrees)
     assert disagrees(small)
-    assert len(small.source) < len(found.source) / 2
+    assert len(small.source.splitlines()) <= 8 < len(found.source.splitlines())
