@@ -9,6 +9,40 @@ from fuzz_programs import Program
 from enzpy import prange
 
 CASES = {
+    "strong_products_that_nothing_uses": Program(
+        """
+def recurse6(p8, v7, low, high, n, k, picks):
+    if high <= low:
+        return v7
+    p8[low] = 0.5
+    return 0.5
+
+def f(x, w, a, b, picks):
+    k = len(w)
+    n = len(x)
+    s = 0.0
+    for i2 in range(x.shape[0]):
+        t1 = np.zeros(3, REAL)
+        for i3 in range(3):
+            t1[i3] = b / math.sin(x[i2] + b)
+        if i2 > 8:
+            continue
+        v4 = 0.0
+        for i5 in range(3):
+            v4 += t1[i5]
+        s += v4
+    v12 = recurse6(x, math.tanh(w[0]), 0, n, n, k, picks)
+    return s
+""",
+        active=("b",),
+        sizes=((2, 2, 2),),
+        checks=("second_order",),
+        strided=(),
+        single=False,
+        on_gpu=False,
+        level=0,
+        seed=220,
+    ),
     "a_masked_load_moved_past_a_store": Program(
         """
 def f(c, x, a):

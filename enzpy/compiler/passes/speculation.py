@@ -51,7 +51,7 @@ def _results(run: Sequence[Stmt], uses: Counter[Value]) -> list[Value]:
 
 
 def _pays(run: Sequence[Stmt], uses: Counter[Value]) -> bool:
-    return sum(stmt.op is ops.STRONG_MUL for stmt in run) >= _LEAST_SAVED + len(_results(run, uses))
+    return 0 < len(_results(run, uses)) <= sum(stmt.op is ops.STRONG_MUL for stmt in run) - _LEAST_SAVED
 
 
 class _Speculator(Rewriter):
