@@ -22,6 +22,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from fuzz_checks import CHECKS, Disagreement, check
 from fuzz_kernels import random_kernel
+from fuzz_objects import random_objects
 from fuzz_programs import Program, random_program
 from fuzz_shrinking import shrink
 
@@ -98,9 +99,10 @@ def main():
     parser.add_argument("--level", type=int, choices=range(4), help="LLVM's optimisation level for every program")
     parser.add_argument("--shrink", type=int, default=1, help="how many failures of each kind to shrink and print")
     parser.add_argument("--kernels", action="store_true", help="make kernels, with shared memory and barriers")
+    parser.add_argument("--objects", action="store_true", help="make programs that share and change objects")
     parser.add_argument("--gpu", action="store_true", help="put the arrays on the GPU, or on an emulator of one")
     options = parser.parse_args()
-    generate = random_kernel if options.kernels else random_program
+    generate = random_kernel if options.kernels else random_objects if options.objects else random_program
     changes = {"checks": options.checks and tuple(options.checks), "level": options.level, "on_gpu": options.gpu}
     changes = {name: value for name, value in changes.items() if value is not None}
 
@@ -115,6 +117,9 @@ def main():
         for (seed, program), result in zip(batch.items(), list(outcomes(list(batch.values())))):
             if "judged" in result:
                 counts.update(["passed" if result["judged"] else "not judged", *result["judged"]])
+                continue
+            if options.objects and result["kind"].startswith("refused"):
+                counts[result["kind"]] += 1
                 continue
             failures[result["kind"]] += 1
             print(f"seed {seed}: {result['kind']} ({result.get('check', 'no check named')})")

@@ -1,5 +1,6 @@
 """A seeded share of the random programs, and proof that they would notice a faulty compiler."""
 
+import contextlib
 import random
 import re
 from dataclasses import replace
@@ -7,10 +8,12 @@ from dataclasses import replace
 import pytest
 from fuzz_checks import Disagreement, check
 from fuzz_kernels import random_kernel
+from fuzz_objects import random_objects
 from fuzz_programs import random_program
 from fuzz_shrinking import shrink
 from hypothesis import HealthCheck, Phase, assume, given, settings, strategies
 
+from enzpy import CompileError
 from enzpy.compiler.analysis import activity, overwrites
 from enzpy.compiler.autodiff import planner
 from enzpy.compiler.ir import ops
@@ -40,6 +43,14 @@ def test_the_first_seeds_of_a_long_run(seed):
 @pytest.mark.parametrize("seed", range(8))
 def test_random_kernels_on_the_cpu(seed):
     assert check(random_kernel(random.Random(seed), statements=5))["reverse"]
+
+
+def test_random_objects():
+    judged = 0
+    for seed in range(30):
+        with contextlib.suppress(CompileError):
+            judged += bool(check(random_objects(random.Random(seed), statements=3)))
+    assert judged >= 15
 
 
 def reload_whatever_has_been_overwritten(patch):

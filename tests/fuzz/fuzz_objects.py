@@ -1,0 +1,87 @@
+"""Random programs in which two names, `p` and `q`, share, replace and change objects under control flow.
+
+The compiler may refuse those in which only the running code can tell which object is changed.
+"""
+
+from fuzz_programs import Program
+from fuzz_statements import indented
+
+_CLASS = ["class Pair:", "    def __init__(self, u, v):", "        self.u, self.v = u, v", ""]
+# For each kind of object: its two places, the list in it, and how it is made of a list and two values.
+_KINDS = (
+    (("[0]", "[-1]"), "", "{0}"),
+    ((".u", ".v"), None, "Pair({1}, {2})"),
+    (("['u']", "['v']"), None, "dict(u={1}, v={2})"),
+    ((".u[0]", ".u[-1]"), ".u", "Pair({0}, 0.0)"),
+)
+
+
+class Objects:
+    def __init__(self, random):
+        self.random, self.pick, self.serial = random, random.choice, 0
+        self.places, self.list, self.form = self.pick(_KINDS)
+        self.of_arrays = random.random() < 0.4
+
+    def name(self):
+        return self.pick("ppq")
+
+    def place(self, name=None):
+        return (name or self.name()) + self.pick(self.places)
+
+    def number(self, name=None):
+        return self.place(name) + "[0]" * self.of_arrays
+
+    def first_value(self):
+        plain = ("x", "x[::-1]", "x[2:]") if self.of_arrays else ("0.0", "0.0", "0", "x[0]")
+        return self.pick((self.pick(plain), f"x{'[1]' * (not self.of_arrays)} * (s + {self.random.randint(1, 9)})"))
+
+    def value(self):
+        return self.pick((self.first_value(), self.first_value(), self.place(), f"0.5 * {self.place()} + s"))
+
+    def new(self, value):
+        return self.form.format(f"[{', '.join(value() for _ in range(self.random.randint(1, 3)))}]", value(), value())
+
+    def simple(self):
+        name, other, new = self.name(), self.name(), self.new(self.value)
+        sharing = ("p = q", "q = p", "p, q = q, p", f"{name} = {other} if k > 2 else {new}", f"{name} = (p, q)[k % 2]")
+        lines = [f"{name} = {new}", f"{self.place()} = {self.value()}", f"s = 0.5 * s + 0.1 * {self.number()}"] * 2
+        lines += [self.pick(sharing), f"{self.number()} += 1.0"]
+        if self.list is not None:
+            items, others = name + self.list, other + self.list
+            lines += [f"{items}.append({self.value()})"] * 3
+            lines += [f"if len({items}) > 1: {items}.pop()", f"{items}.reverse()", f"s += len({items})"]
+            lines += [f"{items} = {others}{suffix}" for suffix in ("", ".copy()", "[:2]", f" + [{self.value()}]")]
+        return self.pick(lines)
+
+    def statement(self, depth, counter):
+        if depth > 1 or self.random.random() > (0.55, 0.25)[depth]:
+            return [self.simple()]
+        self.serial += 1
+        i, kind = f"i{self.serial}", self.random.randrange(10)
+
+        def block(counter, share=1.0):
+            return self.block(depth + 1, counter) if self.random.random() < share else []
+
+        if kind < 4:
+            test, otherwise = self.pick((f"{counter} % 2 == 0", f"{counter} == 1", "k > 2")), block(counter, 0.5)
+            return [f"if {test}:", *block(counter), *["else:"] * bool(otherwise), *otherwise]
+        if kind < 5:
+            head = [f"def recurse_{i}({i}):", "    nonlocal p, q, s", f"    if {i} <= 0: return"]
+            return [*head, *block(i), f"    recurse_{i}({i} - 1)", *block(i, 0.4), f"recurse_{i}(k)"]
+        rest = block(i, 0.3)
+        leaving = [f"    if {i} == 1: {self.pick(('break', 'continue'))}"] * bool(rest)
+        return [f"for {i} in range({self.pick(('k', 'k', 'k - 2'))}):", *block(i), *leaving, *rest]
+
+    def block(self, depth, counter):
+        return indented([line for _ in range(self.random.randint(1, 3)) for line in self.statement(depth, counter)])
+
+
+def random_objects(random, statements=9):
+    g = Objects(random)
+    lines = ["s = 0.25", f"p = {g.new(g.first_value)}", f"q = {g.pick(('p', *[g.new(g.first_value)] * 2))}"]
+    body = [line for _ in range(1 + statements // 6) for line in g.block(0, "k")]
+    terms = [f"{weight} * {g.number(name)}" for weight, name in enumerate("ppqq", 1)]
+    terms += [f"7 * len(p{g.list}) + 11 * len(q{g.list})"] * (g.list is not None)
+    source = [*_CLASS, "def f(x, k):", *indented(lines), *body, f"    return s + {' + '.join(terms)}", ""]
+    checks = ("reverse", *["forward"] * (random.random() < 0.2))
+    return Program("\n".join(source), ("x",), ((20, 3, 0), (5, 2, 0), (4, 0, 0)), checks, seed=random.randrange(1000))
