@@ -513,3 +513,41 @@ def test_a_rule_holds_where_the_library_calls_the_function(monkeypatch):
     monkeypatch.setitem(custom.RULES, id(np.cbrt), custom.Rules(reverse=lambda args, y, dy: (7 * dy,)))
     for f in (lambda x: np.apply_along_axis(np.cbrt, 0, x).sum(), lambda x: sum(map(np.cbrt, x))):
         assert grad(f)(np.ones(2)).tolist() == [7.0, 7.0]
+
+
+def test_a_function_with_a_rule_can_be_a_time_step():
+    def step(u):
+        return np.sin(u)
+
+    reverse_rule(step)(lambda args, y, dy: (3 * dy,))
+
+    def f(u, n):
+        for _ in range(n):
+            u = step(u)
+        return np.sum(u)
+
+    assert grad(f)(np.ones(2), 4).tolist() == [81.0, 81.0]
+
+
+def _clamp(u):
+    u[u > 2.0] = 2.0
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        _clamp,
+        lambda u: np.putmask(u, u > 2.0, 2.0),
+        lambda u: np.negative(u, out=u, where=u > 2.0),
+        lambda u: np.add.at(u, np.array([1]), 1.0),
+    ],
+)
+def test_an_inactive_function_stops_only_the_elements_that_it_writes(write):
+    inactive(write)
+
+    def f(x):
+        u = x * x
+        write(u)
+        return np.sum(u)
+
+    assert grad(f)(np.array([1.0, 3.0])).tolist() == [2.0, 0.0]

@@ -213,6 +213,16 @@ def made_contiguous(x):
     return cube.sum()
 
 
+def test_copies_that_stand_for_views_may_be_kept():
+    def f(x):
+        rows = [np.broadcast_to(x, (k, 8)).reshape(-1, 2, 4) for k in range(1, len(x))]
+        return sum(row.sum() for row in rows) + sum(
+            w.sum() for w in [sliding_window_view(x, k) for k in range(1, len(x))]
+        )
+
+    assert jit(f)(np.ones(8)) == f(np.ones(8))
+
+
 def test_a_slice_of_a_new_axis_is_a_view():
     def f(x, k):
         row = x[None, :][:k] if k else np.zeros((1, 2))

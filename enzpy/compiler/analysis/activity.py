@@ -119,6 +119,14 @@ class Activity:
         for pointer in body.free:
             for root in aliases.roots(pointer):
                 self._merge(pointer, outside.setdefault(root, pointer))
+            held, roots = pointer, aliases.roots(pointer)
+            while held.type.is_pointer and held.type.pointee.is_pointer:  # the arrays in a list from outside
+                held, roots = (
+                    self._contents(held),
+                    frozenset(x for root in roots for x in aliases.contents.get(root, ())),
+                )
+                for root in roots:
+                    self._merge(held, outside.setdefault(root, held))
         for stmt in _primal(body):
             pairs: Iterable[tuple[Value, Value]] = self._flows.of(stmt)
             if stmt.op.pure or stmt.op is ops.SNAPSHOT:

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-from enzpy.compiler.analysis.flow import Flows, reachable
+from enzpy.compiler.analysis.flow import Flows, edges_of, pointer_copies, reachable
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value
 from enzpy.compiler.ir.regions import Region, flat
@@ -97,6 +97,15 @@ class Aliases:
             escaping.update(*(held for holder, held in self.contents.items() if holder not in made))
             escaping = reachable(escaping, self.contents)
         return frozenset(made - escaping) & self.all
+
+    def derivations(self, block: Block) -> dict[Value, list[Value]]:
+        """The pointers that the block may make from each one, also by way of a list. Finer than their roots."""
+        loads = [stmt for stmt in block.walk() if stmt.op is ops.LOAD and stmt.result.type.is_pointer]
+        pairs = [*pointer_copies(block.walk()), *((load.args[0], load.result) for load in loads)]
+        for store in (stmt for stmt in block.walk() if stmt.op is ops.STORE and stmt.args[-1].type.is_pointer):
+            holders = self.roots(store.args[0])
+            pairs += [(store.args[-1], load.result) for load in loads if holders & self.roots(load.args[0])]
+        return edges_of(pairs)
 
     def _gather(self, stmt: Stmt) -> Effects:
         if stmt.op is ops.SUSPEND or stmt.attrs.get("fence"):

@@ -60,6 +60,22 @@ class Flows:
             yield from zip(stmt.body.results, stmt.blocks[1].params, strict=False)
 
 
+def pointer_copies(stmts: Iterable[Stmt]) -> list[tuple[Value, Value]]:
+    """The pairs of pointers of which the second may be made from the first."""
+    flows, pairs = Flows(), list[tuple[Value, Value]]()
+    for stmt in stmts:
+        derives = stmt.op.pure or stmt.op is ops.STOP_ARRAY
+        pairs += [(arg, stmt.result) for arg in stmt.args] if derives else flows.of(stmt)
+    return [(source, target) for source, target in pairs if source.type.is_pointer and target.type.is_pointer]
+
+
+def edges_of(pairs: Iterable[tuple[Value, Value]]) -> dict[Value, list[Value]]:
+    edges = defaultdict(list)
+    for start, end in pairs:
+        edges[start].append(end)
+    return edges
+
+
 def reachable(starts: Iterable[T], edges: Mapping[T, Iterable[T]]) -> set[T]:
     found = set(starts)
     pending = list(found)

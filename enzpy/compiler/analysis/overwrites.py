@@ -17,9 +17,12 @@ _REPEATING = (*ops.LOOPS, ops.RECURSIVE)
 
 
 class Overwrites:
-    def __init__(self, block: Block, aliases: Aliases, of_reads: bool = False) -> None:
-        """With `of_reads` the roles are exchanged, and `changes_after` tells whether what a store left may be read."""
-        self._aliases, self._of_reads = aliases, of_reads
+    def __init__(self, block: Block, aliases: Aliases, of_reads: bool = False, lasting: bool = False) -> None:
+        """With `of_reads` the roles are exchanged, and `changes_after` tells whether what a store left may be read.
+
+        With `lasting`, the answers also hold once later passes have moved new arrays into buffers that are reused.
+        """
+        self._aliases, self._of_reads, self._lasting = aliases, of_reads, lasting
         self._places: dict[Stmt, tuple[int, tuple[Stmt, ...]]] = {}  # its rank in program order, and its loops
         self._writers: dict[Value, list[Stmt]] = defaultdict(list)
         self._inside = cache(defined_inside)
@@ -31,7 +34,8 @@ class Overwrites:
             if stmt.op.pure:
                 continue
             self._places[stmt] = (len(self._places), loops)
-            written = () if stmt.attrs.get("initialises") else ops.pointers_written(stmt)  # nothing has read new memory
+            new = stmt.attrs.get("initialises") and not self._lasting  # nothing has read new memory
+            written = () if new else ops.pointers_written(stmt)
             touched = self._aliases.roots_of(ops.pointers_read(stmt) if self._of_reads else written)
             if stmt.op is ops.RECURSE and all(outer.attrs.get("label") is not stmt.attrs["label"] for outer in loops):
                 effects = self._aliases.effects(stmt)  # of statements that are not in the block

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from itertools import product
 
 from enzpy.compiler.analysis.activity import Activity
 from enzpy.compiler.analysis.aliases import Aliases
-from enzpy.compiler.analysis.flow import Flows, reachable
+from enzpy.compiler.analysis.flow import reachable
 from enzpy.compiler.analysis.overwrites import Overwrites
 from enzpy.compiler.analysis.sums import Sums
 from enzpy.compiler.ir import ops
@@ -71,7 +69,8 @@ class Context:
         # To measure the distance from an array is not to reach it.
         used = {arg for stmt in self.body.walk() if stmt.op is not ops.DISTANCE for arg in stmt.args}
         used.update(result for stmt in self.stmt.walk() for block in stmt.blocks for result in block.results)
-        if written & roots(self.body.params) & roots(used.intersection(self.body.free)):
+        captured = reachable(roots(used.intersection(self.body.free)), self.aliases.contents)
+        if written & roots(self.body.params) & captured:
             raise CompileError(
                 "an array that the function changes reaches it both with a shadow and without one",
                 self.stmt.span,
@@ -85,11 +84,7 @@ class Context:
         ]
         if not stopped:
             return
-        flows, copies = Flows(), defaultdict[Value, list[Value]](list)
-        for stmt in self.body.walk():
-            for source, target in product(stmt.args, stmt.results) if stmt.op.pure else flows.of(stmt):
-                copies[source] += [target] * target.type.is_pointer
-        views = reachable(stopped, copies)
+        views = reachable(stopped, self.aliases.derivations(self.body))
         for writer in self.body.walk():
             if writer.op is not ops.CLOBBER and not views.isdisjoint(ops.pointers_written(writer)):
                 raise CompileError(
@@ -124,7 +119,9 @@ class Context:
                 stmt.span,
                 "pass that value as an argument, so that the rule can give its derivative",
             )
-        written = roots(pointer for nested in stmt.body.walk() for pointer in ops.pointers_written(nested))
+        # What the body allocates is no argument, though what it allocated in an earlier iteration may be.
+        given = reachable((*stmt.body.params, *stmt.body.free), self.aliases.derivations(stmt.body))
+        written = roots(p for nested in stmt.body.walk() for p in ops.pointers_written(nested) if p in given)
         declared = roots(stmt.args[k] for k in stmt.attrs["changes"])
         if (written - declared) & roots(arg for arg in stmt.args if arg in self.active):
             raise CompileError(

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from enzpy.compiler.frontend.chosen import as_one_object
 from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.joins import join_all, layout_of
+from enzpy.compiler.frontend.joins import join, join_all, layout_of
 from enzpy.compiler.frontend.layouts import (
     Horizon,
     Layout,
     flatten,
+    holds_copies,
 )
 from enzpy.compiler.frontend.tracer import Tracer, Unreachable
 from enzpy.compiler.frontend.values import (
@@ -99,10 +100,24 @@ class Meeting:
             for source, value in zip(sources, values, strict=True):
                 source[1][cell] = value
                 pending += [(inner, [source]) for inner in new_cells(value, horizon)]
+        self._fit_changed_objects(live, horizon)
         self.yields = [
             at_end_of(t, path, partial(self._flatten, brought))
             for path, brought in zip(paths, self.brought, strict=True)
         ]
+
+    def _fit_changed_objects(self, live: Sequence[tuple[Path, dict[Cell, Object]]], horizon: Horizon) -> None:
+        """An older object that is passed on as a copy must fit its layout as each path left it."""
+        t, before = self.t, None
+        while before != self.layouts and any(map(holds_copies, self.layouts.values())):
+            before = dict(self.layouts)
+            for path, brought in live:
+                with t.journal():
+                    for cell, value in path.writes.items():
+                        t.assign(cell, value)
+                    for cell, value in brought.items():
+                        own = layout_of(t, value, horizon, keep_objects=True)
+                        self.layouts[cell] = join(t, self.layouts[cell], own, horizon)
 
     def _flatten(self, brought: dict[Cell, Object]) -> list[Value]:
         return [ir for cell, layout in self.layouts.items() for ir in flatten(self.t, layout, brought.get(cell, DEAD))]

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import combinations
 
 from enzpy.compiler.frontend.control import trace_path
 from enzpy.compiler.frontend.iteration import Stream, collect
-from enzpy.compiler.frontend.numbers import as_ir
+from enzpy.compiler.frontend.numbers import as_bool, as_ir, boolean
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.trees import is_branch, is_float, is_float_array, like, map_leaves
 from enzpy.compiler.frontend.values import Cell, Compound, Entity, Object, Record, RemoteCell
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.builder import Kind
+from enzpy.compiler.ir.builder import Builder, Kind
 from enzpy.compiler.ir.nodes import Value
+
+_PARTED = (
+    "the function changes an array that it captures under two names, which `jacobian` and `vjp` cannot follow",
+    "capture it under one name, and make the other within the function",
+)
 
 
 def independent_copy(t: Tracer, tree: Object, separate: bool = False) -> Object:
@@ -56,19 +62,25 @@ class Preserved(Compound):
     function: Object
     variables: tuple[Cell, ...]  # the global ones
     values: tuple[Object, ...]
+    overlaps: tuple[tuple[int, int, Object], ...]  # see `_overlaps`
 
     @staticmethod
     def of(t: Tracer, function: Object, rehearsal: Callable[[], object]) -> Preserved:
         """The rehearsal calls the function. It is thrown away, having brought in all that the function reads."""
         trace_path(t, t.b.open(Kind.SEALED), rehearsal)
         variables = tuple(cell for cell, (_, _, access, _) in t.importer.slots.items() if access == "item")
-        function, values = _faithful_copy(t, (function, tuple(cell.value for cell in variables)))
-        return Preserved(function, variables, values)
+        state = (function, tuple(cell.value for cell in variables))
+        function, values = _faithful_copy(t, state)
+        return Preserved(function, variables, values, tuple(_overlaps(t, _arrays_in(t, state))))
 
     @contextmanager
     def resumed(self, t: Tracer) -> Iterator[Object]:
         """Gives the function. What it changes within is forgotten."""
         function, values = _faithful_copy(t, (self.function, self.values))
+        arrays = _arrays_in(t, (function, values))
+        for first, second, overlap in self.overlaps:
+            pair = arrays[first].pointer, arrays[second].pointer
+            t.b.add_stmt(ops.STANDS_IN, (*pair, as_bool(t, overlap)), attrs={"problem": _PARTED})
         present = [cell.value for cell in self.variables]
         for cell, value in zip(self.variables, values, strict=True):
             t.assign(cell, value)
@@ -77,28 +89,53 @@ class Preserved(Compound):
             t.assign(cell, value)
 
 
+def _map_arrays(t: Tracer, change: Callable[[View], object], tree: Object) -> Object:
+    """Attributes that have never been read are left out."""
+    return map_leaves(
+        t,
+        lambda x: change(x) if isinstance(x, View) else x,
+        tree,
+        cells_of=lambda x: dict(x.attributes) if isinstance(x, Record) else x.cells(),
+    )
+
+
+def _arrays_in(t: Tracer, tree: Object) -> list[View]:
+    found: list[View] = []
+    _map_arrays(t, found.append, tree)
+    return found
+
+
+def _span(b: Builder, view: View) -> tuple[Value, Value]:
+    """Where its elements start and end, from its pointer."""
+    lowest, elements = b.reach(view.shape, view.axis_strides(b))
+    start = b.add(b.dot(view.origin, view.strides), lowest)
+    return start, b.add(start, elements)
+
+
 def _faithful_copy(t: Tracer, tree: Object) -> Object:
-    """Arrays that shared memory share it again. Attributes that have never been read are left out."""
+    """Arrays that are views of one pointer share memory again."""
     b, groups = t.b, dict[Value, list[View]]()
-
-    def each_array(change: Callable[[View], object]) -> Object:
-        return map_leaves(
-            t,
-            lambda x: change(x) if isinstance(x, View) else x,
-            tree,
-            cells_of=lambda x: dict(x.attributes) if isinstance(x, Record) else x.cells(),
-        )
-
-    each_array(lambda view: groups.setdefault(view.pointer, []).append(view))
+    for view in _arrays_in(t, tree):
+        groups.setdefault(view.pointer, []).append(view)
 
     def snapshot(views: list[View]) -> Value:
-        reaches = [(b.dot(view.origin, view.strides), *b.reach(view.shape, view.axis_strides(b))) for view in views]
-        start = reduce(b.min, (b.add(first, lowest) for first, lowest, _ in reaches))
-        end = reduce(b.max, (b.add(b.add(first, lowest), elements) for first, lowest, elements in reaches))
+        starts, ends = zip(*(_span(b, view) for view in views), strict=True)
+        start, end = reduce(b.min, starts), reduce(b.max, ends)
         return b.add_stmt(ops.SNAPSHOT, (views[0].pointer, start, b.sub(end, start)), (views[0].pointer.like(),))[0]
 
     copies = {pointer: snapshot(views) for pointer, views in groups.items()}
-    return each_array(lambda view: replace(view, pointer=copies[view.pointer]))
+    return _map_arrays(t, lambda view: replace(view, pointer=copies[view.pointer]), tree)
+
+
+def _overlaps(t: Tracer, arrays: Sequence[View]) -> Iterator[tuple[int, int, Object]]:
+    """The positions of two arrays that a copy would part, with whether they do share memory."""
+    b = t.b
+    for (i, one), (j, other) in combinations(enumerate(arrays), 2):
+        given = one.pointer in t.inputs.views and other.pointer in t.inputs.views
+        if one.pointer is not other.pointer and one.dtype == other.dtype and not given:
+            gap = b.emit(ops.DISTANCE, other.pointer, one.pointer)
+            (start, end), (low, high) = _span(b, one), (b.add(gap, x) for x in _span(b, other))
+            yield i, j, boolean(b.lt(b.max(start, low), b.min(end, high)))
 
 
 class _Copier:

@@ -158,9 +158,8 @@ def get_item(t: Tracer, x: Object, key: Object) -> Object:
     if is_dict(x) and isinstance(key, Scalar) and static_value(key) is None:
         return _by_number(t, require(t, x.cell.value), key)
     if is_dict(x):
-        return for_each_option(
-            t, key, lambda known: require(t, x.cell.value.values[_position(t, x.cell.value, known)], "")
-        )
+        entries = require(t, x.cell.value)
+        return for_each_option(t, key, lambda known: require(t, entries.values[_position(t, entries, known)], ""))
     if isinstance(x, Range):
         return _of_range(t, x, key)
     items = x.cell.value if is_list(x) else x

@@ -253,6 +253,13 @@ class Conflict(Layout):
         return Unusable(self.problem, "give it one type and shape on every path, or use two variables")
 
 
+def holds_copies(layout: Layout) -> bool:
+    """Whether it depends on what some object held when it was worked out."""
+    inner = getattr(layout, "inner", None) or getattr(layout, "item", None)
+    parts = layout.parts if isinstance(layout, Bundle) else (inner,) if inner else ()
+    return isinstance(layout, Copied) or any(map(holds_copies, parts))
+
+
 def same(a: Object, b: Object) -> bool:
     if a is b:
         return True

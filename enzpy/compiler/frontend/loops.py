@@ -18,6 +18,7 @@ from enzpy.compiler.frontend.layouts import (
     Number,
     SeriesOf,
     flatten,
+    holds_copies,
     same,
 )
 from enzpy.compiler.frontend.numbers import as_bool
@@ -185,6 +186,8 @@ def widen(
             t.assign(cell, value)
         for cell in cells:
             wider[cell] = join(t, before[cell], layout_of(t, cell.value, horizon), horizon)
+    for cell in filter(lambda cell: holds_copies(wider[cell]), cells):  # objects must also fit as they are on entry
+        wider[cell] = join(t, wider[cell], layout_of(t, cell.value, horizon), horizon)
     return wider
 
 

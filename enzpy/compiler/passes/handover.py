@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import reduce
-from itertools import combinations, product
+from itertools import combinations
 from typing import NamedTuple
 
 from enzpy.compiler.analysis.aliases import Aliases, base_of
 from enzpy.compiler.analysis.extents import Extents
-from enzpy.compiler.analysis.flow import Flows, defined_inside, reachable
+from enzpy.compiler.analysis.flow import Flows, defined_inside, edges_of, pointer_copies, reachable
 from enzpy.compiler.analysis.lists import refuse_lists_of_arrays
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import ONE, ZERO, Access, Failure, Function, Stmt, Value, const, zero
@@ -45,22 +45,6 @@ def settle(function: Function, stmt: Stmt, only: Value) -> Function:
     return _Settler(function, stmt, only).run(function)
 
 
-def _copies(stmts: Iterable[Stmt]) -> list[tuple[Value, Value]]:
-    """The pairs of pointers of which the second may be made from the first."""
-    flows, pairs = Flows(), list[tuple[Value, Value]]()
-    for stmt in stmts:
-        derives = stmt.op.pure or stmt.op is ops.STOP_ARRAY
-        pairs += [(arg, stmt.result) for arg in stmt.args] if derives else flows.of(stmt)
-    return [(source, target) for source, target in pairs if source.type.is_pointer and target.type.is_pointer]
-
-
-def _edges(pairs: Iterable[tuple[Value, Value]]) -> dict[Value, list[Value]]:
-    edges = defaultdict(list)
-    for start, end in pairs:
-        edges[start].append(end)
-    return edges
-
-
 class _Follower(Rewriter):
     """Works out, beside some pointers that a statement passes on, where each of them lies."""
 
@@ -72,10 +56,10 @@ class _Follower(Rewriter):
         self.function, self.target, self.passed, self.aliases = function, target, passed, Aliases(function)
         self.inside = {*defined_inside(target), *target.results}
         self.makers = {result: stmt for stmt in target.walk() for result in stmt.results}
-        copies = _copies(target.walk())
-        earlier = _edges((to, source) for source, to in copies)
+        copies = pointer_copies(target.walk())
+        earlier = edges_of((to, source) for source, to in copies)
         within = [pair for source, to in copies if source in self.inside for pair in ((source, to), (to, source))]
-        wanted = reachable([only], _edges(within)) if only else set(passed)
+        wanted = reachable([only], edges_of(within)) if only else set(passed)
         self.positions = [k for k, value in enumerate(passed) if value.type.is_pointer and value in wanted]
         self.sources = {k: reachable([passed[k]], earlier) for k in self.positions}
         self.followed = set[Value]().union(*self.sources.values())
@@ -93,9 +77,7 @@ class _Follower(Rewriter):
     def refuse_if_copies_would_show(self) -> None:
         """They would if one array might be changed under one name and then read under another."""
         body = self.function.body
-        stored = [stmt.args[-1] for stmt in body.walk() if stmt.op is ops.STORE and stmt.args[-1].type.is_pointer]
-        loaded = [stmt.result for stmt in body.walk() if stmt.op is ops.LOAD and stmt.result.type.is_pointer]
-        later = _edges([*_copies(body.walk()), *product(stored, loaded)])
+        later = self.aliases.derivations(body)
         written = {pointer for stmt in body.walk() for pointer in ops.pointers_written(stmt)}
         refuse_lists_of_arrays(self.target, self.aliases)
         for one, other in combinations(self.groups.values(), 2):

@@ -29,7 +29,7 @@ class _Snapshots(Rewriter):
     def __init__(self, function: Function) -> None:
         super().__init__()
         self.aliases = Aliases(function)
-        self.overwrites = Overwrites(function.body, self.aliases)
+        self.overwrites = Overwrites(function.body, self.aliases, lasting=True)
         self.written = frozenset().union(*(self.aliases.effects(stmt).writes for stmt in function.body.stmts))
 
     def copy(self, stmt: Stmt) -> Sequence[Value]:

@@ -46,11 +46,15 @@ class _Judge(Rewriter):
             return super().copy(stmt)
         copy, original, is_a_view = stmt.args
         writes = Overwrites(self.lifetime(copy, original), self.aliases)
-        # One that is surely a view is read-only.
-        if writes.changes_after(stmt, original) or (is_a_view is not TRUE and writes.changes_after(stmt, copy)):
+        siblings = self.around[-1].stmts
+        filling = {
+            inner for earlier in siblings[: siblings.index(stmt)] if copy in earlier.free for inner in earlier.walk()
+        }
+        if writes.changes_after(stmt, original) or not filling.issuperset(writes.writers_after(stmt, copy)):
+            problem, remedy = stmt.attrs.get("problem", (_PROBLEM, _REMEDY))
             if is_a_view is TRUE:
-                raise CompileError(_PROBLEM, stmt.span, _REMEDY)
-            self.b.check(self.b.not_(self[is_a_view]), Failure("ValueError", f"{_PROBLEM}; {_REMEDY}"))
+                raise CompileError(problem, stmt.span, remedy)
+            self.b.check(self.b.not_(self[is_a_view]), Failure("ValueError", f"{problem}; {remedy}"))
         return ()
 
     def lifetime(self, copy: Value, original: Value) -> Block:

@@ -127,6 +127,9 @@ class _Planner(Rewriter):
         roots = self.aliases.roots
         for nest in (stmt for stmt in step.stmts if stmt.op is ops.FOR and not stmt.attrs.get("checkpointed")):
             reused = self.aliases.roots_of(load.args[0] for load in _reused(nest) if load.result.type.is_float)
+            # A copy that left the nest would miss later changes to the array.
+            kept = (stmt.args[-1] for stmt in nest.walk() if stmt.op is ops.STORE)
+            reused -= self.aliases.roots_of((*nest.results, *kept))
             for pointer in self.overwritten_inputs(nest) if reused else ():
                 wholes = self.extents.of([pointer]) or []
                 if roots(pointer) & reused and len(wholes) == 1 and self.is_swept(wholes[0], step):

@@ -170,17 +170,20 @@ def copy_to(t: Tracer, dst: Object, src: Object, casting: Object = "same_kind", 
     if where is True:
         assign(t, target, lambda t, x: x, [source])
     else:
-        assign(t, target, masked(lambda t, x: x, target.dtype), [as_operand(t, where), target, source])
+        assign_where(t, as_operand(t, where), target, lambda t, x: x, [source])
 
 
-def masked(kernel: Kernel, dtype: DType) -> Kernel:
-    """A kernel that also takes a condition, and what to give where that is false."""
+def assign_where(t: Tracer, mask: Object, target: View, kernel: Kernel, operands: Sequence[Object]) -> None:
+    """`assign`, where the mask is true. The other elements keep their derivatives, even in an inactive function."""
+    inert = t.inert
 
-    def choose(t: Tracer, condition: Object, otherwise: Object, *operands: Object) -> Scalar:
-        cases = convert(t, kernel(t, *operands), dtype), convert(t, otherwise, dtype)
-        return Scalar(t.b.select(as_bool(t, condition), *cases), dtype)
+    def choose(t: Tracer, picked: Object, old: Object, *operands: Object) -> Scalar:
+        with t.setting(inert=inert):
+            new = stored(t, kernel(t, *operands), target.dtype)
+        return Scalar(t.b.select(as_bool(t, picked), new, convert(t, old, target.dtype)), target.dtype)
 
-    return choose
+    with t.setting(inert=False):
+        assign(t, target, choose, [mask, target, *operands])
 
 
 @intrinsic("numpy.broadcast_to")

@@ -25,10 +25,10 @@ from enzpy.errors import CompileError
 from enzpy.library.numpy.broadcasting import (
     as_target,
     assign,
+    assign_where,
     broadcast_shape,
     deliver,
     detached,
-    masked,
     read,
     require_fit,
 )
@@ -164,7 +164,7 @@ def scatter(t: Tracer, view: View, keys: Sequence[Object], value: Object) -> Non
     if len(keys) == 1 and _is_mask(mask := keys[0]) and is_number(source) and mask.ndim <= view.ndim:
         _require_mask_fits(b, mask, view.shape, 0)
         spread = mask.with_axes([*mask.axes, *[Axis(ONE)] * (view.ndim - mask.ndim)])
-        assign(t, view, masked(lambda t, x: x, view.dtype), [spread, view, source])
+        assign_where(t, spread, view, lambda t, x: x, [source])
         return
     selection, source = select(t, view, keys, writing=True), detached(b, source, view)
     require_fit(b, shape_of(source), selection.shape)
@@ -202,7 +202,7 @@ def _at(ufunc: Ufunc, t: Tracer, a: Object, indices: Object, b: Object, /) -> No
         new = kernel(t, Scalar(builder.load(access), target.dtype), read(builder, operand, index))
         builder.store(access, stored(t, new, target.dtype))
 
-    if ufunc in (UFUNCS["add"], UFUNCS["subtract"]) and target.is_float and dtype == target.dtype:
+    if ufunc in (UFUNCS["add"], UFUNCS["subtract"]) and target.is_float and dtype == target.dtype and not t.inert:
         sweep(builder, selection.shape, add)
     else:
         builder.nest(selection.shape, update)

@@ -22,7 +22,7 @@ from enzpy.compiler.ir.nodes import Value
 from enzpy.compiler.ir.ops import Op
 from enzpy.errors import CompileError
 from enzpy.library.math import CLASSIFIERS, ONE_OPERAND
-from enzpy.library.numpy.broadcasting import Kernel, as_target, assign, broadcast, masked
+from enzpy.library.numpy.broadcasting import Kernel, as_target, assign, assign_where, broadcast
 from enzpy.library.numpy.conversion import as_dtype, as_operand, shape_of
 
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
@@ -66,7 +66,7 @@ class Ufunc:
         if where is True:
             assign(t, target, kernel, operands)
         else:
-            assign(t, target, masked(kernel, target.dtype), [as_operand(t, where), target, *operands])
+            assign_where(t, as_operand(t, where), target, kernel, operands)
         return target
 
     def register(self, operands: int, *names: str) -> None:
