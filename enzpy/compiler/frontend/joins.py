@@ -36,6 +36,7 @@ from enzpy.compiler.frontend.values import (
     Container,
     Either,
     Entity,
+    Entries,
     Function,
     Known,
     Maybe,
@@ -131,9 +132,11 @@ def join(t: Tracer, a: Layout, b: Layout, horizon: Horizon) -> Layout:
     for layout in (a, b):
         if isinstance(layout, Conflict):
             return layout
-    return _join_alike(t, a, b, horizon) or Conflict(
-        f"this may be {_name(a)} or {_name(b)}, depending on the path taken"
-    )
+    if (alike := _join_alike(t, a, b, horizon)) is not None:
+        return alike
+    if all(isinstance(x, Bundle) and x.cls is Entries for x in (a, b)):
+        return Conflict("this has other keys, depending on the path taken")
+    return Conflict(f"this may be {_name(a)} or {_name(b)}, depending on the path taken")
 
 
 def join_all(t: Tracer, layouts: Iterable[Layout], horizon: Horizon) -> Layout:
