@@ -83,3 +83,35 @@ def test_a_loop_whose_iterations_are_plainly_not_independent_runs_in_order():
     jit(f)(x, np.zeros(1))
     f(want, np.zeros(1))
     np.testing.assert_allclose(x, want)
+
+
+def overlapping_rows(counts, frames):
+    hop = frames.shape[1] // 4
+    for i in prange(len(frames)):
+        for j in range(frames.shape[1]):
+            counts[i * hop + j] += frames[i, j]
+
+
+def from_both_ends(counts, frames):
+    for i in prange(len(frames)):
+        counts[i] += frames[i, 0]
+        counts[len(frames) - 1 - i] += frames[i, 1]
+
+
+def separate_rows(counts, frames):
+    width = frames.shape[1]
+    for i in prange(len(frames)):
+        for j in range(1, width - 1):
+            counts[i * width + j] += frames[i, j]
+
+
+def from_an_offset(counts, frames):
+    for i in prange(len(frames)):
+        counts[i + frames.shape[1] - 3] += frames[i, 1]
+
+
+@pytest.mark.parametrize(
+    ("f", "shared"), [(overlapping_rows, False), (from_both_ends, False), (separate_rows, True), (from_an_offset, True)]
+)
+def test_integers_are_added_on_threads_only_where_iterations_keep_apart(f, shared):
+    assert ("tasks" in enzpy.code_typed(f, (enzpy.Array[int, 1], enzpy.Array[int, 2]))) == shared

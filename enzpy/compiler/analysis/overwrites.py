@@ -80,6 +80,8 @@ class Overwrites:
         fresh = [k for k, loop in enumerate(common) if root in self._private(loop.body)]
         for loop in common[fresh[-1] + 1 :] if fresh else common:
             if "axis" in loop.attrs:
+                if self._is_taken_by_another_thread(reader, writer, loop):
+                    return True
                 continue  # no block or thread of a kernel writes what another reads meanwhile
             if not elementwise or loop.op is ops.RECURSIVE:
                 return True
@@ -98,3 +100,9 @@ class Overwrites:
         if not (elementwise and comparable(reader.access, writer.access)):
             return True
         return not misses(reader.access, read_loops, writer.access, write_loops, None, ())
+
+    def _is_taken_by_another_thread(self, store: Stmt, load: Stmt, loop: Stmt) -> bool:
+        """Threads may store one value in one element. The first to take its adjoint must leave zero to the rest."""
+        if not (self._of_reads and store.op is ops.STORE and load.op is ops.LOAD and loop.attrs["axis"] == "threads"):
+            return False
+        return store.access == load.access and distance(store.access, load.access, loop, self._inside(loop)) is None

@@ -98,8 +98,34 @@ class Sharing:
         """Whether it updates an element that other iterations may name too, as a histogram does."""
         olds = {stmt.result for stmt, _ in others if stmt.op is ops.LOAD and stmt.access == store.access}
         seen = reachable(store.args[-1:], self.operands)
-        products = (atom.made_by(ops.MUL) for i in store.access.subscripts for atom in linear(i).terms)
-        by_rows = any(
-            product and any(linear(x).coefficient(self.counter) for x in product.args) for product in products
+        rivals = [stmt.access for stmt, _ in others if stmt.op is ops.STORE]
+        apart = any(
+            self.moves_on(subscript) and all(rival.subscripts[k : k + 1] == (subscript,) for rival in rivals)
+            for k, subscript in enumerate(store.access.subscripts)
         )
-        return not olds.isdisjoint(seen) and not by_rows
+        return not olds.isdisjoint(seen) and not apart
+
+    def moves_on(self, subscript: Value) -> bool:
+        """Whether it follows the counter: by itself, or by rows that the inner loops do not overrun."""
+        wrapped = subscript.made_by(ops.WRAP_INDEX)
+        atoms = linear(wrapped.args[0] if wrapped else subscript).terms.keys() & self.inside
+        loops = (stmt for stmt in self.loop.body.walk() if stmt.op in ops.LOOPS and stmt.body.params[0] in atoms)
+        counts = [linear(loop.args[0]) for loop in loops]
+
+        def spans_a_row(row: Value, length: Value) -> bool:
+            spare = [(linear(length) - count).number for count in counts]
+            return bool(linear(row).coefficient(self.counter)) and all(x is not None and x >= 0 for x in spare)
+
+        products = [product.args for atom in atoms if (product := atom.made_by(ops.MUL))]
+        return atoms == {self.counter} or any(spans_a_row(x, y) or spans_a_row(y, x) for x, y in products)
+
+    def counts_by_stores(self) -> bool:
+        """Whether it updates shared elements by a load and a store, as `+=` does for integers or mixed precisions."""
+        shared = self.aliases.effects(self.loop).writes - self.aliases.private_to(self.loop.body)
+        accesses = [(s, s.args[0]) for s in self.loop.body.walk() if s.op in (ops.LOAD, ops.STORE)]
+        for store, pointer in accesses:
+            if store.op is ops.STORE and not shared.isdisjoint(self.aliases.roots(pointer)):
+                group = [(stmt, other) for stmt, other in accesses if self.aliases.may_alias(pointer, other)]
+                if not self.is_owned([pair for pair in group if pair[0].op.writes]) and self.may_count(store, group):
+                    return True
+        return False

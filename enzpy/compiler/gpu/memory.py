@@ -35,7 +35,8 @@ class MemoryLowering(ThreadLowering):
             self.start_stack(stack, code.slot(f"[{_LOCAL_STACK_BYTES} x i8]", "room"), _LOCAL_STACK_BYTES)
             return stack
         divided = place.thread_stride or place.home is Home.LANES or stmt.attrs.get("per_thread")
-        elements = -(-literal(place.size) // self.threads) if divided else literal(place.size)
+        row = place.thread_stride or 1  # a thread needs a whole one, even if there are fewer rows than threads
+        elements = -(-literal(place.size) // (row * self.threads)) * row if divided else literal(place.size)
         return code.slot(f"[{elements} x {memory_type(stmt.result.type.pointee)}]", stmt.result.name)
 
     # Allocations.

@@ -14,6 +14,7 @@ from enzpy.compiler.analysis.flow import Flows, defined_inside, definitions, rea
 from enzpy.compiler.gpu.nests import FEW
 from enzpy.compiler.gpu.reductions import Reductions
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.nodes import ONE, Access, Function, Stmt, Value, zero
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import F64, INT
@@ -84,8 +85,19 @@ class _Scan:
 
 
 class _WithoutWrites(Rewriter):
+    """Its sums start from zero, so it also leaves out the checks that depend on them."""
+
+    def __init__(self, b: Builder, loop: Stmt) -> None:
+        super().__init__(b)
+        tainted, self.unsafe = set(loop.body.params[1:]), set[Stmt]()
+        for stmt in loop.body.walk():
+            if not tainted.isdisjoint(stmt.free):
+                tainted.update(stmt.results, stmt.body.params[1:] if stmt.op is ops.FOR else ())
+            if not tainted.isdisjoint(stmt.args[:1]):
+                self.unsafe.update(s for s in stmt.walk() if s.op is ops.CHECK)
+
     def copy(self, stmt: Stmt) -> Sequence[Value]:
-        return () if stmt.op.writes else super().copy(stmt)
+        return () if stmt.op.writes or stmt in self.unsafe else super().copy(stmt)
 
 
 class _Spreader(Rewriter):
@@ -143,7 +155,7 @@ class _Spreader(Rewriter):
             run(Rewriter(b), k, load(k))
 
         zeros = [zero(result.type) for result in loop.results]
-        b.loop(stretches, (), lambda k, _: store(k, run(_WithoutWrites(b), k, zeros)), attrs=_PARALLEL)
+        b.loop(stretches, (), lambda k, _: store(k, run(_WithoutWrites(b, loop), k, zeros)), attrs=_PARALLEL)
         results = b.loop(stretches, self.values(loop.args[1:]), start)
         b.loop(stretches, (), finish, attrs=_PARALLEL)
         return results

@@ -30,7 +30,8 @@ def serialise_dependent_loops(function: Function) -> Function:
         if (loop in reversed_ and not all(sums.is_sum(loop, k) for k in floats)) or _reaches_back(loop):
             return True
         # One thread of a GPU is too slow to fall back on in mere doubt.
-        return not function.on_device and Sharing(loop, aliases).contended() is None
+        sharing = Sharing(loop, aliases)
+        return sharing.contended() is None and (not function.on_device or sharing.counts_by_stores())
 
     dependent = set(filter(is_dependent, promised))
     return _Serialiser(dependent).run(function) if dependent else function
@@ -42,8 +43,9 @@ def _reaches_back(loop: Stmt) -> bool:
     return any(
         abs(distance(store.access, other.access, loop, inside) or 0) > 0
         for store in accesses
-        if store.op is ops.STORE
+        if store.op in (ops.STORE, ops.ACCUMULATE)
         for other in accesses
+        if store.op is ops.STORE or other.op is ops.LOAD
     )
 
 
