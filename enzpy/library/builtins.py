@@ -274,8 +274,8 @@ def _name(name: Object) -> str:
 
 @intrinsic("builtins.getattr", lenient=True)
 def attribute_of(t: Tracer, x: Object, name: Object, default: Object = UNBOUND, /) -> Object:
-    missing = default is not UNBOUND and has_attribute(t, require(t, x), name) is False
-    return default if missing else get_attribute(t, x, _name(name))
+    there = default is UNBOUND or has_attribute(t, require(t, x), name)
+    return branch(t, as_bool(t, there), lambda: get_attribute(t, x, _name(name)), lambda: default)
 
 
 @intrinsic("builtins.hasattr")
@@ -285,7 +285,10 @@ def has_attribute(t: Tracer, x: Object, name: Object, /) -> Object:
     if isinstance(x, View) and name == "__cuda_array_interface__":
         return t.inputs.is_on_device(x)
     built_in = not isinstance(x, Record) and any(_name(name) in vars(cls) for cls in _python_type(x).__mro__)
-    return built_in or (not is_number(x) and lookup(t, x, _name(name)) is not UNBOUND)
+    if built_in or is_number(x):
+        return built_in
+    found = lookup(t, x, _name(name))
+    return boolean(found.present) if isinstance(found, Maybe) and found.absent is UNBOUND else found is not UNBOUND
 
 
 intrinsic("builtins.setattr", lenient=True)(lambda t, x, name, value, /: set_attribute(t, x, _name(name), value))

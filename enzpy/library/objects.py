@@ -16,6 +16,7 @@ from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.trees import is_branch, map_leaves
 from enzpy.compiler.frontend.values import (
     Container,
+    DictView,
     Function,
     Known,
     Namespace,
@@ -97,7 +98,7 @@ def _taken_apart(t: Tracer, x: Object, as_dict: bool) -> Object:
         parts = {name: _taken_apart(t, x.cells()[name].value, as_dict) for name in _field_names(x)}
         return t.new_dict(parts) if as_dict else tuple(parts.values())
     if is_dict(x):
-        entries = zip(x.cell.value.keys, x.cell.value.values, strict=True)
+        entries = fixed_items(t, DictView("items", x), "taking a dataclass apart")
         return t.new_dict({key: _taken_apart(t, item, as_dict) for key, item in entries})
     if isinstance(x, tuple | Container):
         items = [_taken_apart(t, item, as_dict) for item in fixed_items(t, x, "taking a dataclass apart")]

@@ -29,7 +29,7 @@ class RecipeWriter:
         """Adds the lines that update Python's objects, and gives the expression for the result."""
         for step, access, key, recipe in outcome.updates:
             arguments = self._input(step), self.snippet.name(key), self.write(recipe)
-            self.snippet.lines.append(self.snippet.call(_UPDATES[access], *arguments))
+            self.snippet.lines.append(self.snippet.call(_update, self.snippet.name(_UPDATES[access]), *arguments))
         return self.write(outcome.result)
 
     def write(self, recipe: Sequence[Any]) -> str:
@@ -38,6 +38,9 @@ class RecipeWriter:
 
     def _constant(self, value: Any) -> str:
         return repr(value) if value is None else self.snippet.name(value)
+
+    def _kept(self) -> str:
+        return self.snippet.name(_KEPT)
 
     def _number(self, position: int, dtype: str | None) -> str:
         if dtype is None:
@@ -170,6 +173,12 @@ def _replace_contents(container: Any, _: None, contents: Any) -> None:
         container[:] = _as_list(contents)
 
 
+def _update(store: Callable[[Any, Any, Any], None], owner: Any, key: Any, value: Any) -> None:
+    if value is not _KEPT:
+        store(owner, key, value)
+
+
+_KEPT = object()
 _NOWHERE = ctypes.c_double()
 _UPDATES: dict[str, Callable[[Any, Any, Any], None]] = {
     "attr": object.__setattr__,

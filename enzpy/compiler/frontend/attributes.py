@@ -10,7 +10,7 @@ from types import FunctionType
 import numpy as np
 
 from enzpy.compiler.frontend import registry
-from enzpy.compiler.frontend.control import for_each_option, require
+from enzpy.compiler.frontend.control import branch, for_each_option, require
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.importer import GLOBAL, STATIC
 from enzpy.compiler.frontend.tracer import Tracer
@@ -25,6 +25,7 @@ from enzpy.compiler.frontend.values import (
     Function,
     Host,
     Known,
+    Maybe,
     Namespace,
     Object,
     Partial,
@@ -125,7 +126,13 @@ def lookup(t: Tracer, x: Object, name: str) -> Object:
     if isinstance(x, Record) and x.is_structure and isinstance(x.cls.object.__getattribute__, FunctionType):
         raise CompileError(f"{describe(x)} has its own `__getattribute__`", remedy="use properties or `__getattr__`")
     if isinstance(x, Record) and (cell := x.cell(name)) and (value := cell.value) is not UNBOUND:
+        if isinstance(value, Maybe) and value.absent is UNBOUND:  # it was set on some paths only
+            return branch(t, value.present, lambda: value.value, lambda: _other_attribute(t, x, name))
         return value
+    return _other_attribute(t, x, name)
+
+
+def _other_attribute(t: Tracer, x: Object, name: str) -> Object:
     if isinstance(x, tuple) and name in (fields := getattr(x, "_fields", ())):
         return x[fields.index(name)]
     if isinstance(x, Enum) and name == "value" and x in t.importer.members:

@@ -18,6 +18,7 @@ from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
     UNBOUND,
     UNCHANGED,
+    Cell,
     Container,
     DType,
     Either,
@@ -69,8 +70,19 @@ class Exporter:
         recipe, updates = self.recipe(result), []
         for cell, (first, step, access, key) in list(self.t.importer.slots.items()):
             if not same(cell.value, first):
-                updates.append([step, access, key, self.recipe(cell.value)])
+                updates.append([step, access, key, self._update(cell)])
         return Outcome(recipe, updates)
+
+    def _update(self, cell: Cell) -> Recipe:
+        """A place that the path taken did not set keeps the very objects that it had."""
+        x, written = cell.value, self.t.written.get(cell)
+        if isinstance(x, Maybe) and (x.absent is UNBOUND or x.absent is UNCHANGED) and cell.born < 0:
+            present, x = x.present, x.value
+        elif written and isinstance(written.value, Scalar):
+            present = written.value.ir
+        else:
+            return self.recipe(x)
+        return ["choice", self.position(present), [["kept"], self._if(present, x)]]
 
     def position(self, ir: Value) -> int:
         self.values.append(ir)

@@ -15,12 +15,15 @@ from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
     UNBOUND,
     Cell,
+    Entity,
     Host,
     Known,
     Namespace,
     Object,
     Unusable,
+    decompose,
 )
+from enzpy.compiler.frontend.views import View
 from enzpy.compiler.identities import resolve
 from enzpy.compiler.manifest import Step
 from enzpy.errors import CompileError
@@ -144,6 +147,8 @@ class Importer:
             cell.sealed = True
         else:
             self.slots[cell] = (value, owner.step, access, key)
+            if _has_identity(value):
+                self.t.written[cell] = Cell(False, -1)
         return cell
 
     def global_cell(self, function: Host, name: str) -> Cell:
@@ -179,3 +184,7 @@ class Importer:
             return None
         found = self.load(host, "rules", None, GLOBAL, f"the rules of {self.labels[host.step]}")
         return None if found is UNBOUND else Rules(*found)
+
+
+def _has_identity(value: Object) -> bool:
+    return isinstance(value, View | Entity) or any(map(_has_identity, decompose(value) or ()))

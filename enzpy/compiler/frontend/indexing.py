@@ -9,7 +9,7 @@ from enzpy.compiler.frontend.arithmetic import binary
 from enzpy.compiler.frontend.attributes import find_method
 from enzpy.compiler.frontend.control import for_each_option, require, switch
 from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.iteration import as_series, fitting, generated, items_of, range_length
+from enzpy.compiler.frontend.iteration import as_series, fitting, fixed_items, generated, items_of, range_length
 from enzpy.compiler.frontend.numbers import as_index, integer, kind_of, static_int, static_value, stored
 from enzpy.compiler.frontend.series import WRITTEN_THROUGH, Series, cannot_write_through, contents_of, note_hazard
 from enzpy.compiler.frontend.tracer import Tracer
@@ -267,7 +267,7 @@ def set_item(t: Tracer, x: Object, key: Object, value: Object) -> None:
         t.mutate(x.cell, Entries(tuple(entries), tuple(entries.values())))
     elif _fixed_kind(x) is list and isinstance(key, slice):
         items = list(x.cell.value)
-        items[static_slice(t, key)] = t.call(Known("builtins.tuple"), value)
+        items[static_slice(t, key)] = fixed_items(t, value, "assigning to a slice of a list")
         t.mutate(x.cell, tuple(items))
     elif _fixed_kind(x) is list:
         old = x.cell.value

@@ -158,23 +158,27 @@ def for_each(t: Tracer, x: Object, consume: Callable[[Object], object], until: C
         for k in (const(INT, k) for k in range(count)):
             control.when(t, t.b.lt(k, items.count), lambda k=k: visit(k))  # type: ignore[misc]
 
-    repeat(items, _USUALLY_UNROLLED, unroll, lambda: loops.loop(t, items.count, visit))
+    repeat(t, items, _USUALLY_UNROLLED, unroll, lambda: loops.loop(t, items.count, visit))
 
 
-def repeat(items: Items, usually: int, unroll: Callable[[int], None], loop: Callable[[], None]) -> None:
+def repeat(t: Tracer, items: Items, usually: int, unroll: Callable[[int], None], loop: Callable[[], None]) -> None:
     """Write a loop out if it must be or is shorter than `usually`, and also if that is the only way to compile it."""
     count = fixed_count(items, MOST_UNROLLED)
     if items.unrolled is not None and count is None:
         raise CompileError(
             f"cannot loop over a list or tuple of more than {MOST_UNROLLED} items", remedy="use an array"
         )
-    if count is None or (items.unrolled is None and count > usually):
+    site, peeled = (t.b.span, count), len(t.peeled)
+    if count is None or (items.unrolled is None and count > usually and site not in t.lessons.unrolled):
         try:
             loop()
             return
         except CompileError:
             if count is None:
                 raise
+            if any(scope is t.b.scope for scope in t.peeled[peeled:]):
+                t.lessons.unrolled.add(site)
+                raise Retrace from None
     unroll(count)
 
 

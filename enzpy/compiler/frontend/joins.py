@@ -34,6 +34,7 @@ from enzpy.compiler.frontend.values import (
     UNCHANGED,
     Compound,
     Container,
+    DictView,
     Either,
     Entity,
     Entries,
@@ -135,7 +136,7 @@ def join(t: Tracer, a: Layout, b: Layout, horizon: Horizon) -> Layout:
     if (alike := _join_alike(t, a, b, horizon)) is not None:
         return alike
     if all(isinstance(x, Bundle) and x.cls is Entries for x in (a, b)):
-        return Conflict("this has other keys, depending on the path taken")
+        return Conflict("this has other keys or another order of them, depending on the path taken")
     return Conflict(f"this may be {_name(a)} or {_name(b)}, depending on the path taken")
 
 
@@ -159,11 +160,21 @@ def _join_alike(t: Tracer, a: Layout, b: Layout, horizon: Horizon) -> Layout | N
         parts = tuple(join(t, x, y, horizon) for x, y in zip(a.parts, b.parts, strict=True))
         if issubclass(a.cls, Compound) and any(isinstance(part, SeriesOf) for part in parts):
             return None  # the keys of a dict, say
+        if not all(isinstance(name, Fixed) for name in _names_in(a.cls, parts)):
+            return None
         return next((part for part in parts if isinstance(part, Conflict)), replace(a, parts=parts))
     if (items := _item_layouts(a)) is not None and (others := _item_layouts(b)) is not None:
         item = common_item(t, [*items, *others])
         return None if isinstance(item, Conflict) else SeriesOf(item)
     return None
+
+
+def _names_in(cls: type, parts: Sequence[Layout]) -> Sequence[Layout]:
+    """The parts of a bundle that say what the others mean, and so cannot vary."""
+    if cls is Partial:
+        pairs = parts[2].parts if isinstance(parts[2], Bundle) else ()
+        return [pair.parts[0] for pair in pairs if isinstance(pair, Bundle)]
+    return parts[:1] if cls in (DictView, Entries) else ()
 
 
 def _array_and_number(layout: Layout) -> tuple[Layout, Layout] | None:

@@ -141,6 +141,7 @@ def _peel(t: Tracer, runs: Value, iterations: Callable[[], object]) -> None:
     """For a loop whose first iteration changes the type of a variable, and is therefore written out."""
     b, runs = t.b, t.b.decide(runs)
     if isinstance(runs, Const):
+        t.peeled.append(b.scope)
         when(t, runs, iterations)
         return
     horizon = Horizon.here(t, repeats=True)

@@ -124,11 +124,12 @@ class Differentiation(ABC):
         y = y if self.request.returns == "Const" or optional else require(t, y)
         self.returns_nothing = y is None
         self.list_result(y)
-        for k, (slot, outside) in enumerate(zip(inputs.slots, before, strict=True)):
+        for k, slot in enumerate(inputs.slots):
             final = slot.cell.value
             if not same(final, slot.inside):
                 self.changed[k] = final
             self.list_slot(slot, final, k in self.changed)
+        for k, (slot, outside) in enumerate(zip(inputs.slots, before, strict=True)):  # one slot may lead to another
             if k not in self.changed:
                 t.assign(slot.cell, outside)
         for cell in t.assigned():

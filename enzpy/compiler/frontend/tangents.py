@@ -17,7 +17,7 @@ from enzpy.compiler.frontend.trees import (
     like,
     map_leaves,
 )
-from enzpy.compiler.frontend.values import FLOAT64, Entity, Maybe, Object, is_number
+from enzpy.compiler.frontend.values import FLOAT64, Either, Entity, Maybe, Object, is_number
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir.regions import Lanes
 from enzpy.errors import CompileError
@@ -72,14 +72,20 @@ class ForwardDifferentiation(Differentiation):
             elif has_derivative(inside):
                 plain = outside.plain(t.b) if isinstance(outside, View) else outside
                 columns.append([like(plain, ir) for ir in next(lanes)])
-            elif isinstance(inside, Entity) and any(map(has_derivative, leaves(t, inside))):
-                if inside not in inputs.shadow_entities:
-                    raise CompileError(f"the function puts a new object in {slot.label}, which has no shadow")
-                columns.append(inputs.shadow_entities[inside])
+            elif isinstance(choice := getattr(outside, "choice", None) or outside, Either):
+                shadows = zip(*(self.shadows_of(option, slot) for option in choice.options), strict=True)
+                columns.append([Either(choice.which, options) for options in shadows])
             else:
-                columns.append([outside] * self.width)
+                columns.append(self.shadows_of(inside, slot) if isinstance(inside, Entity) else [outside] * self.width)
         for lane, cell in enumerate(slot.shadows):
             t.mutate(cell, _refilled(final, iter([column[lane] for column in columns])))
+
+    def shadows_of(self, x: Object, slot: Slot) -> Sequence[Object]:
+        if not isinstance(x, Entity) or not any(map(has_derivative, leaves(self.t, x))):
+            return [x] * self.width
+        if x not in self.inputs.shadow_entities:
+            raise CompileError(f"the function puts a new object in {slot.label}, which has no shadow")
+        return self.inputs.shadow_entities[x]
 
 
 def _refilled(x: Object, values: Iterator[Object]) -> Object:

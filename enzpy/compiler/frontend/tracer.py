@@ -48,6 +48,7 @@ class Lessons:
     fixed_integers: str = "globals"
     # Whether an int in a structure is differentiated when its shadow is a float. It may prove to be needed as an int.
     shadows_make_floats: bool = True
+    unrolled: set[object] = field(default_factory=set)  # the loops that failed after an iteration was written out
     unit_axes: bool = False  # whether it is compiled in which axes of the arguments have length 1
     fixed_extents: set[str] = field(default_factory=set)  # the names of the arguments' extents that are compiled in
 
@@ -79,6 +80,8 @@ class Tracer:
         self.kinships: list[int] = []
         self.rules_met: list[Rules] | None = None  # collects the rules of the functions that are called
         self.ruled_copies: dict[Value, Value] = {}  # see `ruled_copies.py`
+        self.peeled: list[Scope] = []  # where a loop's first iteration was written out, with no way to undo it
+        self.written: dict[Cell, Cell] = {}  # for a place in Python that holds arrays or objects: whether it was set
         self._journals: list[dict[Cell, Object]] = []
 
     def call(self, function: Object, /, *args: Object, **kwargs: Object) -> Object:
@@ -124,6 +127,8 @@ class Tracer:
             raise CompileError("this object is changed, but which object it is was decided at run time", None, _REMEDY)
         for other in kin:
             self.assign(other, value if other is cell else _STALE)
+        if cell in self.written:
+            self.assign(self.written[cell], True)
 
     def relate(self, first: Cell, second: Cell) -> None:
         """Note that two cells may be one place in Python, so that changing either makes the other unusable."""
