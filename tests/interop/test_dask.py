@@ -51,16 +51,17 @@ def test_each_worker_compiles_once_and_the_shards_stay_where_they_are(client):
         return np.array(list(client.run(lambda: sum(enzpy.cache_info())).values()))
 
     def received():
-        return sum(client.run(lambda dask_worker: dask_worker.state.transfer_incoming_count_total).values())
+        logs = client.run(lambda dask_worker: [list(entry["keys"]) for entry in dask_worker.transfer_incoming_log])
+        return {key for log in logs.values() for keys in log for key in keys}
 
     misfit, shards, before = make_misfit(), [np.full((2000, 5), k / 2000) for k in range(4)], programs()
     with value_and_grad(misfit, shards, client) as objective:
         objective(X)  # the function is sent now
-        holders, transfers = client.who_has(objective._placement.futures), received()
+        holders = client.who_has(objective._placement.futures)
         for params in (X, V, X * V):
             check(objective, misfit, shards, params)
         assert list(programs() - before) == [1, 1]
-        assert client.who_has(objective._placement.futures) == holders and received() == transfers
+        assert client.who_has(objective._placement.futures) == holders and received().isdisjoint(holders)
         assert sorted(map(len, objective._placement.homes.values())) == [2, 2]
     with pytest.raises(ValueError, match="closed"):
         objective(X)

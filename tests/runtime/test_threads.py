@@ -170,6 +170,7 @@ def test_ctrl_c_stops_every_thread(library, run, ctrl_c, tasks):
 
 @pytest.mark.parametrize("workers_poll", [True, False])
 def test_ctrl_c_is_not_lost_while_the_caller_waits(library, run, ctrl_c, workers_poll):
+    set_num_threads(2)  # with more, two workers could each send a signal
     barrier = threading.Barrier(2, timeout=30)
     main = threading.get_ident()
 
