@@ -14,7 +14,7 @@ from enzpy.compiler.identities import MISSING, digest, known_name
 from enzpy.modes import Mode
 from enzpy.rules.custom import External
 from enzpy.signatures import MAX_RANK, ArrayType, array_type, is_supported
-from enzpy.structures import cached_names, declared_fields
+from enzpy.structures import cached_names, declared_fields, declares_float
 from enzpy.transformed import Transformed
 
 Kind = tuple[Any, ...]
@@ -189,6 +189,8 @@ def _class_shape(cls: type) -> object:
     fields = getattr(cls, "__dataclass_fields__", None)
     lineage = [(base.__name__, "__getattribute__" in vars(base)) for base in cls.__mro__], cached_names(cls)
     if fields is None:
-        return getattr(cls, "_fields", None), getattr(cls, "_field_defaults", None), lineage
-    shape = [(f.name, f.init, f.kw_only, f.type in (float, "float")) for f in fields.values()]
+        names = getattr(cls, "_fields", None)
+        floats = [declares_float(cls, name) for name in names] if isinstance(names, tuple) else None
+        return names, floats, getattr(cls, "_field_defaults", None), lineage
+    shape = [(f.name, f.init, f.kw_only, f.compare, f.type in (float, "float")) for f in fields.values()]
     return shape, cls.__dataclass_params__.frozen, lineage  # type: ignore[attr-defined]

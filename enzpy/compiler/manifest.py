@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from enzpy.compiler.classification import Kind, matches
 from enzpy.compiler.identities import MISSING, resolve
 from enzpy.rules.custom import RULES
-from enzpy.structures import is_filled
+from enzpy.structures import is_filled, other_attributes
 
 
 class Step(NamedTuple):
@@ -42,6 +42,8 @@ def follow(access: str, parent: Any, key: Any) -> Any:
         return next((vars(cls)[key] for cls in parent.__mro__ if key in vars(cls)), MISSING)
     if access == "unit axes":
         return "".join("1" if size == 1 else "n" for size in getattr(parent, "shape", ()))
+    if access == "sharing":
+        return " ".join(name for name, shares in other_attributes(parent).items() if shares)
     if access == "extent":
         return parent.shape[key] if key < len(getattr(parent, "shape", ())) else None
     if access == "known":
@@ -80,4 +82,5 @@ def replay(
     return found if len(set(mutable)) == len(mutable) else None
 
 
-MUTABLE_KINDS = ("list", "dict", "object", "cell")  # two of these that were distinct must be distinct again
+# Two of these that were distinct must be distinct again.
+MUTABLE_KINDS = ("list", "dict", "object", "cell", "function", "class")

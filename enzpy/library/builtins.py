@@ -13,9 +13,10 @@ from functools import partial
 import numpy as np
 
 from enzpy.compiler.frontend import arithmetic, operators
-from enzpy.compiler.frontend.attributes import find_method, get_attribute, lookup, set_attribute
+from enzpy.compiler.frontend.attributes import class_of, find_method, get_attribute, lookup, set_attribute
 from enzpy.compiler.frontend.control import branch, for_each_option, require, switch, when
 from enzpy.compiler.frontend.describe import describe
+from enzpy.compiler.frontend.importer import GLOBAL
 from enzpy.compiler.frontend.iteration import Items, Stream, collect, for_each, items_of, iterator
 from enzpy.compiler.frontend.numbers import as_bool, as_index, boolean, integer
 from enzpy.compiler.frontend.registry import intrinsic, overload
@@ -30,6 +31,7 @@ from enzpy.compiler.frontend.values import (
     Either,
     Foreign,
     Function,
+    Host,
     Known,
     Maybe,
     Namespace,
@@ -236,6 +238,8 @@ def is_instance(t: Tracer, x: Object, classes: Object, /) -> Object:
         return classes.object is object or classes == Known("cupy.ndarray")
     if issubclass(int, classes.object) != issubclass(float, classes.object):
         _refuse_if_it_may_be_an_int(t, x)
+    if isinstance(classes, Namespace) and (cls := class_of(t, x)):
+        t.importer.load(Host(cls.object, cls.step), "attr", "__mro__", GLOBAL)  # which classes they are
     return issubclass(_python_type(x), classes.object)
 
 

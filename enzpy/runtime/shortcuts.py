@@ -94,7 +94,7 @@ class _Writer:
             return self.roots[key]
         if access == "known":
             return snippet.name(self.found[k])
-        if kind[0] == "missing" or access in ("class attr", "rules", "unit axes", "extent"):
+        if kind[0] == "missing" or access in ("class attr", "rules", "unit axes", "extent", "sharing"):
             return snippet.call(manifest.follow, snippet.name(access), f"x{parent}", snippet.name(key))
         if access in ("attr", "cell"):
             return snippet.attribute(f"x{parent}", key if access == "attr" else "cell_contents")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 from dataclasses import dataclass
 from enum import Enum
-from types import FunctionType
+from types import FunctionType, MemberDescriptorType
 
 import numpy as np
 
@@ -146,6 +146,8 @@ def _other_attribute(t: Tracer, x: Object, name: str) -> Object:
         return _inherited(t, x, name)
     if (cls := class_of(t, x)) and not _is_tuple_method(t, cls, name):
         found = cls if name == "__class__" else _bind(t, class_attribute(t, cls, name), x, cls, name)
+        if isinstance(found, Unusable) and found.step and type(t.importer.objects[found.step]) is MemberDescriptorType:
+            found = UNBOUND  # a slot that has not been set
         fallback = find_method(t, x, "__getattr__") if found is UNBOUND else None
         return t.call(fallback, name) if fallback else found
     if isinstance(x, Namespace | Function) and name == "__name__":

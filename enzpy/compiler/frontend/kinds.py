@@ -253,6 +253,8 @@ def _object(importer: Importer, host: Host, kind: Kind, role: str) -> Object:
             if hasattr(x, "__dict__"):  # were it given such an attribute later, that would hide the class's
                 importer.load(importer.pass_through(host, "attr", "__dict__"), "get", name, role)
             return None
+        if name not in (kind[2] or ()) and any({name, "__getattr__"} & vars(c).keys() for c in type(x).__mro__):
+            require_same_attributes()  # were it gone later, the class would answer in its place
         return importer.slot(host, "attr", name, importer.load(host, "attr", name, role), name)
 
     @cache
@@ -269,7 +271,9 @@ def _object(importer: Importer, host: Host, kind: Kind, role: str) -> Object:
     @cache
     def others() -> dict[str, bool]:
         require_same_attributes()
-        return other_attributes(x)
+        if found := other_attributes(x):
+            importer.load(host, "sharing", None, STATIC, f"what shares floats with {importer.label(host)}")
+        return found
 
     record = Record(
         importer.load(host, "attr", "__class__", role), {}, -1, None if field_names(x) is None else names, fetch
