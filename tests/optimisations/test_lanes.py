@@ -164,3 +164,17 @@ def test_a_branch_not_taken_stays_out_of_a_long_chain_of_products():
     x = np.tile([1.1, -2.0, 0.0], 9)
     assert np.array_equal(grad(f)(x)[x <= 0], np.ones(18))
     agree(f, x)
+
+
+def test_a_nan_ends_a_search_that_keeps_a_running_maximum():
+    def peak(x):
+        best, where = -np.inf, -1
+        for i in range(len(x)):
+            if x[i] > best:
+                where = i
+            best = np.maximum(best, x[i])
+        return where
+
+    x = np.arange(100.0)
+    x[5] = np.nan
+    assert jit(peak)(x) == peak(x) == 4

@@ -184,6 +184,8 @@ class Lanes:
         update = yielded.made_by(ops.SELECT, ops.MIN, ops.MAX)
         if update is None or param not in update.args or self._uses[param] != 2 or self._uses[yielded] != 1:
             return None
+        if update.op is not ops.SELECT and param.type.is_float:
+            return None  # a NaN would end the search in its own lane only
         candidate = update.args[1] if update.op is ops.SELECT or update.args[0] is param else update.args[0]
         tests = (stmt for stmt in self.loop.body.stmts if stmt.op in (ops.LT, ops.LE))
         test = next((stmt for stmt in tests if set(stmt.args) == {param, candidate}), None)
