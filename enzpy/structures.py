@@ -15,8 +15,6 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from enzpy.packing import Packing
-
 T = TypeVar("T")
 _LIBRARIES = ("cupy", "dask", "enzpy", "jax", "jaxlib", "numba", "numpy", "pandas", "scipy", "torch")
 _SLOT = types.MemberDescriptorType
@@ -63,8 +61,8 @@ def as_array(x: Any) -> Any:
 
 def copied(x: Any) -> Any:
     """A shallow copy of a container, or a copy of any library's array."""
-    if type(x) is np.ndarray and x.dtype.kind in "biuf" and not x.flags.c_contiguous:
-        return Packing.like(x).copy(x, x.dtype.str)  # the strides decide whether `reshape` gives a view
+    if isinstance(x, np.ndarray):
+        return x.copy(order="A")  # the order decides whether `reshape` gives a view
     return x.copy() if hasattr(x, "copy") else as_array(x).copy() if is_array(x) else copy.copy(x)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from enzpy.compiler.classification import describe
 from enzpy.compiler.job import Interface, Parameter
-from enzpy.packing import Array, Copied, Packing, is_sparse
+from enzpy.runtime.packing import Array, Copied, Packing, is_sparse
 
 _MOST_WORK: Any = 1_000_000  # for NumPy's exact test of overlap, which can take exponential time
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from enzpy.compiler.identities import resolve
 from enzpy.compiler.job import Outcome
-from enzpy.packing import Copied
+from enzpy.runtime.packing import Copied
 from enzpy.runtime.snippets import Snippet, packed
 from enzpy.structures import new_record, with_cells
 

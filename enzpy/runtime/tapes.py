@@ -64,7 +64,7 @@ def run_reverse(tape: Tape, shadows: Sequence[Sequence[Any]] | None, seed: Seque
     try:
         _, found, values, _ = tape._held[0]
         found = found if shadows is None else _with_shadows(interface, found, shadows)
-        moved = [] if shadows is None else _moved_shadows(interface, found, values)
+        moved = _moved_shadows(interface, found, values)  # also those that the first pass was given a copy of
         holding, _, _, resume = tape._held.pop()
     except IndexError:
         raise ValueError("this tape has been used; run the forward pass again for another") from None

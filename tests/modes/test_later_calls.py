@@ -96,3 +96,10 @@ def test_a_slot_that_is_not_set():
     assert not has(x)
     x.a = 1.0
     assert has(x)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_pullback_writes_to_a_shadow_that_had_to_be_converted(order):
+    x = np.arange(6.0).reshape(2, 3).astype(">f8", order=order)
+    _, pullback = vjp(lambda x: np.sum(x * x), x)
+    assert [pullback(1.0)[0].tolist() for _ in range(2)] == [(2 * x).tolist()] * 2

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from enzpy.compiler.job import Interface, Parameter
-from enzpy.packing import Packing
 from enzpy.runtime.arrays import Fitted, checked_shadow, require_writable
 from enzpy.runtime.gpu.device import Loaded, as_array, cupy
+from enzpy.runtime.packing import Packing
 from enzpy.structures import is_array
 
 _LARGEST_KEPT = 2**16  # bytes

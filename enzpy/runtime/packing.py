@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 Array = np.ndarray[Any, Any]
-_SPARSEST, _SLACK = 4, 4096  # `find_bounds` in `runtime/support/python.ll` has the same test
+_SPARSEST, _SLACK = 4, 4096  # `find_bounds` in `support/python.ll` has the same test
 
 
 class Packing(NamedTuple):
