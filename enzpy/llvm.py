@@ -113,6 +113,13 @@ def _module(text: str, level: int | None) -> Iterator[Any]:
 def _run_pipeline(module: Any, machine: Any, level: int, packs_scalars: bool) -> None:
     options = binding.create_pipeline_tuning_options(speed_level=level)
     options.loop_vectorization, options.slp_vectorization = level >= 2, level >= 2 and packs_scalars
+    run_passes(module, machine, options)
+
+
+def run_passes(module: Any, machine: Any, options: Any) -> None:
+    """Run the standard pipeline for any target."""
     # A pass manager aborts when it is run twice, so each module gets its own.
     with binding.create_pass_builder(machine, options) as builder, builder.getModulePassManager() as passes:
         passes.run(module, builder)
+        if type(passes)._dispose is binding.ffi.ObjectRef._dispose:  # which does nothing, so llvmlite would leak it
+            binding.newpassmanagers.NewPassManager._dispose(passes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Sequence, Set
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -99,4 +99,12 @@ def _forget() -> None:
         site.clear()
 
 
+def _forget_evicted(programs: Set[Program]) -> None:
+    """A function that is still alive has its site, and so its programs."""
+    for key, site in SHARED_SITES.copy().items():
+        if not programs.isdisjoint(map(site.programs.get, site.shortcuts)):
+            SHARED_SITES.pop(key, None)
+
+
 variants.on_clear.append(_forget)
+variants.on_eviction.append(_forget_evicted)

@@ -2,19 +2,26 @@
 
 import _ctypes
 import ctypes
+import gc
 import itertools
+import mmap
 import struct
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
+import numpy as np
 from llvmlite import binding
 
 from enzpy import llvm
 
 _METH_FASTCALL = 0x80
 _serial_numbers = itertools.count()  # ORC never lets a library's name be used again.
+_LIBRARIES_PER_JIT = 64  # ORC keeps a library's symbol table until the whole JIT is disposed of
+_SPARE_MAPPINGS = 64  # a library takes two or three, and LLVM aborts if it cannot have them
+on_shortage: list[Callable[[], None]] = []  # each lets go of libraries that can be loaded again
 
 
 class Library:
@@ -22,8 +29,9 @@ class Library:
 
     __slots__ = ("__weakref__", "_tracker")
 
-    def __init__(self, tracker: Any) -> None:
+    def __init__(self, tracker: Any, jit: Any) -> None:
         self._tracker = tracker
+        weakref.finalize(self, _unload, tracker, jit).atexit = False
 
     def address(self, name: str) -> int:
         """Where an exported symbol is."""
@@ -34,8 +42,15 @@ class Library:
         label = name.encode()
         definition = struct.pack("PPiP", _address_of(label), self.address(name), _METH_FASTCALL, 0)  # A PyMethodDef.
         # The builtin reads its definition even as it dies. The cycle collector never empties a tuple or bytes.
-        builtin: Callable[..., Any] = _builtin_maker()(definition, (definition, label, self), None)
+        # Nor does it look into an array, so the code outlasts any `__del__` in a dead cycle that may call it.
+        owned = (definition, label, np.array([self], object))
+        builtin: Callable[..., Any] = _builtin_maker()(definition, owned, None)
         return builtin
+
+
+def _unload(tracker: Any, jit: Any) -> None:
+    """The JIT must outlive the tracker."""
+    tracker.close()
 
 
 def link(obj: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> Library:
@@ -46,11 +61,34 @@ def link(obj: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> Libr
     for name, address in imports.items():
         builder.import_symbol(name, address)
     with llvm.lock:
-        return Library(builder.link(_jit(), f"enzpy.{next(_serial_numbers)}"))
+        _make_room()
+        serial = next(_serial_numbers)
+        jit = _jit(serial // _LIBRARIES_PER_JIT)
+        return Library(builder.link(jit, f"enzpy.{serial}"), jit)
 
 
-@cache
-def _jit() -> Any:
+def _make_room() -> None:
+    if _has_room():
+        return
+    for release in on_shortage:
+        release()
+    gc.collect()
+    if not _has_room():
+        raise MemoryError(
+            "cannot load more compiled code: this process has run out of memory mappings. Drop the derivatives, "
+            "tapes and pullbacks that are no longer needed, or raise the system's limit (`vm.max_map_count` on Linux)"
+        )
+
+
+def _has_room() -> bool:
+    try:
+        return bool([mmap.mmap(-1, 1) for _ in range(_SPARE_MAPPINGS)])  # shared, so that the system cannot merge them
+    except OSError:
+        return False
+
+
+@lru_cache(maxsize=1)
+def _jit(generation: int) -> Any:
     llvm.host()  # Initialises the native target.
     _expose_symbols()
     return binding.create_lljit_compiler(use_jit_link=True)

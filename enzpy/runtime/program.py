@@ -19,7 +19,7 @@ from enzpy.runtime.tapes import Tape
 
 class Program:
     def __init__(self, job: Job, interface: Interface, binary: bytes) -> None:
-        self.job, self.interface = job, interface
+        self.job, self.interface, self.nbytes = job, interface, len(binary)
         self.pauses = len(interface.outcomes) == 2
         arrays = {parameter.dtype for parameter in interface.parameters if parameter.ndim is not None}
         imports = {"enzpy_ndarray": id(np.ndarray), **{f"enzpy_dtype_{name}": id(np.dtype(name)) for name in arrays}}

@@ -6,21 +6,24 @@ import dataclasses
 import json
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any, NamedTuple
 
 from enzpy import llvm
 from enzpy.compiler import manifest
 from enzpy.compiler.job import Arguments, Interface, Job
-from enzpy.runtime import store
+from enzpy.runtime import linker, store
 from enzpy.runtime.program import Program
 from enzpy.runtime.reasons import reason
 from enzpy.runtime.roomy import with_a_large_stack
 
-_PROGRAMS: dict[Job, list[Program]] = {}  # newest first
+_PROGRAMS: dict[Job, list[Program]] = {}  # each job's newest first, and the oldest job first
+_MOST_BYTES = 64 * 2**20  # of programs that are kept in case they are wanted again; the disk has them too
+_OVERHEAD = 32 * 2**10  # about what a program takes besides its machine code
 _COUNTS = {"compiles": 0, "disk_hits": 0}
 _RECOMPILES_WITH_FIXED_GLOBALS = 2  # after these, a global integer is taken to be one that keeps changing
 on_clear: list[Callable[[], None]] = []
+on_eviction: list[Callable[[Set[Program]], None]] = []
 
 
 class CacheInfo(NamedTuple):
@@ -38,10 +41,35 @@ def cache_info() -> CacheInfo:
 def clear_cache() -> None:
     """Forget all compiled code, in memory and on disk."""
     with llvm.lock:
-        for forget in on_clear:
-            forget()
-        _PROGRAMS.clear()
+        _clear_memory()
         store.clear()
+
+
+def _clear_memory() -> None:
+    for forget in on_clear:
+        forget()
+    _PROGRAMS.clear()
+
+
+linker.on_shortage.append(_clear_memory)
+
+
+def _evict() -> None:
+    """Forget the oldest programs. Their code is freed once no function, derivative, tape or running call has it."""
+    excess = sum(map(_bytes, _PROGRAMS.values())) - _MOST_BYTES
+    if excess > 0:
+        evicted: set[Program] = set()
+        excess += _MOST_BYTES // 16  # many at once, since each time every site is searched
+        while excess > 0 and _PROGRAMS:
+            programs = _PROGRAMS.pop(next(iter(_PROGRAMS)))
+            evicted.update(programs)
+            excess -= _bytes(programs)
+        for forget in on_eviction:
+            forget(evicted)
+
+
+def _bytes(programs: list[Program]) -> int:
+    return sum(_OVERHEAD + program.nbytes for program in programs)
 
 
 def obtain(job: Job, arguments: Arguments) -> tuple[Program, list[Any]]:
@@ -54,7 +82,8 @@ def _bring_in(job: Job, arguments: Arguments) -> tuple[Program, list[Any]]:
         if hit := _in_memory(job, arguments):
             return hit
         program, found = _from_disk(job, arguments) or _compile(job, arguments)
-        _PROGRAMS[job] = [program, *_PROGRAMS.get(job, ())][: 8 * store.MAX_VARIANTS]
+        _evict()
+        _PROGRAMS[job] = [program, *_PROGRAMS.pop(job, ())][: 8 * store.MAX_VARIANTS]
         return program, found
 
 

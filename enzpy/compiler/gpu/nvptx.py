@@ -74,8 +74,7 @@ def _link_libdevice(module: Any, context: Any) -> None:
 def _run_pipeline(module: Any) -> None:
     options = binding.create_pipeline_tuning_options(speed_level=3)
     options.loop_vectorization = options.slp_vectorization = False
-    with binding.create_pass_builder(_machine(), options) as builder, builder.getModulePassManager() as passes:
-        passes.run(module, builder)
+    llvm.run_passes(module, _machine(), options)
 
 
 @cache

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from enzpy.compiler.ir.types import BOOL, INT, INT_MAX, INT_MIN, Type
 from enzpy.errors import Span
@@ -42,7 +43,7 @@ class Value:
 class Const(Value):
     """A literal. Equal literals are one object: make them with `const`."""
 
-    __slots__ = ("value",)
+    __slots__ = ("__weakref__", "value")
 
     def __init__(self, type_: Type, value: Any) -> None:
         super().__init__(type_)
@@ -54,7 +55,7 @@ class Const(Value):
         return "null" if self.type.is_pointer else repr(self.value)
 
 
-_constants: dict[tuple[Type, Any], Const] = {}
+_constants: WeakValueDictionary[tuple[Type, Any], Const] = WeakValueDictionary()
 
 
 def const(type_: Type, value: Any) -> Const:
