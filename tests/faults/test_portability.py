@@ -1,6 +1,5 @@
 """Generated code assumes nothing of the CPU beyond what it is told, and touches only memory that is its own."""
 
-import platform
 import re
 import shutil
 import subprocess
@@ -8,10 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from processors import AVX2, skip_unless_it_runs
 from reference import run_script
 
 FUZZ = str(Path(__file__).parent.parent / "fuzz")
-on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="names x86 processors")
 PROGRAM = """
 import math
 import numpy as np
@@ -37,11 +36,11 @@ types = Duplicated[Array[float, 2]], Duplicated[Array[float, 2]], Array[int, 1]
 
 
 @pytest.mark.slow(keep=1)
-@on_x86
 @pytest.mark.parametrize(
     ("cpu", "absent"), [("x86-64", r"\t(v|round)\w+\t"), ("sandybridge", r"vfn?m(add|sub)|gather")]
 )
 def test_it_runs_without_avx2_or_fma(tmp_path, cpu, absent):
+    skip_unless_it_runs(cpu)
     script = """
 from enzpy.testing import check_gradients
 check_gradients(lambda centres: f(arguments[0], centres, arguments[2]), arguments[1])
@@ -73,8 +72,8 @@ print(llvm.emit_assembly(optimised, level=None))
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("valgrind"), reason="needs valgrind")
-@on_x86
 def test_valgrind_finds_no_invalid_access_but_a_planted_one(tmp_path):
+    skip_unless_it_runs(AVX2)
     command = [sys.executable, str(Path(FUZZ) / "memcheck.py"), "0", "6", "--plant"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert re.search(r"^6 programs, 0 invalid accesses; the planted one was seen$", done.stdout, re.M), done

@@ -6,6 +6,7 @@ import re
 from html.parser import HTMLParser
 
 import numpy as np
+from processors import AVX2, code_for
 
 import enzpy
 from enzpy import Array, Const, Forward, ReverseSplitNoPrimal, cuda, explain
@@ -67,6 +68,7 @@ def two_loops(x):
     return total + state
 
 
+@code_for(AVX2)
 def test_loops_and_helpers():
     lines = lines_of(explain(two_loops, (VECTOR,)))
     assert re.search(r"loop: vectorised, up to \d+ iterations at a time", lines["for value in x:"])
@@ -74,6 +76,7 @@ def test_loops_and_helpers():
     assert "active" in lines["total += bump(value)"] and "active" in lines["return math.exp(-z * z)"]
 
 
+@code_for(AVX2)
 def test_the_loops_that_llvm_vectorises(monkeypatch):
     monkeypatch.setattr("enzpy.compiler.pipeline.vectorise", lambda function, machine: function)
     assert "loop: vectorised" in str(explain(lambda x: 2 * x, (VECTOR,), None))

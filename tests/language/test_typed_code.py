@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from textwrap import dedent
 
 import numpy as np
+from processors import code_typed
 
-from enzpy import Array, Forward, Ref, Reverse, Val, code_llvm, code_native, code_typed
+from enzpy import Array, Forward, Ref, Reverse, Val, code_llvm, code_native
 
 Vector = Array[float, 1]
 

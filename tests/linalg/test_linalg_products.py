@@ -1,15 +1,15 @@
 import itertools
 import os
-import platform
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 from linalg_checks import assert_same, check, check_values, layouts, rand
+from processors import code_typed, skip_unless_it_runs
 
 import enzpy
-from enzpy import Array, BatchDuplicated, CompileError, Duplicated, Reverse, grad, jit, llvm
+from enzpy import Array, BatchDuplicated, CompileError, Duplicated, Reverse, grad, jit
 
 pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
 
@@ -202,15 +202,15 @@ tests.test_a_row_that_is_not_chosen_contributes_nothing(300, 9)
 
 
 @pytest.mark.slow(keep=1)
-@pytest.mark.skipif(platform.machine() != "x86_64" or not llvm.host().has_fma, reason="names x86 processors")
 @pytest.mark.parametrize("cpu", ["x86-64-v2", "x86-64-v3"])
 def test_processors_with_narrower_tiles_or_none(cpu):
+    skip_unless_it_runs(cpu)
     script = WITH_OTHER_VECTORS.format(path=sys.path)
     subprocess.run([sys.executable, "-c", script], env={**os.environ, "ENZPY_CPU": cpu}, check=True)
 
 
 def test_a_product_adds_straight_into_the_shadow():
-    text = enzpy.code_typed(lambda a, v: np.sum(a @ v), (Array[float, 2], enzpy.Const[Array[float, 1]]), Reverse)
+    text = code_typed(lambda a, v: np.sum(a @ v), (Array[float, 2], enzpy.Const[Array[float, 1]]), Reverse)
     assert "matmul %d_a," in text
 
 
@@ -220,7 +220,7 @@ def test_small_fixed_products_are_unrolled():
         return np.sum((points @ (turn @ turn).T) ** 3)
 
     check(f, 0.3, rand(7, 2), order=2)
-    assert "matmul" not in enzpy.code_typed(f, (float, Array[float, 2]), Reverse)
+    assert "matmul" not in code_typed(f, (float, Array[float, 2]), Reverse)
 
 
 EINSUMS = [

@@ -3,6 +3,7 @@ import pytest
 import scipy.linalg
 from linalg_checks import assert_same, check, check_values, layouts, positive, rand, regular
 from numpy.linalg import LinAlgError
+from processors import code_typed
 
 import enzpy
 from enzpy import Array, Reverse, grad, hessian, jit
@@ -80,13 +81,13 @@ def test_small_fixed_systems_are_unrolled(f, make, n):
 
     args = make(n).ravel(), rand(n)
     assert_same(jit(fixed)(enzpy.Val(n), *args), fixed(n, *args))
-    assert "linalg" not in enzpy.code_typed(fixed, (enzpy.Val(n), Array[float, 1], Array[float, 1]))
+    assert "linalg" not in code_typed(fixed, (enzpy.Val(n), Array[float, 1], Array[float, 1]))
     if n == 3:
         enzpy.testing.check_gradients(fixed, enzpy.Val(n), *args)
 
 
 def test_the_gradient_reuses_the_factorisation():
-    text = enzpy.code_typed(lambda a, v: np.sum(np.linalg.solve(a, v)), (Array[float, 2], Array[float, 1]), Reverse)
+    text = code_typed(lambda a, v: np.sum(np.linalg.solve(a, v)), (Array[float, 2], Array[float, 1]), Reverse)
     assert (text.count("linalg lu"), text.count("linalg solve")) == (1, 2)
 
 

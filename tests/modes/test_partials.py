@@ -5,9 +5,10 @@ import math
 
 import numpy as np
 import pytest
+from processors import code_typed
 from reference import assert_close, jacobian_of
 
-from enzpy import Active, Duplicated, Forward, Reverse, autodiff, code_typed, jit, jvp
+from enzpy import Active, Duplicated, Forward, Reverse, autodiff, jit, jvp
 from enzpy.rules.partials import PARTIALS
 
 pytestmark = pytest.mark.usefixtures("unoptimised_llvm")

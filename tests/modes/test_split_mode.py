@@ -7,6 +7,7 @@ import threading
 
 import numpy as np
 import pytest
+from processors import code_typed
 from reference import assert_close, check, differences, sample
 
 from enzpy import (
@@ -24,7 +25,6 @@ from enzpy import (
     Val,
     autodiff,
     autodiff_thunk,
-    code_typed,
     typeof,
 )
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from processors import code_typed
 
-from enzpy import Array, Reverse, code_typed
+from enzpy import Array, Reverse
 
 Vector, Matrix = Array[float, 1], Array[float, 2]
 

@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+from processors import AVX2, code_for
 from reference import assert_close, clone
 
 from enzpy import Active, Const, Duplicated, ReverseWithPrimal, code_typed
@@ -38,8 +39,9 @@ def agree(f, *args, rtol=1e-9):
         assert_close(optimised[:2], (f(*final), final), rtol)
 
 
-def ir_of(f, *args):
-    return code_typed(f, tuple(annotated(args)), ReverseWithPrimal)
+def ir_of(f, *args, cpu=AVX2):
+    with code_for(cpu):
+        return code_typed(f, tuple(annotated(args)), ReverseWithPrimal)
 
 
 def normal(*shape):

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 from against_plain import SIZES, agree, ir_of, normal
+from processors import AVX2, AVX512, code_for
 
 from enzpy import Array, Const, Reverse, code_typed, grad, jit
 
@@ -104,9 +105,15 @@ def test_vectors_change_nothing(f):
         agree(f, *PROGRAMS[f](n))
 
 
-@pytest.mark.parametrize("f", [scores, converging, backwards, stencil, periodic, extremes])
-def test_it_runs_in_lanes(f):
-    assert "lanes=" in ir_of(f, *PROGRAMS[f](8))
+@pytest.mark.parametrize("cpu", [AVX2, AVX512])
+@pytest.mark.parametrize("f", [scores, backwards, stencil, periodic, extremes])
+def test_it_runs_in_lanes(f, cpu):
+    assert "lanes=" in ir_of(f, *PROGRAMS[f](8), cpu=cpu)
+
+
+def test_iterations_that_diverge_need_eight_lanes_to_gain():
+    args = PROGRAMS[converging](8)
+    assert ["lanes=" in ir_of(converging, *args, cpu=cpu) for cpu in (AVX2, AVX512)] == [False, True]
 
 
 def test_float32():
@@ -114,8 +121,11 @@ def test_float32():
         agree(scores, *(x.astype(np.float32) for x in PROGRAMS[scores](n)), rtol=2e-3)
 
 
-def test_an_outer_loop_is_chosen_over_short_inner_ones():
-    assert re.search(r"for lanes=\d+ %i\b", code_typed(scores, (Array[float, 2], Const[Array[float, 2]]), Reverse))
+@pytest.mark.parametrize("cpu", [AVX2, AVX512])
+def test_an_outer_loop_is_chosen_over_short_inner_ones(cpu):
+    with code_for(cpu):
+        text = code_typed(scores, (Array[float, 2], Const[Array[float, 2]]), Reverse)
+    assert re.search(r"for lanes=\d+ %i\b", text)
 
 
 def test_a_stencils_adjoint_adds_once_to_each_element():

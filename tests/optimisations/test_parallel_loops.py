@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from against_plain import agree, ir_of, normal
+from processors import code_typed
 
 import enzpy
 from enzpy import grad, jit, prange
@@ -114,4 +115,4 @@ def from_an_offset(counts, frames):
     ("f", "shared"), [(overlapping_rows, False), (from_both_ends, False), (separate_rows, True), (from_an_offset, True)]
 )
 def test_integers_are_added_on_threads_only_where_iterations_keep_apart(f, shared):
-    assert ("tasks" in enzpy.code_typed(f, (enzpy.Array[int, 1], enzpy.Array[int, 2]))) == shared
+    assert ("tasks" in code_typed(f, (enzpy.Array[int, 1], enzpy.Array[int, 2]))) == shared

@@ -1,6 +1,7 @@
 import platform
 
 import pytest
+from processors import AVX2, code_for
 
 from enzpy import llvm
 
@@ -23,6 +24,7 @@ done:
 """
 
 
+@code_for(AVX2)
 def test_loops_are_vectorised():
     assert " x double>" in llvm.optimise(DOUBLE_ALL)
     assert " x double>" not in llvm.optimise(DOUBLE_ALL, level=0)
