@@ -11,7 +11,7 @@ import os
 import sys
 import types
 from collections.abc import Callable, Container, Mapping
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -124,7 +124,7 @@ def _share_floats(first: Any, second: Any) -> bool:
     common = [leaf for key in ours.keys() & theirs.keys() for leaf in leaves(ours[key])]
     arrays = ([x for x in made.values() if isinstance(x, np.ndarray)] for made in (ours, theirs))
     common += [a for a, b in itertools.product(*arrays) if np.may_share_memory(a, b)]
-    return any(isinstance(x, float) or getattr(getattr(x, "dtype", None), "kind", None) == "f" for x in common)
+    return any(isinstance(x, float | FloatBox) or getattr(getattr(x, "dtype", None), "kind", 0) == "f" for x in common)
 
 
 def _is_plain_class(cls: type) -> bool:
@@ -189,15 +189,30 @@ def tree_map(
     separate: bool = False,
     declared: bool = False,
     whole: Container[int] = (),
+    others: bool = False,
 ) -> Any:
     """A structure like `tree`, with `transform` applied to its leaves.
 
     What was shared in it is shared again, unless it is to be `separate`. If `declared`, an int in a field that is
-    annotated `float` is taken as a float. The objects whose identities are in `whole` count as leaves.
+    annotated `float` is taken as a float. The objects whose identities are in `whole` count as leaves. If `others`,
+    it also goes into the attributes of a dataclass that are not fields.
     """
     if type(tree) in _COMMON_LEAVES:
         return transform(tree)
-    return _Mapper(transform, separate, declared, whole).visit(tree)
+    return _Mapper(transform, separate, declared, whole, others).visit(tree)
+
+
+class Survey(NamedTuple):
+    arrays: list[Any]  # each once
+    repeats: bool  # whether an array, a list or another object is reached in two ways
+
+
+def survey(tree: Any, whole: Container[int] = ()) -> Survey:
+    """Of all that it holds, fields or not."""
+    arrays: list[Any] = []
+    mapper = _Mapper(lambda leaf: arrays.append(leaf) if is_array(leaf) else None, whole=whole, others=True)
+    mapper.visit(tree)
+    return Survey(arrays, mapper.repeats)
 
 
 def leaves(tree: Any) -> list[Any]:
@@ -231,12 +246,15 @@ class _Mapper:
         separate: bool = False,
         declared: bool = False,
         whole: Container[int] = (),
+        others: bool = False,
     ) -> None:
         self.transform, self.separate, self.declared, self.whole = transform, separate, declared, whole
+        self.others, self.repeats = others, False
         self.made: dict[int, Any] = {}
 
     def visit(self, x: Any) -> Any:
         if id(x) in self.made:
+            self.repeats = True
             return self.made[id(x)]
         if type(x) is float or id(x) in self.whole:
             return self.transform(x)
@@ -257,8 +275,10 @@ class _Mapper:
             new = self.made[id(x)] = uncached_copy(x)
             for name in (name for name in names if hasattr(x, name)):
                 object.__setattr__(new, name, self.field(x, name))
-            if self.separate and getattr(x, "__dict__", {}).keys() - names:
+            if self.separate and not self.others and getattr(x, "__dict__", {}).keys() - names:
                 self.detach_others(x, new)
+            for name in [name for name in getattr(new, "__dict__", ()) if name not in names] if self.others else ():
+                vars(new)[name] = self.visit(vars(x)[name])
         elif is_array(x):
             new = self.made[id(x)] = self.transform(x)
         else:

@@ -34,6 +34,8 @@ class Job:
     overlap: str = "none"
     optimise: bool = True
     native_entry: bool = False  # whether it is to be called without Python too
+    # The labels of arrays that overlap within an argument that is copied, although one of the copies is written.
+    joined: tuple[tuple[str, str], ...] = ()
 
     @property
     def key(self) -> str:
@@ -57,6 +59,10 @@ class Parameter(NamedTuple):
     shadow_of: int | None = None  # the parameter whose shape and strides it shares
     written: bool = False
     mirrored: bool = False  # the code makes arrays with its strides, so its elements must be distinct and near
+    # Arrays of one `argument` that the code copies may overlap if they are of one `family`, or neither copy is written.
+    argument: int = -1
+    family: int = -1
+    copy_written: bool = False
 
 
 class Outcome(NamedTuple):

@@ -16,7 +16,7 @@ from enzpy.compiler.job import Parameter
 from enzpy.errors import CompileError
 from enzpy.jax.targets import target_for
 from enzpy.jax.writing import Source
-from enzpy.runtime.arrays import shares_memory
+from enzpy.runtime.packing import shares_memory
 from enzpy.signatures import ArrayType, is_supported
 
 _WRITTEN: dict[int, Any] = {}  # captured arrays whose addresses XLA has. It does not say when it is done with them.

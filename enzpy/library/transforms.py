@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from enzpy import activities
+from enzpy.compiler.frontend.arguments import every_leaf, private_copy, reunited, separated
 from enzpy.compiler.frontend.control import require
 from enzpy.compiler.frontend.copies import Preserved, independent_copy
 from enzpy.compiler.frontend.declared_floats import as_float, is_integer, with_declared_floats
@@ -86,7 +87,7 @@ def _positions(t: Tracer, argnums: Object, count: int) -> list[int]:
 
 def _differentiable(t: Tracer, x: Object, label: str) -> Object:
     """An independent copy, in which each integer that can only be meant as a float is one."""
-    x = with_declared_floats(t, independent_copy(t, require(t, x), separate=True))
+    x = with_declared_floats(t, separated(t, x))
     found = leaves(t, x)
     if all(is_integer(leaf) or (isinstance(leaf, View) and leaf.sequence) for leaf in found):
         return map_leaves(t, partial(as_float, t), x)
@@ -115,14 +116,14 @@ def _on_leaves(
     t: Tracer, f: Object, args: Sequence[Object], chosen: Sequence[int], kwargs: dict[str, Object]
 ) -> tuple[Object, Object, list[Object]]:
     """`f` as a function of the floats and arrays in the chosen arguments; those arguments; and those leaves."""
-    args = _plain(args)
+    args = [private_copy(t, require(t, x) if k in chosen else x, k) for k, x in enumerate(_plain(args))]
     point = tuple(_differentiable(t, args[k], _label(f, k)) for k in chosen)
-    fixed = [None if k in chosen else independent_copy(t, x) for k, x in enumerate(args)]
-    keywords = {name: independent_copy(t, x) for name, x in zip(kwargs, _plain(list(kwargs.values())), strict=True)}
+    keywords = {name: private_copy(t, x, name) for name, x in zip(kwargs, _plain(list(kwargs.values())), strict=True)}
 
     def flat(t: Tracer, *values: Object) -> Object:
-        given = dict(zip(chosen, _with_leaves(t, point, values), strict=True))
-        return t.call(f, *(given.get(k, x) for k, x in enumerate(fixed)), **keywords)
+        moved = zip(chosen, _with_leaves(t, point, values), strict=True)
+        given = {k: reunited(t, args[k], every_leaf(t, x), k) for k, x in moved}
+        return t.call(f, *(given.get(k, x) for k, x in enumerate(args)), **keywords)
 
     return primitive(flat), point, [leaf for leaf in leaves(t, point) if has_derivative(leaf)]
 
@@ -198,11 +199,11 @@ def apply_hvp(t: Tracer, f: Object, _: Object, x: Object, v: Object) -> Object:
 @intrinsic("enzpy.vjp", lenient=True)
 def vjp(t: Tracer, f: Object, *primals: Object) -> Object:
     """Inside compiled code the pullback runs `f` again, so that it can be called any number of times."""
-    primals = tuple(independent_copy(t, with_declared_floats(t, x), separate=True) for x in _plain(primals))
+    primals = tuple(private_copy(t, with_declared_floats(t, x), k) for k, x in enumerate(_plain(primals)))
     chosen = tuple(k for k, x in enumerate(primals) if _is_data(x) and any(map(has_derivative, leaves(t, x))))
 
     def call() -> Object:
-        return t.call(f, *(independent_copy(t, x) for x in primals))
+        return t.call(f, *(private_copy(t, x, (k, "again")) for k, x in enumerate(primals)))
 
     pullback = Partial(primitive(_pullback), (Preserved.of(t, f, call), primals, chosen))
     return call(), pullback
@@ -224,8 +225,12 @@ def _pullback(
 
 
 @intrinsic("enzpy.apply_unboxed", lenient=True)
-def apply_unboxed(t: Tracer, f: Object, _: Object, /, *args: Object) -> Object:
-    """For `vjp` called from Python, which boxes each float so that it can have a shadow."""
+def apply_unboxed(t: Tracer, f: Object, sharing: tuple[int, ...], /, *given: Object) -> Object:
+    """For `vjp` called from Python, which boxes each float so that it can have a shadow.
+
+    The arguments at the positions in `sharing` hold something twice. For each there follows a copy that still does, or
+    None if the argument is such a copy itself.
+    """
 
     def is_box(x: Object) -> bool:
         return isinstance(x, Record) and x.cls.object.__name__ == "FloatBox"
@@ -233,7 +238,16 @@ def apply_unboxed(t: Tracer, f: Object, _: Object, /, *args: Object) -> Object:
     def unbox(x: Object) -> Object:
         return x.cell("value").value if is_box(x) else x
 
-    return t.call(f, *map_leaves(t, unbox, args, opens=lambda x: is_branch(x) and not is_box(x)))
+    def opens(x: Object) -> bool:
+        return is_branch(x) and not is_box(x)
+
+    args = list(map_leaves(t, unbox, given, opens=opens, cells_of=lambda x: x.state()))
+    sharing = sharing or ()
+    count = len(args) - len(sharing)
+    for k, pattern in zip(sharing, args[count:], strict=True):
+        whole = private_copy(t, args[k] if pattern is None else pattern, k)
+        args[k] = whole if pattern is None else reunited(t, whole, every_leaf(t, args[k]), k)
+    return t.call(f, *args[:count])
 
 
 def _jacobian(

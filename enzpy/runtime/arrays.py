@@ -10,17 +10,18 @@ import numpy as np
 
 from enzpy.compiler.classification import describe
 from enzpy.compiler.job import Interface, Parameter
-from enzpy.runtime.packing import Array, Copied, Packing, is_sparse
-
-_MOST_WORK: Any = 1_000_000  # for NumPy's exact test of overlap, which can take exponential time
+from enzpy.runtime.packing import Array, Copied, Packing, is_sparse, shares_memory
 
 
 class OverlapError(ValueError):
     """Two arrays share memory, and one of them is written."""
 
-    def __init__(self, message: str, identical: bool, among_primals: bool) -> None:
+    def __init__(
+        self, message: str, identical: bool, among_primals: bool, to_join: Sequence[tuple[str, str]] = ()
+    ) -> None:
+        """`to_join` is for `Job.joined`."""
         super().__init__(message)
-        self.identical, self.among_primals = identical, among_primals
+        self.identical, self.among_primals, self.to_join = identical, among_primals, to_join
 
 
 class Fitted:
@@ -34,7 +35,7 @@ class Fitted:
         self._check_series()
         for k, parameter in arrays.items():
             self.values[k] = self._plain(k, parameter)
-        overlapping = self._overlapping(arrays, may_overlap)
+        overlapping = self._overlapping(arrays, may_overlap) | self._joined(arrays)
         for k, parameter in arrays.items():
             if parameter.shadow_of is None:
                 self._lay_out(k, [j for j, other in arrays.items() if other.shadow_of == k], k in overlapping)
@@ -87,6 +88,33 @@ class Fitted:
             if not allowed:
                 raise OverlapError(f"{pair}, and one of them is written; pass a copy", identical, not shadows)
             found |= {j, k}
+        return found
+
+    def _joined(self, arrays: dict[int, Parameter]) -> set[int]:
+        """Those whose copies the code makes overlap as they do."""
+        found, to_join, labels = set[int](), [], self.interface.labels
+        copied = [(k, parameter) for k, parameter in arrays.items() if parameter.argument >= 0]
+        for (j, first), (k, second) in itertools.combinations(copied, 2):
+            related = first.family == second.family
+            if first.argument != second.argument or not (related or first.copy_written or second.copy_written):
+                continue
+            is_one_list = j in self.originals and self.found[first.step] is self.found[second.step]
+            if not (is_one_list or shares_memory(self.values[j], self.values[k])):
+                continue
+            if first.dtype != second.dtype:
+                raise ValueError(
+                    f"{self._label(j)} and {self._label(k)} are the same memory with different dtypes, "
+                    "and one of them is written; pass a copy"
+                )
+            if not related:
+                to_join.append((labels[first.step], labels[second.step]))
+            elif is_one_list:
+                self.values[k] = self.values[j]
+            else:
+                found |= {j, k}
+        if to_join:
+            pair = " and ".join(to_join[0])
+            raise OverlapError(f"{pair} share memory, and one of them is written; pass a copy", False, False, to_join)
         return found
 
     def _lay_out(self, k: int, shadows: Sequence[int], overlaps: bool) -> None:
@@ -151,13 +179,6 @@ def assign(target: Any, contents: Array) -> None:
         target[:] = contents.tolist()
     else:
         target[...] = contents
-
-
-def shares_memory(first: Array, second: Array) -> bool:
-    try:
-        return bool(np.shares_memory(first, second, max_work=_MOST_WORK))
-    except np.exceptions.TooHardError:
-        return True
 
 
 def require_writable(array: Array, label: str) -> None:

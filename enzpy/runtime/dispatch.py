@@ -82,13 +82,16 @@ def fit(call: Call, program: Program, found: list[Any]) -> tuple[Program, Fitted
         try:
             return program, program.fit(found)
         except OverlapError as error:
-            if error.identical and program.job.overlap == "none":
+            overlap, joined = program.job.overlap, program.job.joined
+            if not set(error.to_join) <= set(joined):
+                joined = tuple(sorted({*joined, *error.to_join}))
+            elif error.identical and overlap == "none":
                 overlap = "identical"
             elif error.among_primals and not program.interface.differentiates:
                 overlap = "any"
             else:
                 raise ValueError(*error.args) from None
-        program, found = variants.obtain(replace(call.job, overlap=overlap), call.arguments)
+        program, found = variants.obtain(replace(call.job, overlap=overlap, joined=joined), call.arguments)
 
 
 _SITES: weakref.WeakSet[Site] = weakref.WeakSet()

@@ -5,13 +5,20 @@ NumPy's `ravel` and `reshape` give a view or a copy according to the strides, an
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import importlib
+import itertools
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from enzpy.structures import as_array, copied, is_array, survey, tree_map
+
 Array = np.ndarray[Any, Any]
 _SPARSEST, _SLACK = 4, 4096  # `find_bounds` in `support/python.ll` has the same test
+_MOST_WORK: Any = 1_000_000  # for NumPy's exact test of overlap, which can take exponential time
+_ALIGNMENT = 64
 
 
 class Packing(NamedTuple):
@@ -66,6 +73,100 @@ class Copied(NamedTuple):
             steps, above_lowest = divmod(above_lowest, abs(stride))
             total += original_stride * (steps if stride > 0 else extent - 1 - steps)
         return total
+
+
+@dataclass(frozen=True, slots=True)
+class Footprint:
+    """Where an array lies, in bytes, on whichever device."""
+
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    itemsize: int
+
+    @staticmethod
+    def of(array: Any) -> Footprint:
+        array = as_array(array)
+        address = array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
+        return Footprint(address, array.shape, array.strides, array.itemsize)
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        reaches = [stride * (extent - 1) for stride, extent in zip(self.strides, self.shape, strict=True)]
+        low = self.address + sum(reach for reach in reaches if reach < 0)
+        return low, low + (sum(map(abs, reaches)) + self.itemsize) * all(self.shape)
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        """Lets NumPy reason about the memory, which must never be read."""
+        layout = {"shape": self.shape, "strides": self.strides, "typestr": f"|V{self.itemsize}"}
+        return {"version": 3, "data": (self.address, True), **layout}
+
+
+def shares_memory(first: Any, second: Any) -> bool:
+    try:
+        return bool(np.shares_memory(first, second, max_work=_MOST_WORK))
+    except np.exceptions.TooHardError:
+        return True
+
+
+def overlapping(footprints: Sequence[Footprint]) -> list[list[int]]:
+    """The positions of those that share memory, in groups that share none."""
+    bounds = [footprint.bounds for footprint in footprints]
+    groups, reaching = dict[int, list[int]](), list[int]()
+    for k in sorted(range(len(bounds)), key=bounds.__getitem__):
+        reaching = [j for j in reaching if bounds[j][1] > bounds[k][0]]
+        for j in reaching:
+            if k not in groups.get(j, ()) and shares_memory(footprints[j], footprints[k]):
+                group = sorted([*groups.get(j, [j]), *groups.get(k, [k])])
+                groups.update(dict.fromkeys(group, group))
+        reaching.append(k)
+    return [group for k, group in sorted(groups.items()) if k == group[0]]
+
+
+def overlapping_arrays(arrays: Sequence[Any]) -> list[list[int]]:
+    """The same, for distinct arrays."""
+    if len(arrays) < 2 or all(type(x) is np.ndarray and x.base is None for x in arrays):
+        return []
+    return overlapping([Footprint.of(x) for x in arrays])
+
+
+def faithful_copies(objects: Sequence[Any]) -> dict[int, Any]:
+    """A copy of each array or list, by its identity. The copies are laid out, and overlap, as the originals do."""
+    arrays, copies = list({id(x): x for x in objects if is_array(x)}.values()), {}
+    for group in overlapping_arrays(arrays):
+        members = [arrays[k] for k in group]
+        copies.update(zip(map(id, members), _copied_together([as_array(x) for x in members]), strict=True))
+    return copies | {id(x): faithful_copy(x) for x in objects if id(x) not in copies}
+
+
+def faithful_copy(x: Any) -> Any:
+    """Of one array or list."""
+    if not is_array(x) or (array := as_array(x)).flags.c_contiguous or array.flags.f_contiguous:
+        return copied(x)
+    return Packing.like(array).copy(array, array.dtype, _library_of(array).empty)
+
+
+def with_arrays_copied(tree: Any, whole: Container[int] = ()) -> Any:
+    """A copy of a structure that a function cannot tell from the original. `whole` is as for `tree_map`."""
+    copies = faithful_copies(survey(tree, whole).arrays)
+    return tree_map(lambda leaf: copies.get(id(leaf), leaf), tree, whole=whole, others=True)
+
+
+def _library_of(array: Any) -> Any:
+    return np if isinstance(array, np.ndarray) else importlib.import_module("cupy")
+
+
+def _copied_together(arrays: Sequence[Any]) -> list[Any]:
+    footprints, library = [Footprint.of(x) for x in arrays], _library_of(arrays[0])
+    ends = list(itertools.chain.from_iterable(footprint.bounds for footprint in footprints))
+    start = min(ends) - min(ends) % _ALIGNMENT
+    memory, copies = library.zeros(max(ends) - start, np.uint8), []
+    for array, offset in zip(arrays, (footprint.address - start for footprint in footprints), strict=True):
+        where = (memory, offset) if library is np else (memory.data + offset,)
+        copies.append(library.ndarray(array.shape, array.dtype, *where, array.strides))
+        copies[-1][...] = array
+    return copies
 
 
 def is_sparse(array: Array) -> bool:

@@ -37,8 +37,9 @@ def _differences(job: Job, other: Job) -> list[str]:
 def _field_change(field: str, job: Job, earlier: Job) -> str:
     if field == "types":
         return "it is under another transform" if job.types[0] != earlier.types[0] else "its arguments are others"
-    if field == "overlap":
-        return "its arrays share memory" if job.overlap != "none" else "its arrays no longer share memory"
+    if field in ("overlap", "joined"):
+        shared = job.overlap != "none" or job.joined
+        return "its arrays share memory" if shared else "its arrays no longer share memory"
     before, now = (
         getattr(each, field)[1:] if field == "activities" else getattr(each, field) for each in (earlier, job)
     )

@@ -11,7 +11,8 @@ import numpy as np
 
 from enzpy.compiler import classification, manifest
 from enzpy.compiler.job import Interface
-from enzpy.runtime.arrays import assign, checked_shadow, shares_memory
+from enzpy.runtime.arrays import assign, checked_shadow
+from enzpy.runtime.packing import shares_memory
 from enzpy.runtime.support.holding import Holding
 
 Resume = Callable[[Sequence[Any], Sequence[float]], Any]

@@ -19,7 +19,7 @@ from enzpy.compiler.job import ENTRIES, NATIVE_ENTRY, Parameter
 
 _DATA, _SHAPE, _STRIDES = 16, 32, 40  # in NumPy's array object
 _C_CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400
-_SPEC = "{ ptr, i32, i32, i32, i32, i32, i32 }"  # `%ArraySpec` in `runtime/support/python.ll`
+_SPEC = "{ ptr" + ", i32" * 9 + " }"  # `%ArraySpec` in `runtime/support/python.ll`
 _LONG_RUNNING = frozenset((*ops.LOOPS, ops.RECURSIVE, *MATRIX_OPS))
 Signature = Sequence[tuple[Parameter, Sequence[Value]]]
 
@@ -112,7 +112,8 @@ class _Entry(CpuLowering):
                 flags = _ALIGNED | _C_CONTIGUOUS * parameter.contiguous | _WRITEABLE * parameter.written
                 primal = -1 if parameter.shadow_of is None else first + parameter.shadow_of
                 uses = parameter.written | parameter.mirrored << 1
-                fields = (position, parameter.ndim, flags, primal, uses, values[0].type.pointee.size)
+                copying = parameter.argument, parameter.family, int(parameter.copy_written)
+                fields = (position, parameter.ndim, flags, primal, uses, values[0].type.pointee.size, *copying)
                 dtype = self.external(f"enzpy_dtype_{parameter.dtype}")
                 specs.append(f"{_SPEC} {{ ptr {dtype}, {', '.join(f'i32 {field}' for field in fields)} }}")
         if specs:

@@ -242,6 +242,7 @@ def watches_attribute(t: Tracer, x: Object, name: str) -> bool:
 def new_attribute(t: Tracer, x: Record, name: str) -> Cell:
     if x.choice or any(cell.kin for cell in x.attributes.values()):
         raise CompileError(f"{describe(x)} has no attribute `{name}` yet", remedy="give it one in `__init__`")
+    t.lessons.single_objects.update(t.parted.get(x, ()))
     if x.born >= 0:
         x.attributes[name] = Cell(UNBOUND, x.born, name)
     else:

@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import combinations
 
 from enzpy.compiler.frontend.control import trace_path
 from enzpy.compiler.frontend.iteration import Stream, collect
 from enzpy.compiler.frontend.numbers import as_bool, as_ir, boolean
+from enzpy.compiler.frontend.overlaps import span
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.trees import is_branch, is_float, is_float_array, like, map_leaves
 from enzpy.compiler.frontend.values import Cell, Compound, Entity, Object, Record, RemoteCell
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.builder import Builder, Kind
+from enzpy.compiler.ir.builder import Kind
 from enzpy.compiler.ir.nodes import Value
 
 _PARTED = (
@@ -25,14 +26,17 @@ _PARTED = (
 )
 
 
-def independent_copy(t: Tracer, tree: Object, separate: bool = False) -> Object:
-    """No two of its arrays share memory. If `separate`, no list or other object is in it twice either."""
+def snapshot(t: Tracer, view: View) -> View:
+    return replace(view.plain(t.b).snapshot(t.b), readonly=False)
 
-    def copy(view: View) -> View:
-        return replace(view.plain(t.b).snapshot(t.b), readonly=False)
 
-    tree = _Copier(t, copy).copy(tree)
-    return map_leaves(t, lambda x: copy(x) if isinstance(x, View) else x, tree, separate=True) if separate else tree
+def independent_copy(t: Tracer, tree: Object) -> Object:
+    """No two of its arrays share memory."""
+    return with_arrays_replaced(t, tree, partial(snapshot, t))
+
+
+def with_arrays_replaced(t: Tracer, tree: Object, copy_array: Callable[[View], View]) -> Object:
+    return _Copier(t, copy_array).copy(tree)
 
 
 def stopped(t: Tracer, tree: Object) -> Object:
@@ -105,25 +109,18 @@ def _arrays_in(t: Tracer, tree: Object) -> list[View]:
     return found
 
 
-def _span(b: Builder, view: View) -> tuple[Value, Value]:
-    """Where its elements start and end, from its pointer."""
-    lowest, elements = b.reach(view.shape, view.axis_strides(b))
-    start = b.add(b.dot(view.origin, view.strides), lowest)
-    return start, b.add(start, elements)
-
-
 def _faithful_copy(t: Tracer, tree: Object) -> Object:
     """Arrays that are views of one pointer share memory again."""
     b, groups = t.b, dict[Value, list[View]]()
     for view in _arrays_in(t, tree):
         groups.setdefault(view.pointer, []).append(view)
 
-    def snapshot(views: list[View]) -> Value:
-        starts, ends = zip(*(_span(b, view) for view in views), strict=True)
+    def copy(views: list[View]) -> Value:
+        starts, ends = zip(*(span(b, view) for view in views), strict=True)
         start, end = reduce(b.min, starts), reduce(b.max, ends)
         return b.add_stmt(ops.SNAPSHOT, (views[0].pointer, start, b.sub(end, start)), (views[0].pointer.like(),))[0]
 
-    copies = {pointer: snapshot(views) for pointer, views in groups.items()}
+    copies = {pointer: copy(views) for pointer, views in groups.items()}
     return _map_arrays(t, lambda view: replace(view, pointer=copies[view.pointer]), tree)
 
 
@@ -134,7 +131,7 @@ def _overlaps(t: Tracer, arrays: Sequence[View]) -> Iterator[tuple[int, int, Obj
         given = one.pointer in t.inputs.views and other.pointer in t.inputs.views
         if one.pointer is not other.pointer and one.dtype == other.dtype and not given:
             gap = b.emit(ops.DISTANCE, other.pointer, one.pointer)
-            (start, end), (low, high) = _span(b, one), (b.add(gap, x) for x in _span(b, other))
+            (start, end), (low, high) = span(b, one), (b.add(gap, x) for x in span(b, other))
             yield i, j, boolean(b.lt(b.max(start, low), b.min(end, high)))
 
 
@@ -154,8 +151,10 @@ class _Copier:
         if _is_lazy(x) and x not in self.made:
             twin = self.made[x] = Record(x.cls, {}, self.born, x.names, lambda name: self.fetch(x, name))
             twin.step, twin.others = x.step, x.others
+            self.t.note_copy(x, twin)
             for name, cell in list(x.attributes.items()):
                 twin.attributes[name] = Cell(self.copy(cell.value), self.born, name)
+                self.t.note_copy(cell, twin.attributes[name])
         return self.made[x] if _is_lazy(x) else x
 
     def fetch(self, original: Record, name: str) -> Cell | None:

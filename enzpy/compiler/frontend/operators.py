@@ -314,6 +314,8 @@ def identical(t: Tracer, x: Object, y: Object) -> Value:
         if isinstance(choice := getattr(one, "choice", one), Either):
             return as_bool(t, for_each_option(t, choice, lambda option: boolean(identical(t, option, other))))  # noqa: B023
     if isinstance(x, Entity) and isinstance(y, Entity) and (x is y or not (_is_copy(x) or _is_copy(y))):
+        if x is not y:
+            t.lessons.single_objects.update(t.parted.get(x, frozenset()).intersection(t.parted.get(y, ())))
         return const(BOOL, x is y)
     if any(isinstance(one, Entity) and isinstance(other, Enum | str) for one, other in ((x, y), (y, x))):
         return FALSE  # since Python 3.13, a dataclass's `__eq__` begins by asking this

@@ -13,6 +13,7 @@ from enzpy.compiler.frontend.export import Exporter
 from enzpy.compiler.frontend.importer import ARGUMENT, CAPTURED, SHADOW, STATIC, Importer
 from enzpy.compiler.frontend.inputs import NativeInputs
 from enzpy.compiler.frontend.kinds import convert
+from enzpy.compiler.frontend.overlaps import review
 from enzpy.compiler.frontend.regions import Request
 from enzpy.compiler.frontend.ruled_copies import refuse_visible_copies
 from enzpy.compiler.frontend.small_extents import extents_worth_fixing
@@ -40,10 +41,13 @@ def trace(job: Job, arguments: Arguments, fix_globals: bool = True) -> Traced:
     """`fix_globals` compiles in global integers and some small extents: faster code, which a change outdates."""
     lessons = Lessons(fixed_integers="globals" if fix_globals else "none")
     while True:
-        t = Tracer(lessons, call)
+        t, known = Tracer(lessons, call), lessons.about_sharing()
         t.importer, t.inputs = Importer(t, convert, merge_arrays=job.overlap == "identical"), NativeInputs(t)
         try:
             traced = _Entry(t, job, arguments).trace()
+            review(t, traced.function, job.joined)
+            if lessons.about_sharing() != known:
+                continue
             small = extents_worth_fixing(traced.function.body, t) if fix_globals else set()
             if small <= lessons.fixed_extents:
                 return traced
@@ -51,6 +55,8 @@ def trace(job: Job, arguments: Arguments, fix_globals: bool = True) -> Traced:
         except Retrace:
             continue
         except CompileError:
+            if lessons.about_sharing() != known:
+                continue
             if t.importer.varying_integers:  # it may have needed the value of one
                 lessons.fixed_integers = "all"
             elif t.made_floats:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
-from enzpy.compiler.frontend.values import Cell, Container, Entries, Object, RemoteCell, Unusable
+from enzpy.compiler.frontend.values import Cell, Container, Entity, Entries, Object, RemoteCell, Unusable
 from enzpy.compiler.ir.builder import Builder, Scope
 from enzpy.compiler.ir.nodes import FALSE, Failure, Value
 from enzpy.errors import CompileError
@@ -15,6 +15,7 @@ from enzpy.errors import CompileError
 if TYPE_CHECKING:
     from enzpy.compiler.frontend.importer import Importer
     from enzpy.compiler.frontend.inputs import NativeInputs
+    from enzpy.compiler.frontend.views import View
     from enzpy.rules.custom import Rules
 
 
@@ -39,6 +40,14 @@ class Retrace(Exception):
     """Something has been added to the `Lessons`, and tracing must begin again."""
 
 
+class Parting(NamedTuple):
+    """The arrays of one argument, each with its copy. See `overlaps.py`."""
+
+    site: Hashable
+    arrays: list[tuple[View, View]]
+    is_complete: bool = True  # if not, it has just those that were used, in the order of their use
+
+
 @dataclass
 class Lessons:
     """What earlier attempts at one job have shown."""
@@ -51,6 +60,13 @@ class Lessons:
     unrolled: set[object] = field(default_factory=set)  # the loops that failed after an iteration was written out
     unit_axes: bool = False  # whether it is compiled in which axes of the arguments have length 1
     fixed_extents: set[str] = field(default_factory=set)  # the names of the arguments' extents that are compiled in
+    # For each site where an argument is copied: the positions of the arrays whose copies must overlap as they do.
+    overlaps: dict[Hashable, set[tuple[int, int]]] = field(default_factory=dict)
+    single_objects: set[Hashable] = field(default_factory=set)  # those held twice in an argument that must stay one
+
+    def about_sharing(self) -> int:
+        """A number that grows with each such lesson."""
+        return len(self.single_objects) + sum(1 + len(pairs) for pairs in self.overlaps.values())
 
 
 class Tracer:
@@ -82,6 +98,9 @@ class Tracer:
         self.ruled_copies: dict[Value, Value] = {}  # see `ruled_copies.py`
         self.peeled: list[Scope] = []  # where a loop's first iteration was written out, with no way to undo it
         self.written: dict[Cell, Cell] = {}  # for a place in Python that holds arrays or objects: whether it was set
+        self.partings: list[Parting] = []
+        # For each of the twins that one object in an argument has become, and their cells: its `single_objects` keys.
+        self.parted: dict[Entity | Cell, frozenset[Hashable]] = {}
         self._journals: list[dict[Cell, Object]] = []
 
     def call(self, function: Object, /, *args: Object, **kwargs: Object) -> Object:
@@ -126,9 +145,14 @@ class Tracer:
         if any(other.sealed for other in kin):
             raise CompileError("this object is changed, but which object it is was decided at run time", None, _REMEDY)
         for other in kin:
+            self.lessons.single_objects.update(self.parted.get(other, ()))
             self.assign(other, value if other is cell else _STALE)
         if cell in self.written:
             self.assign(self.written[cell], True)
+
+    def note_copy(self, original: Entity | Cell, copy: Entity | Cell) -> None:
+        if original in self.parted:
+            self.parted[copy] = self.parted[original]
 
     def relate(self, first: Cell, second: Cell) -> None:
         """Note that two cells may be one place in Python, so that changing either makes the other unusable."""

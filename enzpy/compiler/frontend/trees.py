@@ -101,10 +101,12 @@ def map_leaves(
     separate: bool = False,
     made: dict[Entity | Cell, Object] | None = None,
     cells_of: Callable[[Entity], Mapping[Any, Cell]] = lambda x: x.cells(),
+    finish: Callable[[Entity, Entity], Entity] = lambda x, twin: twin,
 ) -> Object:
     """A new structure like `tree`, of `transform` applied to each leaf and to its counterparts in `others`.
 
     An object that is reached twice is made once, unless they are to be `separate`. `made` holds those made so far.
+    `finish` is given each object with its complete twin, and returns what is to stand in its place.
     """
     made = {} if made is None else made
 
@@ -123,9 +125,11 @@ def map_leaves(
             for cell, *values in zip(cells.values(), *paired(), strict=True):
                 if cell in fresh:
                     made[cell].value = visit(cell.value, *values)
+            for original in (x, *fresh):
+                t.note_copy(original, made[original])
             for forgotten in (x, *fresh) if separate and not isinstance(x, Function) else ():
                 del made[forgotten]
-            return twin
+            return finish(x, twin)
         if (parts := children(x)) is not None:
             return with_children(x, [visit(*group) for group in zip(parts, *paired(), strict=True)])
         if isinstance(x, Either) and not ys:

@@ -9,10 +9,11 @@ from typing import Any
 
 from enzpy.compiler.job import Interface, Job
 from enzpy.compiler.kernel_abi import ARRAY_ALIGNMENT, Kernel
-from enzpy.runtime.arrays import Fitted, shares_memory
+from enzpy.runtime.arrays import Fitted
 from enzpy.runtime.gpu.arrays import DeviceFitted, device_shadow, outline
 from enzpy.runtime.gpu.device import Loaded, cupy, using
 from enzpy.runtime.gpu.session import DeviceRequest, Session
+from enzpy.runtime.packing import shares_memory
 from enzpy.runtime.program import Program
 from enzpy.runtime.requests import Request
 from enzpy.runtime.tapes import Tape

@@ -21,7 +21,10 @@
   i32, ; 3 flags: those that must be set
   i32, ; 4 primal: the position of the array that this is a shadow of, or -1
   i32, ; 5 uses: 1 if it is written, plus 2 if it is mirrored
-  i32  ; 6 itemsize
+  i32, ; 6 itemsize
+  i32, ; 7 argument: this and the next two are as in `Parameter`
+  i32, ; 8 family
+  i32  ; 9 copy_written
 }
 
 @PyBytes_Type = external global i8
@@ -295,12 +298,16 @@ done:
   ret i1 %result
 }
 
-; Two arrays may overlap only if neither is written, and they are not a shadow and a primal.
+; Two arrays may overlap only if neither is written, and they are not a shadow and a primal. Nor may a written
+; copy be parted from the rest of its argument.
 define internal i1 @meets_an_earlier(ptr %specs, ptr %bounds, i64 %k) nounwind {
 entry:
   %spec = getelementptr %ArraySpec, ptr %specs, i64 %k
   %uses = call i64 @spec_field(ptr %spec, i64 5)
   %primal = call i64 @spec_field(ptr %spec, i64 4)
+  %argument = call i64 @spec_field(ptr %spec, i64 7)
+  %family = call i64 @spec_field(ptr %spec, i64 8)
+  %copy_written = call i64 @spec_field(ptr %spec, i64 9)
   %low.at = getelementptr [2 x i64], ptr %bounds, i64 %k, i64 0
   %high.at = getelementptr [2 x i64], ptr %bounds, i64 %k, i64 1
   %low = load i64, ptr %low.at
@@ -326,7 +333,17 @@ compare:
   %any_written = icmp ne i64 %writes, 0
   %signs = xor i64 %primal, %other_primal
   %mixed = icmp slt i64 %signs, 0
-  %matters = or i1 %any_written, %mixed
+  %other_argument = call i64 @spec_field(ptr %other, i64 7)
+  %other_family = call i64 @spec_field(ptr %other, i64 8)
+  %other_copy_written = call i64 @spec_field(ptr %other, i64 9)
+  %together = icmp eq i64 %argument, %other_argument
+  %unrelated = icmp ne i64 %family, %other_family
+  %copies_written = or i64 %copy_written, %other_copy_written
+  %any_copy_written = icmp ne i64 %copies_written, 0
+  %parted = and i1 %together, %unrelated
+  %stale = and i1 %parted, %any_copy_written
+  %in_place = or i1 %any_written, %mixed
+  %matters = or i1 %in_place, %stale
   %clash = and i1 %overlap, %matters
   %following = add i64 %j, 1
   br i1 %clash, label %done, label %test
