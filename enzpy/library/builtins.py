@@ -14,15 +14,16 @@ import numpy as np
 
 from enzpy.compiler.frontend import arithmetic, operators
 from enzpy.compiler.frontend.attributes import class_of, find_method, get_attribute, lookup, set_attribute
+from enzpy.compiler.frontend.cases import Tagged
 from enzpy.compiler.frontend.control import branch, for_each_option, require, switch, when
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.importer import GLOBAL
 from enzpy.compiler.frontend.iteration import Items, Stream, collect, for_each, items_of, iterator
-from enzpy.compiler.frontend.numbers import as_bool, as_index, boolean, integer
+from enzpy.compiler.frontend.numbers import as_bool, as_index, boolean, integer, value_of
 from enzpy.compiler.frontend.registry import intrinsic, overload
 from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.text import call_python, formatted
-from enzpy.compiler.frontend.tracer import Tracer
+from enzpy.compiler.frontend.tracer import Retrace, Tracer
 from enzpy.compiler.frontend.values import (
     UNBOUND,
     Cell,
@@ -167,7 +168,7 @@ def mapped(t: Tracer, function: Object, *iterables: Object) -> Stream:
 def absolute(t: Tracer, x: Object, /) -> Object:
     if (method := find_method(t, x, "__abs__")) is not None:
         return t.call(method)
-    return arithmetic.absolute(t, x) if is_number(x) else t.call(Known("numpy.absolute"), x)
+    return arithmetic.UNARY["absolute"](t, x) if is_number(x) else t.call(Known("numpy.absolute"), x)
 
 
 @intrinsic("builtins.divmod")
@@ -225,6 +226,8 @@ def is_instance(t: Tracer, x: Object, classes: Object, /) -> Object:
     x = require(t, x)
     if isinstance(x, Either):
         return for_each_option(t, x, lambda option: is_instance(t, option, classes))
+    if isinstance(x, Tagged):
+        return _for_each_case(t, x, lambda case: is_instance(t, case, classes))
     if isinstance(classes, tuple):
         return any(is_instance(t, x, cls) for cls in classes)
     if not isinstance(classes, Known | Namespace) or not isinstance(classes.object, type):
@@ -238,9 +241,24 @@ def is_instance(t: Tracer, x: Object, classes: Object, /) -> Object:
         return classes.object is object or classes == Known("cupy.ndarray")
     if issubclass(int, classes.object) != issubclass(float, classes.object):
         _refuse_if_it_may_be_an_int(t, x)
+    if issubclass(np.float64, classes.object) != issubclass(float, classes.object):
+        _tell_floats_apart(t, x)
     if isinstance(classes, Namespace) and (cls := class_of(t, x)):
         t.importer.load(Host(cls.object, cls.step), "attr", "__mro__", GLOBAL)  # which classes they are
     return issubclass(_python_type(x), classes.object)
+
+
+def _for_each_case(t: Tracer, x: Tagged, use: Callable[[Object], Object], first: int = 0) -> Object:
+    case = x.cases[first]
+    own = partial(use, value_of(t, x, case))
+    return own() if case is x.cases[-1] else branch(t, case.when, own, lambda: _for_each_case(t, x, use, first + 1))
+
+
+def _tell_floats_apart(t: Tracer, x: Object) -> None:
+    """A Python float that met a float64 has been taken for one."""
+    if isinstance(x, Scalar) and x.dtype == np.float64 and not x.weak and not t.lessons.asks_types:
+        t.lessons.asks_types = True
+        raise Retrace
 
 
 def _refuse_if_it_may_be_an_int(t: Tracer, x: Object) -> None:
@@ -257,9 +275,12 @@ def _refuse_if_it_may_be_an_int(t: Tracer, x: Object) -> None:
 
 @intrinsic("builtins.type")
 def type_of_value(t: Tracer, x: Object, /) -> Object:
+    if isinstance(x, Tagged):
+        return _for_each_case(t, x, partial(type_of_value, t))
     if isinstance(x, View) and t.inputs.is_on_device(x):
         raise CompileError("the class of an array on the GPU is not known", remedy="use `isinstance(x, cupy.ndarray)`")
     _refuse_if_it_may_be_an_int(t, x)
+    _tell_floats_apart(t, x)
     return x.cls if isinstance(x, Record) else t.importer.classes.get(type(x)) or t.importer.own(_python_type(x))
 
 

@@ -6,9 +6,11 @@ from functools import reduce
 
 from enzpy.compiler.frontend import arithmetic, operators
 from enzpy.compiler.frontend.attributes import find_method
+from enzpy.compiler.frontend.cases import Tagged
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.numbers import boolean, convert, kind_of, number, static_int
 from enzpy.compiler.frontend.registry import intrinsic
+from enzpy.compiler.frontend.tagged import by_cases
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
     FLOAT64,
@@ -61,6 +63,8 @@ def rounded(t: Tracer, number: Object, ndigits: Object = None) -> Object:
     x = _single_number(t, number, "round")
     if ndigits is None:
         return arithmetic.to_python_int(t, x, ops.RINT)
+    if isinstance(x, Tagged):
+        return by_cases(t, lambda x: rounded(t, x, ndigits), (x,))
     digits = static_int(t, ndigits, "the number of digits")
     if kind_of(x) != "f":
         if digits < 0:

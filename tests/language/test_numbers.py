@@ -117,11 +117,6 @@ def test_a_long_mixed_list_cannot_hold_an_int_that_a_float_would_round():
         last([*MIXED, 2**53 + 1])
 
 
-def test_an_int_that_meets_a_float_is_rounded_to_the_nearest_one():
-    result = jit(lambda n, a: n if a > 0 else a)(2**53 + 1, 1.0)
-    assert (type(result), result) == (float, float(2**53 + 1))
-
-
 def test_a_long_tuple_that_is_a_constant_is_compiled_once():
     first, items = jit(lambda items: items[1]), tuple(range(70))
     first(Val(items))

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from enzpy.compiler.frontend.cases import Case, Form, Home, NumberType, Tagged, is_held
 from enzpy.compiler.frontend.numbers import (
     OVERFLOW,
-    NumberType,
     as_bool,
     convert,
     floating,
@@ -21,10 +21,11 @@ from enzpy.compiler.frontend.numbers import (
     type_of,
     wrap,
 )
+from enzpy.compiler.frontend.tagged import by_cases
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import BOOL8, FLOAT64, INT64, UINT64, Object, Scalar
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Failure, Value
+from enzpy.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Failure, Value, const
 from enzpy.compiler.ir.ops import Op
 from enzpy.compiler.ir.types import INT, INT_MIN
 from enzpy.errors import CompileError
@@ -37,9 +38,13 @@ _LARGEST_FOLDED = 4096  # bits, for powers and shifts of literals
 
 def binary(t: Tracer, name: str, x: Object, y: Object) -> Object:
     exact, implementation = BINARY[name]
-    if isinstance(x, int) and isinstance(y, int) and (folded := _fold(exact, x, y)) is not None:
-        return folded
-    return implementation(t, x, y)
+
+    def of_plain(x: Object, y: Object) -> Object:
+        if isinstance(x, int) and isinstance(y, int) and (folded := _fold(exact, x, y)) is not None:
+            return folded
+        return implementation(t, x, y)
+
+    return by_cases(t, of_plain, (x, y), name)
 
 
 def _fold(exact: Callable[[int, int], Any], x: int, y: int) -> Object:
@@ -123,7 +128,7 @@ def remainder(t: Tracer, x: Object, y: Object, checked: bool = True) -> Object:
 
 
 def _is_negated(exponent: Value) -> bool:
-    """As in `2**-k`, which is meant to be a fraction, and so is a float even when `k` is 0."""
+    """As in `2**-k`, which is meant to be a fraction."""
     difference = exponent.made_by(ops.SUB)
     return exponent.high <= 0 or bool(exponent.made_by(ops.NEG) or (difference and difference.args[0] is ZERO))
 
@@ -132,7 +137,12 @@ def _power(t: Tracer, x: Object, y: Object) -> Object:
     b, type_, exponent = t.b, promote(type_of(x), type_of(y), _AN_INT), static_value(y)
     if type_[0].kind == "f" or (type_[1] and (_is_negated(y.ir) if exponent is None else exponent < 0)):
         dtype = type_[0] if type_[0].kind == "f" else FLOAT64
-        return number(b.emit(ops.POW, convert(t, x, dtype), convert(t, y, dtype)), dtype, type_[1])
+        power = b.emit(ops.POW, convert(t, x, dtype), convert(t, y, dtype))
+        if type_[0].kind == "f" or exponent is not None:
+            return number(power, dtype, type_[1])
+        is_int = b.and_(b.le(0, y.ir), b.le(b.emit(ops.ABS, power), 2.0**53))
+        cases = Case(Form(INT64, True, Home.HELD), is_int), Case(Form(dtype, True, Home.HELD), b.not_(is_int))
+        return number(power, dtype, True) if is_int is FALSE else Tagged(power, dtype, True, cases)
     base, count = convert(t, x, type_[0]), convert(t, y, type_[0])
     b.check(b.le(0, count), _NEGATIVE_POWER)
     if exponent is not None and 0 <= exponent <= 64:
@@ -181,13 +191,34 @@ def _compare(op: Op, swap: bool, t: Tracer, x: Object, y: Object) -> Object:
     b, (x, y) = t.b, (y, x) if swap else (x, y)
     dtype, weak = promote(type_of(x), type_of(y), _AN_INT)
     if "f" in (kind_of(x), kind_of(y)):
-        return number(b.emit(op, convert(t, x, dtype), convert(t, y, dtype)), BOOL8, weak)
+        a, c = convert(t, x, dtype), convert(t, y, dtype)
+        holds = b.emit(op, a, c)
+        if weak and not t.in_kernel and any(map(_may_be_rounded, (x, y))):
+            holds = b.select(b.eq(a, c), b.emit(op, _excess(t, x, a), _excess(t, y, c)), holds)
+        return number(holds, BOOL8, weak)
     (a_high, a), (c_high, c) = _wide(t, x), _wide(t, y)
     if a_high is c_high is FALSE:
         return number(b.emit(op, a, c), BOOL8, weak)
     # Unsigned values from 2**63 up look negative, and lie above all others.
     differ = b.emit(ops.XOR, a_high, c_high)
     return number(b.select(differ, {ops.EQ: FALSE, ops.NE: TRUE}.get(op, c_high), b.emit(op, a, c)), BOOL8, weak)
+
+
+def _may_be_rounded(x: Object) -> bool:
+    if kind_of(x) != "i":
+        return False
+    return bool(max(-x.ir.low, x.ir.high) > 2**53 if isinstance(x, Scalar) else abs(x) > 2**53)
+
+
+def _excess(t: Tracer, x: Object, rounded: Value) -> Value:
+    """What an int lost in becoming a float. Python compares the two exactly."""
+    b = t.b
+    if not _may_be_rounded(x):
+        return const(rounded.type, 0.0)
+    if not isinstance(x, Scalar):
+        return const(rounded.type, float(x - int(float(x))) if abs(x) < 2**1023 else 0.0)
+    low = b.emit(ops.AND, x.ir, 2**32 - 1)  # both parts are exact as floats
+    return b.add(b.sub(b.cast(b.emit(ops.XOR, x.ir, low), rounded.type), rounded), b.cast(low, rounded.type))
 
 
 def _wide(t: Tracer, x: Object) -> tuple[Value, Value]:
@@ -250,7 +281,11 @@ def absolute(t: Tracer, x: Object) -> Object:
     return number(t.b.max(x.ir, convert(t, negative(t, x), x.dtype)), x.dtype, x.weak)
 
 
-UNARY = {"negative": negative, "positive": positive, "invert": invert, "absolute": absolute}
+def _unary(operation: Callable[[Tracer, Object], Object], t: Tracer, x: Object) -> Object:
+    return by_cases(t, partial(operation, t), (x,), operation.__name__)
+
+
+UNARY = {operation.__name__: partial(_unary, operation) for operation in (negative, positive, invert, absolute)}
 
 
 def float_function(t: Tracer, op: Op, *args: Object) -> Object:
@@ -268,6 +303,8 @@ def choose(t: Tracer, condition: Value, x: Object, y: Object) -> Object:
 
 
 def to_python_int(t: Tracer, x: Object, rounding: Op = ops.TRUNC) -> Object:
+    if isinstance(x, Tagged) and not is_held(x):
+        return by_cases(t, lambda x: to_python_int(t, x, rounding), (x,))
     b, dtype = t.b, type_of(x)[0]
     if dtype.kind != "f":
         if dtype == UINT64 and not t.in_kernel:

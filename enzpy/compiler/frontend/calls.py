@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+import numpy as np
+
 from enzpy.compiler.frontend import registry
 from enzpy.compiler.frontend.attributes import find_method
 from enzpy.compiler.frontend.binding import bind
+from enzpy.compiler.frontend.cases import Tagged
 from enzpy.compiler.frontend.classes import instantiate
 from enzpy.compiler.frontend.control import for_each_option, require
 from enzpy.compiler.frontend.custom import call_external, call_with_rules
@@ -16,7 +19,9 @@ from enzpy.compiler.frontend.iteration import Stream
 from enzpy.compiler.frontend.recursion import activate, nested
 from enzpy.compiler.frontend.registry import Intrinsic
 from enzpy.compiler.frontend.scopes import variables
+from enzpy.compiler.frontend.series import contents_of
 from enzpy.compiler.frontend.statements import Executor
+from enzpy.compiler.frontend.tagged import beside_arrays, in_holders_type
 from enzpy.compiler.frontend.text import Raised
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
@@ -30,7 +35,10 @@ from enzpy.compiler.frontend.values import (
     Object,
     Partial,
     Record,
+    is_number,
 )
+from enzpy.compiler.frontend.views import View
+from enzpy.compiler.identities import resolve
 from enzpy.errors import CompileError, Span
 from enzpy.rules.custom import Rules
 
@@ -110,9 +118,33 @@ def _is_exception(cls: object) -> bool:
 
 
 def _call_library(t: Tracer, name: str, args: Sequence[Object], kwargs: Mapping[str, Object]) -> Object:
-    implementation = registry.FUNCTIONS.get(name)
-    if implementation is None:
+    if name not in registry.FUNCTIONS:
         raise registry.unknown(name)
+    if name.startswith(("numpy.", "scipy.")) and any(map(_has_tags, args)):
+        return _call_with_tags(t, name, args, kwargs)
+    return _run_library(t, name, args, kwargs)
+
+
+def _has_tags(x: Object) -> bool:
+    items = contents_of(x)
+    return any(map(_has_tags, items)) if type(items) is tuple else isinstance(x, Tagged)
+
+
+def _call_with_tags(t: Tracer, name: str, args: Sequence[Object], kwargs: Mapping[str, Object]) -> Object:
+    elementwise = isinstance(resolve(name), np.ufunc) or name in ("numpy.clip", "numpy.where", "numpy.round")
+    if elementwise and all(map(is_number, args)) and not kwargs:
+        return in_holders_type(t, lambda *numbers: _run_library(t, name, numbers, kwargs), args)
+    dtypes = [x.dtype for x in args if isinstance(x, View)]
+
+    def settled(x: Object) -> Object:
+        items = contents_of(x)
+        return tuple(map(settled, items)) if type(items) is tuple and _has_tags(x) else beside_arrays(t, x, dtypes)
+
+    return _run_library(t, name, [settled(x) for x in args], kwargs)
+
+
+def _run_library(t: Tracer, name: str, args: Sequence[Object], kwargs: Mapping[str, Object]) -> Object:
+    implementation = registry.FUNCTIONS[name]
     if not isinstance(implementation, Intrinsic):
         registry.check_call(name.removeprefix("builtins."), implementation, args, kwargs)
         ruled = {key: _with_its_rules(t, x) for key, x in kwargs.items()}

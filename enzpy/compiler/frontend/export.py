@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from enzpy.compiler.frontend.cases import Tagged, is_held
 from enzpy.compiler.frontend.control import require
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.inputs import ShadowArray
 from enzpy.compiler.frontend.layouts import same
+from enzpy.compiler.frontend.numbers import value_of
 from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
@@ -95,6 +97,8 @@ class Exporter:
         match x:
             case None | bool() | int() | float() | str():
                 return ["constant", x]
+            case Tagged() if self.lending or not is_held(x):
+                return self._cases(x)
             case Scalar():
                 return ["number", self.position(x.ir), None if x.weak else x.dtype.name]
             case View():
@@ -110,7 +114,8 @@ class Exporter:
             case Range():
                 return ["range", self.each((x.start, x.stop, x.step))]
             case Text():
-                return ["text", x.template, self.each(x.details)]
+                details = [self._cases(part) if isinstance(part, Tagged) else self.recipe(part) for part in x.details]
+                return ["text", x.template, details]
             case Maybe() if is_number(x.absent):
                 return ["choice", self.position(x.present), [self.recipe(x.absent), self._if(x.present, x.value)]]
             case Maybe() if x.absent is UNCHANGED:
@@ -147,6 +152,12 @@ class Exporter:
             f"{describe(x)} cannot be handed to Python", remedy="return numbers, arrays or structures of them"
         )
 
+    def _cases(self, x: Tagged) -> Recipe:
+        recipe, *others = (self.recipe(value_of(self.t, x, case)) for case in x.cases)
+        for case, other in zip(x.cases[1:], others, strict=True):
+            recipe = ["choice", self.position(case.when), [recipe, other]]
+        return recipe
+
     def _if(self, condition: Value, x: Object) -> Recipe:
         """Arrays that may not exist are exported only if they do."""
         b, inner, recipes = self.t.b, Exporter(self.t, self.lending), []
@@ -162,7 +173,7 @@ class Exporter:
 
     def _series(self, x: Series) -> Recipe:
         t, index = self.t, self.t.tick()
-        if (numbers := x.numbers(t.b)) is not None:
+        if x.is_held and (numbers := x.numbers(t.b)) is not None:
             return ["sequence", "tuple", self._array(numbers)]
 
         def hand_over(k: Value, _: object) -> None:

@@ -8,6 +8,7 @@ from enum import Enum
 from functools import reduce
 from typing import Any
 
+from enzpy.compiler.frontend.cases import Form, Home, NumberType, Tagged, unite
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.layouts import (
     NOTHING,
@@ -26,7 +27,7 @@ from enzpy.compiler.frontend.layouts import (
     flatten,
     select_row,
 )
-from enzpy.compiler.frontend.numbers import promote, type_of
+from enzpy.compiler.frontend.numbers import cases_of, promote, told_apart, type_of
 from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
@@ -56,10 +57,10 @@ from enzpy.compiler.ir.nodes import Value
 
 def layout_of(t: Tracer, value: Object, horizon: Horizon, keep_objects: bool = False) -> Layout:
     """The most exact layout in which the value can reach the horizon."""
+    if isinstance(value, View | Series | Tagged):
+        return Fixed(value) if all(horizon.sees(t, ir) for ir in value.ir_values()) else loosen(t, value, horizon)
     if isinstance(value, Scalar):
         return Fixed(value) if horizon.sees(t, value.ir) else Number(value.dtype, value.weak)
-    if isinstance(value, View | Series):
-        return Fixed(value) if all(horizon.sees(t, ir) for ir in value.ir_values()) else loosen(t, value, horizon)
     if isinstance(value, Maybe) and is_number(value.absent):
         return ArrayOrNumber(
             loosen(t, value.value, horizon), loosen(t, value.absent, horizon), value.in_loop or horizon.repeats
@@ -98,7 +99,7 @@ def _loosened(t: Tracer, layout: Layout, horizon: Horizon) -> Layout:
 def loosen(t: Tracer, value: Object, horizon: Horizon, keep_objects: bool = False) -> Layout:
     """A layout that lets the value's outermost level vary."""
     if is_number(value):
-        return Number(*type_of(value))
+        return _number(t, type_of(value), [case.form for case in cases_of(value)])
     if isinstance(value, View):
         shape = tuple(size if horizon.sees(t, size) else None for size in value.shape)
         return ArrayOf(value.dtype, shape, value.contiguous, value.readonly, value.sequence)
@@ -129,6 +130,8 @@ def join(t: Tracer, a: Layout, b: Layout, horizon: Horizon) -> Layout:
     for layout in (a, b):
         if isinstance(layout, Fixed) and isinstance(layout.value, Unusable):
             return layout
+    if (numbers := _join_numbers(t, a, b)) is not None:
+        return numbers
     a, b = _loosened(t, a, horizon), _loosened(t, b, horizon)
     for layout in (a, b):
         if isinstance(layout, Conflict):
@@ -144,9 +147,39 @@ def join_all(t: Tracer, layouts: Iterable[Layout], horizon: Horizon) -> Layout:
     return reduce(lambda a, b: join(t, a, b, horizon), layouts, NOTHING)
 
 
+def _number(t: Tracer, type_: NumberType, forms: Sequence[Form]) -> Number:
+    groups: dict[NumberType, list[Form]] = {}
+    for form in forms:
+        groups.setdefault(told_apart(t, form.type), []).append(form)
+    united = sorted(map(unite, groups.values()), key=lambda form: (not form.weak, form.dtype.char))
+    return Number(*type_, tuple(united)) if len(united) > 1 else Number(*(united[0].type if united else type_))
+
+
+def _forms(layout: Layout) -> tuple[NumberType, Sequence[Form]] | None:
+    """The holder's type and the cases, if it is a number's layout."""
+    if isinstance(layout, Number):
+        return (layout.dtype, layout.weak), layout.forms or [Form(layout.dtype, layout.weak, Home.HELD)]
+    if isinstance(layout, Fixed) and is_number(layout.value):
+        return type_of(layout.value), [case.form for case in cases_of(layout.value)]
+    return None
+
+
+def _join_numbers(t: Tracer, a: Layout, b: Layout) -> Number | None:
+    if not ((first := _forms(a)) and (second := _forms(b))):
+        return None
+    type_ = promote(first[0], second[0])
+    return _number(t, type_, [form.moved(old[0], type_[0]) for old, forms in (first, second) for form in forms])
+
+
+def from_first_value(t: Tracer, layout: Layout, value: Object) -> Layout:
+    """A guess for a loop's variable that has proved to need a tag: in its first type, it has only its first value."""
+    if not (isinstance(layout, Number) and layout.forms and is_number(value)) or isinstance(value, Tagged):
+        return layout
+    first = cases_of(value)[0].form.moved(type_of(value)[0], layout.dtype)
+    return replace(layout, forms=tuple(first if form.type == first.type else form for form in layout.forms))
+
+
 def _join_alike(t: Tracer, a: Layout, b: Layout, horizon: Horizon) -> Layout | None:
-    if isinstance(a, Number) and isinstance(b, Number):
-        return Number(*promote((a.dtype, a.weak), (b.dtype, b.weak)))
     if isinstance(a, ArrayOf) and isinstance(b, ArrayOf):
         if (a.dtype, len(a.shape), a.sequence) != (b.dtype, len(b.shape), b.sequence):
             return None
@@ -216,7 +249,12 @@ def common_item(t: Tracer, layouts: Sequence[Layout]) -> Layout:
             return replace(layout, array=portable(layout.array))
         return replace(layout, inner=portable(layout.inner)) if isinstance(layout, Optional) else layout
 
-    return join_all(t, map(portable, layouts), horizon)
+    if not all(map(_forms, layouts)):
+        return join_all(t, map(portable, layouts), horizon)
+    item = portable(join_all(t, layouts, horizon))
+    if isinstance(item, Number) and all(form.dtype == item.dtype for form in item.forms):
+        return replace(item, forms=())  # they are stored alike, so that a list can be filled where it lies
+    return item
 
 
 def _outline(bundle: Bundle) -> tuple[Any, ...]:

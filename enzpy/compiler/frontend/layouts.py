@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import NamedTuple
 
-from enzpy.compiler.frontend.numbers import convert, number
+from enzpy.compiler.frontend.cases import Case, Form, Tagged
+from enzpy.compiler.frontend.numbers import cases_of, convert, narrowed, number, own_value, value_of
 from enzpy.compiler.frontend.series import DETACHED, Series, note_hazard
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
@@ -78,15 +80,35 @@ NOTHING: Layout = Fixed(DEAD)
 class Number(Layout):
     dtype: DType
     weak: bool
+    forms: tuple[Form, ...] = ()  # if it is tagged. The last has no flag
 
     def holes(self) -> list[Value]:
-        return [Value(storage(self.dtype).loaded)]
+        own = [Value(storage(form.dtype).loaded) for form in self.forms if form.has_value]
+        return [Value(storage(self.dtype).loaded), *(Value(BOOL) for _ in self.forms[1:]), *own]
 
     def flatten(self, t: Tracer, value: Object) -> list[Value]:
-        return [convert(t, value, self.dtype)]
+        if not self.forms:
+            return [convert(t, value, self.dtype)]
+        flags: dict[Form, Value] = dict.fromkeys(self.forms, FALSE)
+        own: dict[Form, Value] = {}
+        for case in cases_of(value):
+            alike = [form for form in self.forms if form.dtype == case.form.dtype] or [self.forms[-1]]
+            form = next((form for form in alike if form.weak == case.form.weak), alike[0])
+            flags[form] = t.b.or_(flags[form], case.when)
+            if form.has_value:
+                ir = own_value(t, value_of(t, value, case), form, case.when)
+                own[form] = t.b.select(case.when, ir, own[form]) if form in own else ir
+        values = [own.get(form) or zero(storage(form.dtype).loaded) for form in self.forms if form.has_value]
+        return [narrowed(t, value, self.dtype), *list(flags.values())[:-1], *values]
 
     def build(self, t: Tracer, parts: Iterator[Value]) -> Object:
-        return number(next(parts), self.dtype, self.weak)
+        ir, flags = next(parts), [next(parts) for _ in self.forms[1:]]
+        if not self.forms:
+            return number(ir, self.dtype, self.weak)
+        flags.append(t.b.not_(reduce(t.b.or_, flags)))
+        pairs = zip(self.forms, flags, strict=True)
+        cases = tuple(Case(form, when, next(parts) if form.has_value else None) for form, when in pairs)
+        return Tagged(ir, self.dtype, self.weak, cases)
 
 
 @dataclass(frozen=True)

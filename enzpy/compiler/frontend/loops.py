@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from enzpy.compiler.frontend.control import Meeting, Path, assign_built, at_end_of, trace_path, when
-from enzpy.compiler.frontend.joins import join, layout_of, loosen
+from enzpy.compiler.frontend.joins import from_first_value, join, layout_of, loosen
 from enzpy.compiler.frontend.layouts import (
     ArrayOrNumber,
     Bundle,
@@ -102,7 +102,10 @@ def loop(
             # Objects that the body took to be distinct may turn out to be one.
             if all(since >= clock for since in t.kinships[known:]):
                 break
-        layouts = wider
+        layouts = {
+            cell: layout if getattr(layouts.get(cell), "forms", True) else from_first_value(t, layout, cell.value)
+            for cell, layout in wider.items()
+        }
     else:
         raise CompileError("the variables of this loop change type in every iteration", remedy="give each one type")
     for cell in path.writes:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
+from enzpy.compiler.frontend.cases import Case, Form, Home, Tagged, form_of_constant, holder
+from enzpy.compiler.frontend.cases import NumberType as NumberType
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import BOOL8, FLOAT32, FLOAT64, INT64, UINT64, DType, Object, Scalar, storage
@@ -13,11 +15,10 @@ from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.fold import typed_literal
-from enzpy.compiler.ir.nodes import FALSE, Const, Failure, Value, literal
+from enzpy.compiler.ir.nodes import FALSE, TRUE, Const, Failure, Value, literal, zero
 from enzpy.compiler.ir.types import BOOL, INT, INT_MAX, INT_MIN, NARROW_RANGES
 from enzpy.errors import CompileError
 
-NumberType = tuple[DType, bool]  # and whether it is weak
 OVERFLOW = Failure("OverflowError", "an integer does not fit in 64 bits")
 _PYTHON_TYPES = {bool: BOOL8, int: INT64, float: FLOAT64}
 
@@ -65,7 +66,7 @@ def boolean(ir: Value) -> Object:
 
 def static_value(x: Object) -> Object:
     """The Python number that `x` is known to be, else None."""
-    if isinstance(x, Scalar):
+    if isinstance(x, Scalar) and not isinstance(x, Tagged):
         known = literal(x.ir)
         return known % 2**64 if known is not None and x.dtype == UINT64 else known
     return x if type(x) in _PYTHON_TYPES else None
@@ -86,6 +87,8 @@ def convert(t: Tracer, x: Object, dtype: DType) -> Value:
         x = x.load(b, ())
     source, weak = type_of(x)
     t.seen_float32 |= dtype == FLOAT32
+    if isinstance(x, Tagged):
+        return _convert_cases(t, x, dtype)
     if not isinstance(x, Scalar):
         # Tracing goes on after these checks, since this may be in the middle of a sweep over an array.
         if target is INT and not (x == x and abs(x) < 2**64 and _fits(int(x), dtype, t.in_kernel)):
@@ -109,6 +112,73 @@ def convert(t: Tracer, x: Object, dtype: DType) -> Value:
     return wrap(b, ir, dtype) if target is INT else ir
 
 
+def _convert_cases(t: Tracer, x: Tagged, dtype: DType) -> Value:
+    b, ir = t.b, narrowed(t, holder(x), dtype)
+    for case in x.cases:
+        if case.form.is_held or (dtype == x.dtype and dtype.kind == "f" and case.form.home is Home.OWN):
+            continue
+        value = value_of(t, x, case)
+        if dtype.kind in "iu":  # it may not fit
+            (own,) = b.branch(case.when, partial(lambda x: [convert(t, x, dtype)], value), lambda: [zero(INT)])
+        else:
+            own = convert(t, value, dtype)
+        ir = b.select(case.when, own, ir)
+    return ir
+
+
+def narrowed(t: Tracer, x: Object, dtype: DType) -> Value:
+    """As `convert`, but an int that does not fit wraps."""
+    if isinstance(x, Tagged):
+        ir = narrowed(t, holder(x), dtype)
+        for case in x.cases if dtype != x.dtype else ():
+            ir = ir if case.form.is_held else t.b.select(case.when, narrowed(t, value_of(t, x, case), dtype), ir)
+        return ir
+    if isinstance(x, int) and dtype.kind in "iu":
+        x = Scalar(typed_literal(INT, (x - INT_MIN) % 2**64 + INT_MIN), INT64)
+    return convert(t, Scalar(x.ir, x.dtype) if isinstance(x, Scalar) else x, dtype)
+
+
+def cases_of(x: Object) -> tuple[Case, ...]:
+    """The types that a number may have. A plain one has one."""
+    if isinstance(x, Tagged):
+        return x.cases
+    type_, known = type_of(x), static_value(x)
+    return (Case(Form(*type_, Home.HELD) if known is None else form_of_constant(type_, known, type_[0]), TRUE),)
+
+
+def constant_of(form: Form) -> Object:
+    value: Object = form.constant
+    if form.weak:
+        return value
+    bits = value - 2**64 if form.dtype == UINT64 and value > INT_MAX else value
+    return Scalar(typed_literal(storage(form.dtype).loaded, bits), form.dtype)
+
+
+def value_of(t: Tracer, x: Object, case: Case) -> Object:
+    """The plain number that `x` is in one of its cases."""
+    form = case.form
+    if not isinstance(x, Tagged):
+        return x
+    # A constant that tied in `max` has a share of the other's derivative, which is in the holder.
+    if form.constant is not None and not (t.modes and form.is_held and form.dtype.kind == "f"):
+        return constant_of(form)
+    return Scalar(case.ir or narrowed(t, holder(x), form.dtype), *form.type)
+
+
+def own_value(t: Tracer, x: Object, form: Form, when: Value) -> Value:
+    """The IR of a case that is not held."""
+    if isinstance(x, int) and form.type == (INT64, True) and not _fits(x, INT64, t.in_kernel):
+        t.b.check(t.b.not_(when), OVERFLOW)
+    return narrowed(t, x, form.dtype)
+
+
+def told_apart(t: Tracer, type_: NumberType) -> NumberType:
+    """Python's floats differ from NumPy's only beside a float32, and in a kernel its ints wrap as NumPy's do."""
+    matters = t.seen_float32 or t.lessons.asks_types
+    alike = (type_[0] == FLOAT64 and not matters) or (type_[0] == INT64 and t.in_kernel)
+    return (type_[0], False) if alike else type_
+
+
 def _fits(value: int, dtype: DType, wraps: bool) -> bool:
     return wraps or np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
 
@@ -118,6 +188,8 @@ def as_ir(t: Tracer, x: Object) -> Value:
 
 
 def as_bool(t: Tracer, x: Object) -> Value:
+    if isinstance(x, Tagged):
+        return convert(t, x, BOOL8)
     return t.b.cast(x.ir, BOOL) if isinstance(x, Scalar) else typed_literal(BOOL, x)
 
 

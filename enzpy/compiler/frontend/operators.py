@@ -15,10 +15,11 @@ from enzpy.compiler.frontend.classes import compared_fields
 from enzpy.compiler.frontend.control import branch, for_array_and_number, for_each_option, require
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.iteration import append, fixed_items, for_each
-from enzpy.compiler.frontend.numbers import as_bool, as_index, boolean, integer
+from enzpy.compiler.frontend.numbers import as_bool, as_index, boolean, cases_of, integer
 from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
+    BOOL8,
     Container,
     DictView,
     Either,
@@ -308,8 +309,8 @@ def identical(t: Tracer, x: Object, y: Object) -> Value:
                 return t.b.not_(one.present)
             return const(BOOL, one is None)
         if isinstance(other, bool) and is_number(one):
-            is_bool = isinstance(one, bool) or (isinstance(one, Scalar) and one.weak and one.ir.type is BOOL)
-            return t.b.eq(as_bool(t, one), const(BOOL, other)) if is_bool else FALSE
+            is_bool = next((case.when for case in cases_of(one) if case.form.type == (BOOL8, True)), FALSE)
+            return t.b.and_(is_bool, t.b.eq(as_bool(t, one), const(BOOL, other)))
     for one, other in ((x, y), (y, x)):
         if isinstance(choice := getattr(one, "choice", one), Either):
             return as_bool(t, for_each_option(t, choice, lambda option: boolean(identical(t, option, other))))  # noqa: B023

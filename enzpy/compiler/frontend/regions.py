@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from enzpy.compiler.frontend.cases import untagged
 from enzpy.compiler.frontend.control import Meeting, require, trace_path
 from enzpy.compiler.frontend.layouts import Horizon, same
 from enzpy.compiler.frontend.numbers import as_ir
@@ -149,7 +150,7 @@ class Differentiation(ABC):
         if id(x) in self.inputs.originals:
             return self.inputs.originals[id(x)][1]
         parts = children(x)
-        return with_children(x, [self.restored(part) for part in parts]) if parts else x
+        return with_children(x, [self.restored(part) for part in parts]) if parts else untagged(x)
 
     def output(self, ir: Value, seeds: Sequence[Object] = ()) -> None:
         self.outputs.append(ir)

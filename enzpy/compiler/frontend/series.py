@@ -70,7 +70,7 @@ class Series:
     def has_room_for(self, item: Any) -> bool:
         """Whether its memory would do for another layout. Python's numbers and NumPy's are stored alike."""
         numbers = hasattr(item, "weak") and hasattr(self.item, "weak")
-        return bool(item.dtype == self.item.dtype if numbers else item == self.item)
+        return bool((item.dtype, item.forms) == (self.item.dtype, self.item.forms) if numbers else item == self.item)
 
     def ir_values(self) -> Iterator[Value]:
         yield from (self.length, self.capacity, *self.columns)
@@ -115,16 +115,21 @@ class Series:
         longer.put(t, self.length, value)
         return longer
 
+    @property
+    def is_held(self) -> bool:
+        """Whether `numbers` rounds none of them."""
+        return all(form.is_held for form in getattr(self.item, "forms", ()))
+
     def numbers(self, b: Builder) -> View | None:
         """Its own memory as an array, if it holds plain numbers."""
         dtype = getattr(self.item, "dtype", None)
-        if dtype is None or [column.type.pointee for column in self.columns] != [storage(dtype)]:
+        if dtype is None or not hasattr(self.item, "forms") or self.columns[0].type.pointee != storage(dtype):
             return None
         return View.dense(b, self.columns[0], dtype, [self.length])
 
     def holding(self, numbers: View) -> Series:
         """One like it, whose memory is a plain, dense array."""
-        item = replace(self.item, dtype=numbers.dtype)
+        item = replace(self.item, dtype=numbers.dtype, forms=())
         return Series(self.length, self.length, (numbers.pointer,), item)
 
 

@@ -58,6 +58,7 @@ class Lessons:
     # Whether an int in a structure is differentiated when its shadow is a float. It may prove to be needed as an int.
     shadows_make_floats: bool = True
     unrolled: set[object] = field(default_factory=set)  # the loops that failed after an iteration was written out
+    asks_types: bool = False  # whether the code asks if a float is Python's or NumPy's
     unit_axes: bool = False  # whether it is compiled in which axes of the arguments have length 1
     fixed_extents: set[str] = field(default_factory=set)  # the names of the arguments' extents that are compiled in
     # For each site where an argument is copied: the positions of the arrays whose copies must overlap as they do.
