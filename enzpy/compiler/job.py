@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -70,6 +71,7 @@ class Outcome(NamedTuple):
 
     result: Any
     updates: list[Any]  # (step, access, key, recipe) for each attribute or container that the call changed
+    arrays: Sequence[Any] = ()  # those that are not simply new and in C order: see `runtime/results.py`
 
 
 class DeviceCode(NamedTuple):
