@@ -26,7 +26,7 @@ from enzpy.compiler.passes.base_cases import inline_base_cases
 from enzpy.compiler.passes.boundaries import split_off_boundaries
 from enzpy.compiler.passes.by_value import pass_by_value
 from enzpy.compiler.passes.dead_code import drop_dead_code
-from enzpy.compiler.passes.dependent_loops import serialise_dependent_loops
+from enzpy.compiler.passes.dependent_loops import settle_pranges
 from enzpy.compiler.passes.first_products import overwrite_with_products
 from enzpy.compiler.passes.flatten_nests import flatten_nests
 from enzpy.compiler.passes.fresh_memory import trim_fresh_memory
@@ -57,7 +57,7 @@ _BEFORE_DIFFERENTIATION: Sequence[Pass] = (
     *(drop_dead_code, simplify, resolve_snapshots, unroll_matrices, inline_base_cases),
     *(pass_by_value, hoist_checks, scalarise, forward_memory, drop_dead_code),
     *(hoist_loads, privatise, scalarise, forward_memory, rotate_buffers, isolate_winners, drop_dead_code),
-    *(serialise_dependent_loops, plan_time_steps),
+    *(settle_pranges, plan_time_steps),
 )
 _AFTER_DIFFERENTIATION: Sequence[Pass] = (
     *(ignore_checkpoints, drop_slopes),
@@ -84,7 +84,7 @@ _OFFLOADING: Sequence[Pass] = (
     *(offload, gather_from_neighbours, speculate_products, spell_out_zeroing, vouch_for_checks, drop_dead_code),
 )
 # The plain pipeline tapes everything and optimises nothing. Tests hold the other one to it.
-_PLAIN: Sequence[Pass] = (resolve_snapshots, serialise_dependent_loops)
+_PLAIN: Sequence[Pass] = (resolve_snapshots, settle_pranges)
 
 
 def transform(function: Function, optimise: bool, observe: Observer | None = None) -> Function:
@@ -101,7 +101,7 @@ def transform(function: Function, optimise: bool, observe: Observer | None = Non
         # The pieces of a region were optimised with the rest of it.
         if not any(region.attrs["settings"].piece for region in regions):
             function = _run(_BEFORE_DIFFERENTIATION if optimise else _PLAIN, function)
-        function = _run((differentiate,), function)
+        function = _run((differentiate, settle_pranges), function)
     assert ops.CUSTOM not in function.body.ops
     return _run((*_AFTER_DIFFERENTIATION, *last) if optimise else (allocate_results,), function)
 

@@ -19,7 +19,7 @@ from enzpy.library.builtins import make_range
 
 @intrinsic("enzpy.prange", "numba.prange")
 def parallel_range(t: Tracer, *bounds: Object) -> Object:
-    return replace(make_range(t, *bounds), attrs=(("parallel", True),))
+    return replace(make_range(t, *bounds), attrs=(("parallel", ops.REQUESTED),))
 
 
 @intrinsic("enzpy.checkpointed")

@@ -18,7 +18,7 @@ _ADDING = (ops.ACCUMULATE, MATMUL)
 
 
 class Sharing:
-    """The user has promised that the iterations meet only in `+=`. Where that is plainly untrue, it is not believed."""
+    """The iterations meet only in `+=`, unless a user's rule stores to shadows. Plain cases of that are seen."""
 
     def __init__(self, loop: Stmt, aliases: Aliases) -> None:
         self.loop, self.aliases, self.counter = loop, aliases, loop.body.params[0]
@@ -118,14 +118,3 @@ class Sharing:
 
         products = [product.args for atom in atoms if (product := atom.made_by(ops.MUL))]
         return atoms == {self.counter} or any(spans_a_row(x, y) or spans_a_row(y, x) for x, y in products)
-
-    def counts_by_stores(self) -> bool:
-        """Whether it updates shared elements by a load and a store, as `+=` does for integers or mixed precisions."""
-        shared = self.aliases.effects(self.loop).writes - self.aliases.private_to(self.loop.body)
-        accesses = [(s, s.args[0]) for s in self.loop.body.walk() if s.op in (ops.LOAD, ops.STORE)]
-        for store, pointer in accesses:
-            if store.op is ops.STORE and not shared.isdisjoint(self.aliases.roots(pointer)):
-                group = [(stmt, other) for stmt, other in accesses if self.aliases.may_alias(pointer, other)]
-                if not self.is_owned([pair for pair in group if pair[0].op.writes]) and self.may_count(store, group):
-                    return True
-        return False

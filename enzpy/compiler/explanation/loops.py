@@ -22,7 +22,10 @@ Anchor = tuple[int, int]
 
 
 def of_code(compilation: Compilation) -> Iterator[Finding]:
-    return _on_gpu(compilation.ir) if compilation.ir.on_device else _on_cpu(compilation)
+    for place, text in compilation.ir.remarks:
+        if span := in_users_code(place):
+            yield Finding(span, "loop", text)
+    yield from _on_gpu(compilation.ir) if compilation.ir.on_device else _on_cpu(compilation)
 
 
 def _on_gpu(function: Function) -> Iterator[Finding]:

@@ -332,8 +332,6 @@ class Executor(Evaluator):
 
             self.trace_loop(stmt, items.count, unless_broken, None, items.attrs)
             return
-        if going and items.attrs:
-            raise CompileError("a `prange` loop cannot be left early", remedy="use `continue`, or a plain `range`")
 
         def body(counter: Value) -> None:
             if isinstance(stmt.target, ast.Name) and counter.serial:
@@ -342,7 +340,7 @@ class Executor(Evaluator):
             if going:
                 t.assign(going, boolean(t.b.not_(as_bool(t, broken.value))))
 
-        self.trace_loop(stmt, items.count, body, going, items.attrs)
+        self.trace_loop(stmt, items.count, body, going, () if going else items.attrs)  # `break` needs an order
 
     def _While(self, stmt: ast.While) -> None:
         t, first = self.t, self.condition(stmt.test)

@@ -104,6 +104,17 @@ class Facts:
             yield result
 
 
+def implied_by(condition: Value, truth: bool) -> list[Linear]:
+    """The forms that are nonnegative where a condition has this truth."""
+    if stmt := condition.made_by(ops.NOT):
+        return implied_by(stmt.args[0], not truth)
+    if stmt := condition.made_by(ops.AND if truth else ops.OR):
+        return [form for part in stmt.args for form in implied_by(part, truth)]
+    if (stmt := condition.source) and stmt.op.predicate and stmt.args[0].type is INT:
+        return _implied(stmt.op, linear(stmt.args[0]), linear(stmt.args[-1]), truth)
+    return []
+
+
 def _implied(op: ops.Op, a: Linear, b: Linear, truth: bool) -> list[Linear]:
     if op is ops.LT:
         return [b - a - 1 if truth else a - b]

@@ -225,6 +225,13 @@ class Extent(NamedTuple):
     strides: tuple[Value, ...] | None = None  # None if it is dense
 
 
+class Remark(NamedTuple):
+    """What a pass has decided about a loop, for `explain`."""
+
+    span: Span | None
+    text: str
+
+
 @dataclass(frozen=True)
 class Function:
     """A whole program. Its parameters are the same objects from the front end to the back end."""
@@ -235,6 +242,7 @@ class Function:
     overlapping: bool = False  # whether the arrays that it is given may share memory
     discarded: frozenset[Value] = frozenset()  # arrays whose final contents the caller does not want
     on_device: bool = False  # whether its arrays are on the GPU
+    remarks: tuple[Remark, ...] = ()
 
     def with_body(self, body: Block) -> Function:
         return replace(self, body=body)

@@ -173,6 +173,7 @@ WHILE = Op("while")  # the same, and it also stops once its first carried value 
 RECURSIVE = Op("recursive")  # (*arguments): runs its body, which `recurse` with the same `label` runs again
 RECURSE = Op("recurse")
 LOOPS = (FOR, WHILE)
+REQUESTED = "requested"  # a `prange`'s `parallel`, until `passes/dependent_loops.py` has settled it
 
 # Differentiation: see `regions.py`. None of these reaches the back end.
 REVERSE = Op("reverse", reads=True, writes=True)
