@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 import dataclasses
 import functools
@@ -85,13 +86,34 @@ def field_names(x: object) -> tuple[str, ...] | None:
         return names
     slots = (name for cls in type(x).__mro__ for name, member in vars(cls).items() if type(member) is _SLOT)
     found = {*getattr(x, "__dict__", ()), *(name for name in slots if hasattr(x, name))}
-    return tuple(sorted(found - {"__dict__", *cached_names(type(x))}))
+    return tuple(sorted(found - {"__dict__", *cached_names(type(x)), *hidden_names(type(x))}))
+
+
+def _members(cls: type) -> dict[str, Any]:
+    return {name: member for base in reversed(cls.__mro__[:-1]) for name, member in vars(base).items()}
+
+
+def hidden_names(cls: type) -> list[str]:
+    """Its properties and other data descriptors. They answer in place of an instance's entries of the same names."""
+    return [name for name, member in _members(cls).items() if _getter(member) and not reads_entries(member)]
+
+
+def reads_entries(member: Any) -> bool:
+    """Whether it is a data descriptor that looks into the `__dict__` of an instance."""
+    getter = _getter(member)
+    return getter is not None and not {"__dict__", "vars"}.isdisjoint(getter.__code__.co_names)
+
+
+def _getter(member: Any) -> types.FunctionType | None:
+    if type(member) is types.FunctionType or not hasattr(type(member), "__set__"):
+        return None
+    getter = member.fget if isinstance(member, property) else getattr(type(member), "__get__", None)
+    return getter if isinstance(getter, types.FunctionType) else None
 
 
 def cached_names(cls: type) -> list[str]:
     """Its cached properties. They follow from an instance's fields, so they are no part of it."""
-    members = {name: member for base in reversed(cls.__mro__[:-1]) for name, member in vars(base).items()}
-    return [name for name, member in members.items() if type(member) is functools.cached_property]
+    return [name for name, member in _members(cls).items() if type(member) is functools.cached_property]
 
 
 def uncached_copy(x: Any) -> Any:
@@ -104,7 +126,7 @@ def uncached_copy(x: Any) -> Any:
 
 def other_attributes(x: Any) -> dict[str, bool]:
     """The attributes of a dataclass that are not fields, each with whether it shares floats with the fields."""
-    own = (*(field_names(x) or ()), *cached_names(type(x)))
+    own = (*(field_names(x) or ()), *cached_names(type(x)), *hidden_names(type(x)))
     return {name: _share_floats(value, x) for name, value in getattr(x, "__dict__", {}).items() if name not in own}
 
 
@@ -125,6 +147,17 @@ def _share_floats(first: Any, second: Any) -> bool:
     arrays = ([x for x in made.values() if isinstance(x, np.ndarray)] for made in (ours, theirs))
     common += [a for a, b in itertools.product(*arrays) if np.may_share_memory(a, b)]
     return any(isinstance(x, float | FloatBox) or getattr(getattr(x, "dtype", None), "kind", 0) == "f" for x in common)
+
+
+def tuple_class(cls: Any) -> Any:
+    """The class that `tuple.__new__` is to make. For one written in C, as `sys.float_info` is, it is a named tuple."""
+    return _named_twin(cls) if hasattr(cls, "n_sequence_fields") else cls
+
+
+@functools.cache
+def _named_twin(cls: Any) -> Any:
+    names = getattr(cls, "__match_args__", ())
+    return collections.namedtuple(cls.__name__, [*names, *["_"] * (cls.n_sequence_fields - len(names))], rename=True)
 
 
 def _is_plain_class(cls: type) -> bool:
@@ -236,7 +269,7 @@ def _zero(leaf: Any) -> Any:
         return np.zeros_like(leaf, subok=False)
     if is_array(leaf):
         return importlib.import_module("cupy").zeros_like(as_array(leaf))
-    return type(leaf)(0) if isinstance(leaf, float | np.floating) else leaf
+    return type(leaf)(0) if isinstance(leaf, np.floating) else 0.0 if isinstance(leaf, float) else leaf
 
 
 class _Mapper:
@@ -260,7 +293,8 @@ class _Mapper:
             return self.transform(x)
         if isinstance(x, tuple):
             names = getattr(x, "_fields", None)
-            return tuple.__new__(type(x), [self.field(x, name) for name in names] if names else map(self.visit, x))
+            items = [self.item(x, *pair) for pair in zip(names, x, strict=False)] if names else map(self.visit, x)
+            return tuple.__new__(tuple_class(type(x)), items)
         if isinstance(x, types.MethodType):
             return types.MethodType(x.__func__, self.visit(x.__self__))
         if isinstance(x, functools.partial):
@@ -273,8 +307,10 @@ class _Mapper:
                 new[key] = self.visit(x[key])
         elif not isinstance(x, Leaf | np.ndarray) and (names := field_names(x)) is not None:
             new = self.made[id(x)] = uncached_copy(x)
+            if self.others and not self.separate and hasattr(x, "__dict__"):
+                self.share_entries(x, new)
             for name in (name for name in names if hasattr(x, name)):
-                object.__setattr__(new, name, self.field(x, name))
+                object.__setattr__(new, name, self.item(x, name, getattr(x, name)))
             if self.separate and not self.others and getattr(x, "__dict__", {}).keys() - names:
                 self.detach_others(x, new)
             for name in [name for name in getattr(new, "__dict__", ()) if name not in names] if self.others else ():
@@ -285,8 +321,7 @@ class _Mapper:
             return self.transform(x)
         return self.made.pop(id(x)) if self.separate else new
 
-    def field(self, owner: Any, name: str) -> Any:
-        value = getattr(owner, name)
+    def item(self, owner: Any, name: str, value: Any) -> Any:
         return self.visit(
             float(value) if self.declared and type(value) is int and declares_float(type(owner), name) else value
         )
@@ -296,6 +331,14 @@ class _Mapper:
             if shares:
                 raise TypeError("; ".join(sharing_floats(type(x), name)))
             vars(new)[name] = tree_map(with_array_copied, vars(x)[name], whole=self.whole)
+
+    def share_entries(self, x: Any, new: Any) -> None:
+        """The structure may also hold the object's `vars`."""
+        if id(vars(x)) not in self.made:
+            self.made[id(vars(x))] = vars(new)
+        elif type(x) is not types.SimpleNamespace:
+            object.__setattr__(new, "__dict__", self.made[id(vars(x))])
+            self.repeats = True
 
     def closure(self, function: Any) -> Any:
         fresh = [cell for cell in function.__closure__ if id(cell) not in self.made]

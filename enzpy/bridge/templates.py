@@ -9,7 +9,7 @@ from typing import Any
 
 from enzpy.bridge.wrappers import Wrapper
 from enzpy.rules.custom import RULES
-from enzpy.structures import field_names, is_filled, uncached_copy, with_cells
+from enzpy.structures import field_names, is_filled, tuple_class, uncached_copy, with_cells
 from enzpy.transformed import Transformed
 
 _ATOMS = frozenset({type(None), bool, int, float, str})
@@ -58,7 +58,7 @@ def _parts(x: Any) -> dict[Any, Any]:
 
 def _rebuilt(x: Any, parts: dict[Any, Any]) -> Any:
     if isinstance(x, tuple):
-        return tuple.__new__(type(x), parts.values())
+        return tuple.__new__(tuple_class(type(x)), parts.values())
     if isinstance(x, types.MethodType):
         return types.MethodType(parts[0], parts[1])
     if isinstance(x, types.CellType):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import enum
 import functools
 import types
@@ -14,7 +15,7 @@ from enzpy.compiler.identities import MISSING, digest, known_name
 from enzpy.modes import Mode
 from enzpy.rules.custom import External
 from enzpy.signatures import MAX_RANK, ArrayType, array_type, is_supported
-from enzpy.structures import cached_names, declared_fields, declares_float
+from enzpy.structures import cached_names, declared_fields, declares_float, hidden_names
 from enzpy.transformed import Transformed
 
 Kind = tuple[Any, ...]
@@ -22,12 +23,14 @@ _LONG_SEQUENCE = 64  # a list or tuple of more numbers than this is passed as an
 
 
 _CONSTANTS = (type(None), bool, int, float, str, bytes, type(...), np.generic, np.dtype, Mode, enum.Enum)
-# What a subclass of arrays may override, and still compute as a plain array does.
+_LIMITS = (np.finfo, np.iinfo)
+# What a subclass of arrays, numbers or strings may override, and still compute as a plain one does.
 _HARMLESS_METHODS = frozenset(
     f"__{name}__"
     for name in (
         *("new", "init", "array_finalize", "array_wrap", "repr", "str", "format", "hash"),
         *("reduce", "reduce_ex", "getstate", "setstate", "copy", "deepcopy", "init_subclass", "class_getitem"),
+        "getnewargs",
     )
 )
 
@@ -42,9 +45,22 @@ def matches(kind: Kind, x: Any) -> bool:
 
 def constant_kind(x: Any) -> Kind | None:
     """The kind that only this very value has, if it is a plain constant."""
-    if isinstance(x, _CONSTANTS):
+    if isinstance(x, _LIMITS):
+        return ("constant", type(x).__name__, x.dtype.name)
+    if isinstance(x, _CONSTANTS) and not _odd_scalar(x):
         return ("constant", type(x).__name__, x.hex() if isinstance(x, float) else repr(x))
     return None
+
+
+def _odd_scalar(x: Any) -> Kind | None:
+    """Of a number or a string whose class changes what its base does."""
+    base = next((base for base in (float, int, str) if isinstance(x, base)), None)
+    if base is None or type(x) in (base, bool) or isinstance(x, np.generic | enum.Enum):
+        return None
+    if not _has_its_own_meaning(type(x), base):
+        return None
+    problem = f"a `{type(x).__name__}`, a subclass of {base.__name__} with operations of its own"
+    return ("refused", problem, f"convert it with `{base.__name__}(...)`")
 
 
 def describe(x: Any) -> Kind:
@@ -64,6 +80,10 @@ def describe(x: Any) -> Kind:
             f"an array of `{framework}`",
             f"convert it, or pass it as an argument to `enzpy.{framework}.function(f)`",
         )
+    if kind := _odd_scalar(x):
+        return kind
+    if isinstance(x, float) and not isinstance(x, enum.Enum):
+        return ("float",)
     if kind := constant_kind(x):
         return kind
     if name := known_name(x):
@@ -71,10 +91,11 @@ def describe(x: Any) -> Kind:
     if cls is types.FunctionType:
         return ("function", digest(x.__code__))
     if isinstance(x, tuple) or cls is list:
-        if len(x) > _LONG_SEQUENCE and (numbers := set(map(type, x))) in ({float}, {int}, {float, int}, {np.float64}):
+        is_long = cls in (tuple, list) and len(x) > _LONG_SEQUENCE
+        if is_long and (numbers := set(map(type, x))) in ({float}, {int}, {float, int}, {np.float64}):
             return _numbers_kind(x, numbers)
         return sequence_kind(x)
-    if isinstance(x, dict) and cls.__name__ in ("dict", "OrderedDict") and all(type(key) in (str, int) for key in x):
+    if cls in (dict, collections.OrderedDict) and all(type(key) in (str, int) for key in x):
         return ("dict", *x)
     if isinstance(x, Transformed):
         return ("transformed", x._transform, x._options)
@@ -121,7 +142,12 @@ def sequence_kind(x: Any) -> Kind:
     """The kind of a list or tuple that is taken item by item; empty for anything else."""
     if type(x) is list:
         return ("list", len(x))
-    return ("tuple", len(x), *getattr(type(x), "_fields", ())) if isinstance(x, tuple) else ()
+    if not isinstance(x, tuple):
+        return ()
+    for name in getattr(x, "__dict__", ()):
+        if hasattr(type(x), name) and not isinstance(getattr(type(x), name), property | functools.cached_property):
+            return ("refused", f"a tuple with its own attribute `{name}`", "make it a dataclass")
+    return ("tuple", len(x), *getattr(type(x), "_fields", ()))
 
 
 def _numbers_kind(x: Sequence[Any], classes: set[type]) -> Kind:
@@ -161,7 +187,7 @@ def _framework_of(cls: type) -> str | None:
 
 
 def _array_kind(x: Any) -> Kind:
-    if type(x) is not np.ndarray and isinstance(x, np.ndarray) and _has_its_own_meaning(type(x)):
+    if type(x) is not np.ndarray and isinstance(x, np.ndarray) and _has_its_own_meaning(type(x), np.ndarray):
         return ("refused", f"a `{type(x).__name__}`")
     type_ = x if isinstance(x, ArrayType) else array_type(x)
     if not is_supported(type_.dtype):
@@ -177,17 +203,18 @@ def _name_of(dtype: np.dtype[Any]) -> str:
     return dtype.name
 
 
-def _has_its_own_meaning(subclass: type) -> bool:
-    """Whether it changes what arrays do, as masked arrays, matrices and arrays with units do."""
-    own = (vars(cls) for cls in subclass.__mro__ if cls not in (np.memmap, np.ndarray, object))
-    overridden = {name for names in own for name in names if callable(getattr(np.ndarray, name, None))}
+def _has_its_own_meaning(subclass: type, base: type) -> bool:
+    """Whether it changes what its base does, as masked arrays, matrices and numbers with units do."""
+    own = (vars(cls) for cls in subclass.__mro__ if cls not in (np.memmap, base, object))
+    overridden = {name for names in own for name in names if callable(getattr(base, name, None))}
     return bool(overridden - _HARMLESS_METHODS)
 
 
 def _class_shape(cls: type) -> object:
     """What the compiler reads from a class without a step of its own."""
     fields = getattr(cls, "__dataclass_fields__", None)
-    lineage = [(base.__name__, "__getattribute__" in vars(base)) for base in cls.__mro__], cached_names(cls)
+    bases = [(base.__name__, "__getattribute__" in vars(base)) for base in cls.__mro__]
+    lineage = bases, cached_names(cls), hidden_names(cls)
     if fields is None:
         names = getattr(cls, "_fields", None)
         floats = [declares_float(cls, name) for name in names] if isinstance(names, tuple) else None

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from enzpy.compiler.classification import Kind, matches
 from enzpy.compiler.identities import MISSING, resolve
 from enzpy.rules.custom import RULES
-from enzpy.structures import is_filled, other_attributes
+from enzpy.structures import is_filled, other_attributes, tuple_class
 
 
 class Step(NamedTuple):
@@ -46,6 +46,8 @@ def follow(access: str, parent: Any, key: Any) -> Any:
         return " ".join(name for name, shares in other_attributes(parent).items() if shares)
     if access == "extent":
         return parent.shape[key] if key < len(getattr(parent, "shape", ())) else None
+    if access == "tuple class":
+        return tuple_class(type(parent))
     if access == "known":
         return resolve(key)
     return RULES.get(id(parent), MISSING) if access == "rules" else parent[key]
@@ -65,7 +67,10 @@ def matching(
             x = values[key[0]] if key[1] < 0 else shadows[key[0]][key[1]]
         else:
             x = follow(access, found[parent] if parent >= 0 else None, key)
-        if not (x is found[kind[1]] if kind[0] == "same" else test(kind, x)):
+        if kind[0] == "apart":
+            if any(x is found[k] for k in kind[1:]):
+                break
+        elif not (x is found[kind[1]] if kind[0] == "same" else test(kind, x)):
             break
         found.append(x)
     return found

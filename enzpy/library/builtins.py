@@ -13,7 +13,15 @@ from functools import partial
 import numpy as np
 
 from enzpy.compiler.frontend import arithmetic, operators
-from enzpy.compiler.frontend.attributes import class_of, find_method, get_attribute, lookup, set_attribute
+from enzpy.compiler.frontend.attributes import (
+    class_of,
+    find_method,
+    get_attribute,
+    lookup,
+    or_else,
+    set_attribute,
+    unless_missing,
+)
 from enzpy.compiler.frontend.cases import Tagged
 from enzpy.compiler.frontend.control import branch, for_each_option, require, switch, when
 from enzpy.compiler.frontend.describe import describe
@@ -48,6 +56,7 @@ from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir.nodes import FOREVER, ZERO, Failure, Value, const
 from enzpy.compiler.ir.types import INT
 from enzpy.errors import CompileError
+from enzpy.structures import tuple_class
 
 
 @intrinsic("builtins.len")
@@ -237,6 +246,10 @@ def is_instance(t: Tracer, x: Object, classes: Object, /) -> Object:
             f"`isinstance` cannot tell the members of `{classes.object.__name__}` from their values",
             remedy="compare with `==`, or use a plain `Enum`",
         )
+    if isinstance(classes, Namespace) and _is_forgotten(x, classes.object):
+        raise CompileError(
+            f"`isinstance` cannot tell a `{classes.object.__name__}` from its value", remedy="test it outside"
+        )
     if isinstance(x, View) and t.inputs.is_on_device(x):
         return classes.object is object or classes == Known("cupy.ndarray")
     if issubclass(int, classes.object) != issubclass(float, classes.object):
@@ -259,6 +272,11 @@ def _tell_floats_apart(t: Tracer, x: Object) -> None:
     if isinstance(x, Scalar) and x.dtype == np.float64 and not x.weak and not t.lessons.asks_types:
         t.lessons.asks_types = True
         raise Retrace
+
+
+def _is_forgotten(x: Object, cls: type) -> bool:
+    """Whether the value may have been an instance of a class that is taken as a plain float or a named tuple."""
+    return (issubclass(cls, float) and _python_type(x) is float) or (type(x) is tuple_class(cls) is not cls)
 
 
 def _refuse_if_it_may_be_an_int(t: Tracer, x: Object) -> None:
@@ -299,8 +317,14 @@ def _name(name: Object) -> str:
 
 @intrinsic("builtins.getattr", lenient=True)
 def attribute_of(t: Tracer, x: Object, name: Object, default: Object = UNBOUND, /) -> Object:
-    there = default is UNBOUND or has_attribute(t, require(t, x), name)
-    return branch(t, as_bool(t, there), lambda: get_attribute(t, x, _name(name)), lambda: default)
+    if default is UNBOUND:
+        return get_attribute(t, x, _name(name))
+    if isinstance(x := require(t, x), Either):
+        return for_each_option(t, x, lambda option: attribute_of(t, option, name, default))
+    if class_of(t, x) and not isinstance(x, Enum):
+        found = unless_missing(t, lambda: lookup(t, x, _name(name)))
+        return require(t, or_else(t, found, lambda: default), name)
+    return branch(t, as_bool(t, has_attribute(t, x, name)), lambda: get_attribute(t, x, _name(name)), lambda: default)
 
 
 @intrinsic("builtins.hasattr")
@@ -309,10 +333,11 @@ def has_attribute(t: Tracer, x: Object, name: Object, /) -> Object:
         return for_each_option(t, x, lambda option: has_attribute(t, option, name))
     if isinstance(x, View) and name == "__cuda_array_interface__":
         return t.inputs.is_on_device(x)
-    built_in = not isinstance(x, Record) and any(_name(name) in vars(cls) for cls in _python_type(x).__mro__)
+    python = tuple if isinstance(x, tuple) else _python_type(x)  # a subclass's members are the user's code
+    built_in = not isinstance(x, Record) and any(_name(name) in vars(cls) for cls in python.__mro__)
     if built_in or is_number(x):
         return built_in
-    found = lookup(t, x, _name(name))
+    found = unless_missing(t, lambda: lookup(t, x, _name(name)))
     return boolean(found.present) if isinstance(found, Maybe) and found.absent is UNBOUND else found is not UNBOUND
 
 

@@ -29,6 +29,7 @@ from enzpy.compiler.frontend.values import Annotated, Function, Known, Object, P
 from enzpy.compiler.frontend.views import View, require_same_shape
 from enzpy.compiler.ir.nodes import Failure
 from enzpy.errors import CompileError
+from enzpy.library.constructors import derive_attributes
 from enzpy.library.jacobians import jacobian_of
 from enzpy.library.sweeps import derive, pull_back, push_forward
 from enzpy.modes import Mode
@@ -122,7 +123,7 @@ def _on_leaves(
 
     def flat(t: Tracer, *values: Object) -> Object:
         moved = zip(chosen, _with_leaves(t, point, values), strict=True)
-        given = {k: reunited(t, args[k], every_leaf(t, x), k) for k, x in moved}
+        given = {k: reunited(t, args[k], every_leaf(t, x), k, partial(derive_attributes, t)) for k, x in moved}
         return t.call(f, *(given.get(k, x) for k, x in enumerate(args)), **keywords)
 
     return primitive(flat), point, [leaf for leaf in leaves(t, point) if has_derivative(leaf)]
@@ -243,10 +244,14 @@ def apply_unboxed(t: Tracer, f: Object, sharing: tuple[int, ...], /, *given: Obj
 
     args = list(map_leaves(t, unbox, given, opens=opens, cells_of=lambda x: x.state()))
     sharing = sharing or ()
-    count = len(args) - len(sharing)
-    for k, pattern in zip(sharing, args[count:], strict=True):
-        whole = private_copy(t, args[k] if pattern is None else pattern, k)
-        args[k] = whole if pattern is None else reunited(t, whole, every_leaf(t, args[k]), k)
+    count, complete = len(args) - len(sharing), partial(derive_attributes, t)
+    patterns = dict(zip(sharing, args[count:], strict=True))
+    for k, x in enumerate(args[:count]):
+        if k in patterns and patterns[k] is None:
+            args[k] = private_copy(t, x, k)
+        elif k in patterns or any(map(has_derivative, every_leaf(t, x))):
+            whole = private_copy(t, patterns[k], k) if k in patterns else x
+            args[k] = reunited(t, whole, every_leaf(t, x), k, complete)
     return t.call(f, *args[:count])
 
 

@@ -94,7 +94,7 @@ class _Writer:
             return self.roots[key]
         if access == "known":
             return snippet.name(self.found[k])
-        if kind[0] == "missing" or access in ("class attr", "rules", "unit axes", "extent", "sharing"):
+        if kind[0] == "missing" or access in ("class attr", "rules", "unit axes", "extent", "sharing", "tuple class"):
             return snippet.call(manifest.follow, snippet.name(access), f"x{parent}", snippet.name(key))
         if access in ("attr", "cell"):
             return snippet.attribute(f"x{parent}", key if access == "attr" else "cell_contents")
@@ -108,6 +108,8 @@ class _Writer:
         )
         if kind[0] in ("any", "same"):
             return f"{x} is x{kind[1]}" if kind[0] == "same" else None
+        if kind[0] == "apart":
+            return " and ".join(f"{x} is not x{k}" for k in kind[1:])
         if live is None or live is MISSING:
             return f"{x} is {name(live)}"
         if kind[0] in _BY_CLASS:
@@ -117,9 +119,12 @@ class _Writer:
         if kind[0] == "function":
             return f"{same_class} and {x}.__code__ is {name(live.__code__)}"
         if kind[0] in ("tuple", "list"):
-            return f"{same_class} and len({x}) == {kind[1]}"
+            entries = f" and (not {x}.__dict__ or {in_full})" * hasattr(live, "__dict__")
+            return f"{same_class} and len({x}) == {kind[1]}{entries}"
         if kind[0] == "dict":
-            return f"{same_class} and tuple({x}) == {name(kind[1:])}"
+            classes = tuple(map(type, kind[1:]))  # 1.0 and True are equal to 1
+            exact = f" and tuple(map(type, {x})) == {name(classes)}" * (int in classes)
+            return f"{same_class} and tuple({x}) == {name(kind[1:])}{exact}"
         if kind[0] == "transformed":
             return f"{same_class} and ({x}._transform, {x}._options) == {name(kind[1:])}"
         if kind[0] == "array" and not self.program.interface.device and isinstance(live, np.ndarray):

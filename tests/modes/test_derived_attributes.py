@@ -67,7 +67,7 @@ class Network:
 
 
 @pytest.mark.parametrize("f", [lambda p: p.layers[0].a, lambda p: p.energy(), lambda p: p.tail[0]])
-@pytest.mark.parametrize("gradient", ROUTES)
+@pytest.mark.parametrize("gradient", ROUTES[1:])
 def test_an_attribute_that_shares_floats_with_the_fields_is_refused(f, gradient):
     p = Network(Declared(3.0), np.ones(2))
     with pytest.raises((CompileError, TypeError), match="is not a field"):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from enzpy.compiler.frontend.copies import independent_copy, snapshot, with_arrays_replaced
 from enzpy.compiler.frontend.overlaps import rejoined
@@ -61,11 +61,13 @@ def every_leaf(t: Tracer, tree: Object) -> list[Object]:
     return found
 
 
-def reunited(t: Tracer, x: Object, values: Sequence[Object], name: Hashable) -> Object:
+def reunited(
+    t: Tracer, x: Object, values: Sequence[Object], name: Hashable, complete: Callable[[Entity, Entity], None]
+) -> Object:
     """The inverse of `separated`: the argument `x`, with other values for `every_leaf`.
 
     An object that it holds twice stays two, with a share of the derivative each, until the function changes it or asks
-    which it is. Then the first way to it gives its values.
+    which it is. Then the first way to it gives its values. `complete` is given each object with its twin.
     """
     site, old, new = site_of(t, "leaves", name), every_leaf(t, x), list(values)
     copied = [k for k, leaf in enumerate(old) if isinstance(leaf, View) and new[k] != leaf]
@@ -77,6 +79,7 @@ def reunited(t: Tracer, x: Object, values: Sequence[Object], name: Hashable) -> 
         key, first = firsts.setdefault(original, ((site, len(firsts)), twin))
         if first is not twin and key in t.lessons.single_objects:
             return first
+        complete(original, twin)
         for part in (first, twin, *first.cells().values(), *twin.cells().values()) if first is not twin else ():
             t.parted[part] = t.parted.get(part, frozenset()) | {key}
         return twin

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 from types import FunctionType, MemberDescriptorType
@@ -13,7 +14,8 @@ from enzpy.compiler.frontend import registry
 from enzpy.compiler.frontend.control import branch, for_each_option, require
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.importer import GLOBAL, STATIC
-from enzpy.compiler.frontend.tracer import Tracer
+from enzpy.compiler.frontend.text import Raised
+from enzpy.compiler.frontend.tracer import Retrace, Tracer
 from enzpy.compiler.frontend.values import (
     UNBOUND,
     Annotated,
@@ -28,6 +30,7 @@ from enzpy.compiler.frontend.values import (
     Maybe,
     Namespace,
     Object,
+    Outdated,
     Partial,
     Range,
     Record,
@@ -111,8 +114,53 @@ def get_attribute(t: Tracer, x: Object, name: str) -> Object:
             raise registry.unknown(f"{owner}.{name}")
         nearest = difflib.get_close_matches(name, _attribute_names(t, x), n=1)
         remedy = f"the nearest that it has is `{nearest[0]}`" if nearest else None
+        if isinstance(x, Record | Namespace):
+            give_up_probe(t)
         raise CompileError(f"{describe(x)} has no attribute `{name}`", remedy=remedy)
     return require(t, found, name)
+
+
+def or_else(t: Tracer, found: Object, otherwise: Callable[[], Object]) -> Object:
+    """An attribute, or the alternative where it is UNBOUND."""
+    if isinstance(found, Maybe) and found.absent is UNBOUND:
+        return branch(t, found.present, lambda: found.value, otherwise)
+    return otherwise() if found is UNBOUND else found
+
+
+class _Missing(Exception):
+    """Stands for the `AttributeError` that is certain to reach the innermost `unless_missing`."""
+
+
+def unless_missing(t: Tracer, read: Callable[[], Object]) -> Object:
+    """The attribute that `read` gives, or UNBOUND where it raises `AttributeError`."""
+    try:
+        with t.setting(probe=(t.b.scope, len(t.activations))):
+            return read()
+    except _Missing:
+        return UNBOUND
+
+
+def give_up_probe(t: Tracer) -> None:
+    if t.probe is not None and t.probe[0] is t.b.scope:
+        raise _Missing
+
+
+def is_caught(t: Tracer, exception: Object, may_return: bool) -> bool:
+    """Whether the function that raises this is a getter which is to return UNBOUND instead."""
+    cls = exception.cls if isinstance(exception, Raised) else exception
+    if (
+        t.probe is None
+        or not isinstance(cls, Known | Namespace)
+        or AttributeError not in getattr(cls.object, "__mro__", ())
+    ):
+        return False
+    give_up_probe(t)
+    if may_return and len(t.activations) == t.probe[1] + 1:
+        return True
+    raise CompileError(
+        "this `AttributeError` is caught, but only the running code can tell whether it is raised",
+        remedy="raise it in the property itself, outside any loop, or test a flag instead of the attribute",
+    )
 
 
 def _attribute_names(t: Tracer, x: Object) -> list[str]:
@@ -126,14 +174,15 @@ def lookup(t: Tracer, x: Object, name: str) -> Object:
     if isinstance(x, Record) and x.is_structure and isinstance(x.cls.object.__getattribute__, FunctionType):
         raise CompileError(f"{describe(x)} has its own `__getattribute__`", remedy="use properties or `__getattr__`")
     if isinstance(x, Record) and (cell := x.cell(name)) and (value := cell.value) is not UNBOUND:
-        if isinstance(value, Maybe) and value.absent is UNBOUND:  # it was set on some paths only
-            return branch(t, value.present, lambda: value.value, lambda: _other_attribute(t, x, name))
-        return value
+        if isinstance(value, Outdated) and (x.cls.object, name) not in t.lessons.derived_attributes:
+            t.lessons.derived_attributes[x.cls.object, name] = t.b.span
+            raise Retrace
+        return or_else(t, value, lambda: _other_attribute(t, x, name))  # it may be set on some paths only
     return _other_attribute(t, x, name)
 
 
 def _other_attribute(t: Tracer, x: Object, name: str) -> Object:
-    if isinstance(x, tuple) and name in (fields := getattr(x, "_fields", ())):
+    if isinstance(x, tuple) and name in (fields := getattr(x, "_fields", ())) and not _overrides_field(type(x), name):
         return x[fields.index(name)]
     if isinstance(x, Enum) and name == "value" and x in t.importer.members:
         return t.importer.load(Host(x, t.importer.members[x]), "attr", "_value_", STATIC)
@@ -145,11 +194,16 @@ def _other_attribute(t: Tracer, x: Object, name: str) -> Object:
     if isinstance(x, Super):
         return _inherited(t, x, name)
     if (cls := class_of(t, x)) and not _is_tuple_method(t, cls, name):
-        found = cls if name == "__class__" else _bind(t, class_attribute(t, cls, name), x, cls, name)
+        member = cls if name == "__class__" else class_attribute(t, cls, name)
+        if isinstance(member, Descriptor) and member.kind == "property" and find_method(t, x, "__getattr__"):
+            found = unless_missing(t, lambda: _bind(t, member, x, cls, name))
+        else:
+            found = _bind(t, member, x, cls, name)
         if isinstance(found, Unusable) and found.step and type(t.importer.objects[found.step]) is MemberDescriptorType:
             found = UNBOUND  # a slot that has not been set
-        fallback = find_method(t, x, "__getattr__") if found is UNBOUND else None
-        return t.call(fallback, name) if fallback else found
+        may_be_missing = found is UNBOUND or (isinstance(found, Maybe) and found.absent is UNBOUND)
+        fallback = find_method(t, x, "__getattr__") if may_be_missing else None
+        return or_else(t, found, lambda: t.call(fallback, name)) if fallback else found
     if isinstance(x, Namespace | Function) and name == "__name__":
         return x.name if isinstance(x, Function) else x.object.__name__
     if isinstance(x, Function) and x.step is not None:
@@ -174,6 +228,11 @@ def _other_attribute(t: Tracer, x: Object, name: str) -> Object:
     if isinstance(x, np.dtype | np.finfo | np.iinfo | Mode) and not callable(getattr(x, name, lookup)):
         return t.importer.own(getattr(x, name))
     return t.importer.own(x.type) if isinstance(x, np.dtype) and name == "type" else UNBOUND
+
+
+def _overrides_field(cls: type, name: str) -> bool:
+    """Whether a subclass of a named tuple defines something else under the name of a field."""
+    return "_fields" not in vars(next(base for base in cls.__mro__ if {name, "_fields"} & vars(base).keys()))
 
 
 def _is_tuple_method(t: Tracer, cls: Namespace, name: str) -> bool:

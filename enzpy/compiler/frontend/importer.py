@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import types
+from collections import defaultdict
 from collections.abc import Callable
 from enum import Enum
 from typing import Any
@@ -138,6 +139,23 @@ class Importer:
         if fixed and kind[0] == "numbers":
             return classification.sequence_kind(x)
         return (classification.constant_kind(x) if fixed else None) or kind
+
+    def keep_dicts_apart_from_objects(self) -> None:
+        """A dict may be the `vars` of an object, and a change to one would then be missed by the other."""
+        steps, read = list(enumerate(self.steps)), defaultdict[int, set[str]](set)
+        dicts = {k: set(step.kind[1:]) for k, step in steps if step.kind[0] == "dict" and step.key != "__dict__"}
+        for step in self.steps:
+            if step.access == "attr" and step.key in getattr(self.objects[step.parent], "__dict__", ()):
+                read[step.parent].add(step.key)
+        for k in (k for k, step in steps if step.kind[0] == "object" and hasattr(self.objects[k], "__dict__")):
+            entries, suspects = vars(self.objects[k]), [j for j, keys in dicts.items() if read[k] <= keys]
+            for j in (j for j in suspects if self.objects[j] is entries):
+                raise CompileError(
+                    f"`{self.labels[j]}` is the `vars` of `{self.labels[k]}`, and the function changes objects",
+                    remedy="pass only one of the two, or a copy of the dict",
+                )
+            if suspects:
+                self.record(entries, Step("attr", k, "__dict__", ("apart", *suspects)), self.labels[k])
 
     # Cells that stand for a place in Python.
 

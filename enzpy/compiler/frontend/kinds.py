@@ -43,7 +43,14 @@ from enzpy.compiler.ir.fold import typed_literal
 from enzpy.compiler.manifest import Step
 from enzpy.compiler.source import SourceUnavailable, recover
 from enzpy.errors import CompileError
-from enzpy.structures import field_names, is_in_standard_library, other_attributes
+from enzpy.structures import (
+    field_names,
+    hidden_names,
+    is_in_standard_library,
+    other_attributes,
+    reads_entries,
+    tuple_class,
+)
 
 _PYTHON_NUMBERS = {"float": FLOAT64, "int": INT64, "bool": BOOL8}
 
@@ -76,7 +83,7 @@ def _constant(importer: Importer, host: Host, kind: Kind, role: str) -> Object:
     if isinstance(x, Enum) and host.step is not None:
         importer.members[x] = host.step
         importer.load(host, "attr", "__class__", role)
-    return x
+    return float(x) if isinstance(x, float) else x
 
 
 def _known(importer: Importer, host: Host, kind: Kind, role: str) -> Object:
@@ -139,8 +146,9 @@ def _tuple(importer: Importer, host: Host, kind: Kind, role: str) -> Object:
         return items
     if problem := odd_tuple(type(host.object)):
         return problem
-    importer.load(host, "attr", "__class__", role)
-    return tuple.__new__(type(host.object), items)
+    cls = tuple_class(type(host.object))
+    importer.load(host, *(("attr", "__class__") if cls is type(host.object) else ("tuple class", None)), role)
+    return tuple.__new__(cls, items)
 
 
 def _list(importer: Importer, host: Host, kind: Kind, role: str) -> Object:
@@ -247,12 +255,16 @@ def _object(importer: Importer, host: Host, kind: Kind, role: str) -> Object:
         return Annotated(type(x).__name__, value, importer.load(host, "attr", "shadows", role))
 
     def fetch(name: str) -> Cell | None:
-        if name not in getattr(x, "__dict__", ()) and not isinstance(
-            manifest.follow("class attr", type(x), name), types.MemberDescriptorType
-        ):
+        member = manifest.follow("class attr", type(x), name)
+        if name in hidden_names(type(x)):
+            return None
+        if name not in getattr(x, "__dict__", ()) and not isinstance(member, types.MemberDescriptorType):
             if hasattr(x, "__dict__"):  # were it given such an attribute later, that would hide the class's
                 importer.load(importer.pass_through(host, "attr", "__dict__"), "get", name, role)
             return None
+        if reads_entries(member) and getattr(x, name) is not vars(x)[name]:
+            problem = f"`{importer.label(host)}.{name}` is worked out from an entry of the same name in `__dict__`"
+            return Cell(Unusable(problem, f"store the entry as `_{name}`"), -1, name)
         if name not in (kind[2] or ()) and any({name, "__getattr__"} & vars(c).keys() for c in type(x).__mro__):
             require_same_attributes()  # were it gone later, the class would answer in its place
         return importer.slot(host, "attr", name, importer.load(host, "attr", name, role), name)

@@ -63,7 +63,8 @@ class Differentiation(ABC):
         self.t, self.request, self.mode = t, request, request.mode
         self.width, self.batched = width_of(request.mode, request.arguments, request.returns)
         self.batched |= request.batched
-        self.level, self.inputs = len(t.modes), Inputs(t, request.mode.reverse, self.width)
+        self.level = len(t.modes)
+        self.inputs = Inputs(t, request.mode.reverse, self.width, rebuilds=request.returns == "AnyDuplicated")
         self.outputs: list[Value] = []
         self.seeds: list[Sequence[Object]] = []
         self.paused: list[Value] = []

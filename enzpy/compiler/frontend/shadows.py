@@ -10,6 +10,7 @@ from functools import partial
 from enzpy.compiler.frontend.attributes import new_attribute
 from enzpy.compiler.frontend.control import require
 from enzpy.compiler.frontend.declared_floats import as_float, declared_field, declared_in_tuples, is_integer
+from enzpy.compiler.frontend.derived_attributes import derived_names, outdated
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.inputs import ShadowArray
 from enzpy.compiler.frontend.numbers import as_ir, convert, type_of
@@ -74,8 +75,9 @@ class Gathered:
 
 
 class Inputs:
-    def __init__(self, t: Tracer, reverse: bool, width: int) -> None:
-        self.t, self.reverse, self.width = t, reverse, width
+    def __init__(self, t: Tracer, reverse: bool, width: int, rebuilds: bool = False) -> None:
+        """If the function `rebuilds` its arguments, as for `vjp`, it sees to what follows from their fields."""
+        self.t, self.reverse, self.width, self.rebuilds = t, reverse, width, rebuilds
         self.operands: list[Value] = []
         self.params: list[Value] = []
         self.partners: list[Lanes] = []
@@ -146,7 +148,7 @@ class Inputs:
                 n: self._active(c.value, f"{label}.{n}", declares_float(x.cls.object, n)) for n, c in x.cells().items()
             }
             inside, returned = (x.with_cells({n: t.cell(p[k], n) for n, p in fields.items()}, t.clock) for k in (0, 1))
-            return inside, returned
+            return self._without_derived(x, inside), returned
         if isinstance(x, View | Container | Record) or (isinstance(x, Function) and integers_count):
             instead = "MixedDuplicated" if label.endswith("]") or "." in label else "Duplicated"
             raise TypeError(
@@ -232,10 +234,11 @@ class Inputs:
         if any(shadow is x for shadow in shadows) and self._holds_floats(x):
             raise ValueError(f"{label} is its own shadow")
         self.shadow_entities[x] = shadows
-        if isinstance(x, Record) and not frozen:
+        if isinstance(x, Record) and not frozen and not self.rebuilds:
             for name in (*cached_names(x.cls.object), *x.others()):
                 if stand_in := x.detached(name):
                     self._detached[x.cell(name) or new_attribute(t, x, name)] = stand_in
+            self._detached.update((x.cell(name), outdated(x, name)) for name in self._derived(x))
         for name, cell in x.cells().items():
             others = [shadow.cells()[name] for shadow in shadows]
             where = label if name is None else f"{label}.{name}"
@@ -260,7 +263,16 @@ class Inputs:
             return x.with_cells({name: t.cell(value) for name, value in values.items()}, t.clock)
 
         holds_derivatives = len(returned) == len(inside) and isinstance(x, Record | Container)
-        return rebuilt(inside) if frozen else x, rebuilt(returned) if holds_derivatives else None
+        return self._without_derived(x, rebuilt(inside)) if frozen else x, rebuilt(
+            returned
+        ) if holds_derivatives else None
+
+    def _derived(self, x: Record) -> list[str]:
+        return [] if self.rebuilds else derived_names(self.t, x, [*x.cells(), *x.others()])
+
+    def _without_derived(self, x: Record, twin: Record) -> Record:
+        twin.attributes.update((name, self.t.cell(outdated(x, name), name)) for name in self._derived(x))
+        return twin
 
     def _claim(self, shadows: Sequence[Cell], contents: Object, label: str) -> None:
         for cell in shadows if any(map(is_float, own_leaves(contents))) else ():

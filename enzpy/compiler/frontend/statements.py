@@ -10,7 +10,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from enzpy.compiler.frontend import control, loops, operators, scopes
-from enzpy.compiler.frontend.attributes import class_of, find_method, get_attribute, set_attribute, watches_attribute
+from enzpy.compiler.frontend.attributes import (
+    class_of,
+    find_method,
+    get_attribute,
+    is_caught,
+    set_attribute,
+    watches_attribute,
+)
 from enzpy.compiler.frontend.expressions import Evaluator, unsupported
 from enzpy.compiler.frontend.indexing import get_item, set_item
 from enzpy.compiler.frontend.iteration import Items, Stream, for_each, items_of, iterator, repeat
@@ -212,7 +219,10 @@ class Executor(Evaluator):
     def _Raise(self, stmt: ast.Raise) -> None:
         if stmt.exc is None:
             raise unsupported(ast.Try([], [], [], []))
-        throw(self.t, self.evaluate(stmt.exc))
+        exception = self.evaluate(stmt.exc)
+        if not is_caught(self.t, exception, may_return=self.loop is None):
+            throw(self.t, exception)
+        self.finish(UNBOUND)
 
     # Control flow.
 
@@ -221,7 +231,10 @@ class Executor(Evaluator):
 
     def _Return(self, stmt: ast.Return) -> None:
         value = self.evaluate(stmt.value) if stmt.value else None
-        self.t.assign(self.result, None if self.variables.is_generator else value)
+        self.finish(None if self.variables.is_generator else value)
+
+    def finish(self, result: Object) -> None:
+        self.t.assign(self.result, result)
         self.t.assign(self.returned, True)
         self.leave(frozenset(), breaking=True)
 

@@ -95,6 +95,8 @@ class _Entry:
         except Unreachable as unreachable:
             unreachable.end_at(t.b.root)
         self.outcomes += [_NOTHING] * (1 + bool(job.mode and job.mode.split) - len(self.outcomes))
+        if t.mutates:
+            importer.keep_dicts_apart_from_objects()
         params = [value for values in t.inputs.signature for value in values]
         body = Block(params, t.b.root.stmts, exporter.values)
         function = Function(self.name, body, t.inputs.extents, job.overlap == "any", discarded)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 from enzpy.compiler.frontend.values import Cell, Container, Entity, Entries, Object, RemoteCell, Unusable
 from enzpy.compiler.ir.builder import Builder, Scope
 from enzpy.compiler.ir.nodes import FALSE, Failure, Value
-from enzpy.errors import CompileError
+from enzpy.errors import CompileError, Span
 
 if TYPE_CHECKING:
     from enzpy.compiler.frontend.importer import Importer
@@ -64,6 +64,8 @@ class Lessons:
     # For each site where an argument is copied: the positions of the arrays whose copies must overlap as they do.
     overlaps: dict[Hashable, set[tuple[int, int]]] = field(default_factory=dict)
     single_objects: set[Hashable] = field(default_factory=set)  # those held twice in an argument that must stay one
+    # The attributes, by class and name, that are read although they follow from fields; and where they are first read.
+    derived_attributes: dict[tuple[type, str], Span | None] = field(default_factory=dict)
 
     def about_sharing(self) -> int:
         """A number that grows with each such lesson."""
@@ -99,6 +101,9 @@ class Tracer:
         self.ruled_copies: dict[Value, Value] = {}  # see `ruled_copies.py`
         self.peeled: list[Scope] = []  # where a loop's first iteration was written out, with no way to undo it
         self.written: dict[Cell, Cell] = {}  # for a place in Python that holds arrays or objects: whether it was set
+        self.mutates = False  # whether any object or container has been changed
+        # Within `hasattr` and its kin: the scope and the depth of calls at which an `AttributeError` is caught.
+        self.probe: tuple[Scope, int] | None = None
         self.partings: list[Parting] = []
         # For each of the twins that one object in an argument has become, and their cells: its `single_objects` keys.
         self.parted: dict[Entity | Cell, frozenset[Hashable]] = {}
@@ -145,6 +150,7 @@ class Tracer:
         kin = cell.kin or [cell]
         if any(other.sealed for other in kin):
             raise CompileError("this object is changed, but which object it is was decided at run time", None, _REMEDY)
+        self.mutates = True
         for other in kin:
             self.lessons.single_objects.update(self.parted.get(other, ()))
             self.assign(other, value if other is cell else _STALE)

@@ -99,6 +99,10 @@ class Unusable:
         return self.error(f"{self.problem}; {self.remedy}")
 
 
+class Outdated(Unusable):
+    """An attribute that follows from fields which have since been given derivatives."""
+
+
 class Host(NamedTuple):
     """A live Python object, and the step of the manifest that reaches it. enzpy's own objects have none."""
 

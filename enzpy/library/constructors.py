@@ -1,0 +1,126 @@
+"""Runs `__post_init__` again under a derivative, so that what it works out from the fields has their derivatives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from enzpy.compiler.analysis.aliases import base_of
+from enzpy.compiler.frontend.attributes import find_method
+from enzpy.compiler.frontend.derived_attributes import derived_names, given_fields, outdated
+from enzpy.compiler.frontend.layouts import same
+from enzpy.compiler.frontend.numbers import as_bool, type_of
+from enzpy.compiler.frontend.regions import map_own_leaves
+from enzpy.compiler.frontend.tracer import Tracer, Unreachable
+from enzpy.compiler.frontend.trees import leaves, map_leaves
+from enzpy.compiler.frontend.values import UNBOUND, Cell, Entity, Object, Outdated, Record, is_number
+from enzpy.compiler.frontend.views import View
+from enzpy.compiler.ir.nodes import Failure
+from enzpy.errors import CompileError
+
+
+def derive_attributes(t: Tracer, original: Entity, twin: Entity) -> None:
+    """`twin` has the fields of `original`, but with derivatives. Give it the attributes that follow from them.
+
+    They are computed only once an attempt has shown that the function reads them.
+    """
+    if (given := given_fields(twin)) is None:
+        return
+    assert isinstance(original, Record)
+    assert isinstance(twin, Record)
+    inherited = twin.fetch
+
+    def fetch(name: str) -> Cell | None:
+        cell = original.cell(name)
+        is_derived = cell and derived_names(t, original, [name])
+        return Cell(outdated(twin, name), twin.born, name) if is_derived else inherited(name)
+
+    twin.fetch = inherited and fetch
+    for name in derived_names(t, original, twin.attributes):
+        twin.attributes[name].value = outdated(twin, name)
+    read = [name for cls, name in t.lessons.derived_attributes if cls is twin.cls.object]
+    if names := [name for name in read if (cell := twin.cell(name)) and isinstance(cell.value, Outdated)]:
+        try:
+            values = _computed_again(t, twin, [name for name in given if name in twin.attributes], names)
+            for name, value in zip(names, values, strict=True):
+                _require_as_stored(t, original, twin, name, value)
+                twin.attributes[name].value = value
+        except (CompileError, TypeError) as error:
+            reason = f", and it cannot be computed again ({error.args[0]})"
+            refusal, span = outdated(twin, names[0], reason), t.lessons.derived_attributes[twin.cls.object, names[0]]
+            raise CompileError(refusal.problem, span, refusal.remedy) from None
+
+
+def _computed_again(t: Tracer, x: Record, fields: Sequence[str], names: Sequence[str]) -> list[Object]:
+    """What the constructor's last step sets the attributes to. All else that it does is undone."""
+    finish = find_method(t, x, "__post_init__") or find_method(t, x, "__attrs_post_init__")
+    if finish is None:
+        raise CompileError("it is not set by a `__post_init__`")
+    reached: dict[Entity | Cell, Object] = {}
+    arrays: list[Object] = []
+    map_leaves(t, arrays.append, tuple(x.attributes[name].value for name in fields), made=reached)
+    writable = {base_of(view.pointer) for view in arrays if isinstance(view, View) and not view.readonly}
+
+    def locked(value: Object, lock: bool) -> Object:
+        def leaf(part: Object, _: Object) -> Object:
+            chosen = isinstance(part, View) and base_of(part.pointer) in writable and not part.repeats
+            return replace(part, readonly=lock) if chosen else part
+
+        return map_own_leaves(value, value, leaf)
+
+    cells = [*(x.attributes[name] for name in fields), *(cell for cell in reached if isinstance(cell, Cell))]
+    before, start = {cell: locked(cell.value, True) for cell in cells}, t.tick()
+    with t.journal() as writes:
+        for cell, value in (*before.items(), *((x.attributes[name], UNBOUND) for name in names)):
+            t.assign(cell, value)
+        try:
+            t.call(finish)
+        except Unreachable as raised:
+            raise CompileError(f"`__post_init__` changes a field or raises: {raised.message}") from None
+    if not all(same(writes[cell], value) for cell, value in before.items()):
+        raise CompileError("`__post_init__` also changes a field")
+    for cell in (cell for cell in writes if cell.born >= start):
+        cell.value = locked(writes[cell], False)
+    if any(writes[x.attributes[name]] is UNBOUND for name in names):
+        raise CompileError("`__post_init__` does not set it")
+    return [locked(writes[x.attributes[name]], False) for name in names]
+
+
+def _require_as_stored(t: Tracer, original: Record, twin: Record, name: str, value: Object) -> None:
+    """Or the function would not see what it sees in Python."""
+    failure = Failure(
+        "ValueError",
+        f"`{name}` is no longer what `{twin.cls.object.__name__}` computes from its fields, so its derivative is not "
+        "known; make a new instance after changing a field, or make it a property",
+    )
+
+    def compare(new: Object, old: Object) -> None:
+        if isinstance(new, View) and isinstance(old, View) and new.ndim == old.ndim:
+            for sizes in zip(new.shape, old.shape, strict=True):
+                t.b.check(t.b.eq(*sizes), failure)
+        elif not (is_number(new) and is_number(old)):
+            if isinstance(new, View) or isinstance(old, View) or is_number(new) or is_number(old):
+                t.fail(failure)
+            return
+        tolerance = {"float64": 1e-11, "float32": 1e-5}.get(type_of(old)[0].name, 0.0)
+        t.b.check(as_bool(t, t.call(t.importer.own(_agree), new, old, tolerance)), failure)
+
+    stored = original.cell(name).value
+    if not any(isinstance(leaf, Outdated) for leaf in leaves(t, stored)):
+        map_leaves(t, compare, value, stored)
+    if original.step is not None and original.others().get(name) is False:
+        own, new = (
+            {base_of(leaf.pointer) for leaf in leaves(t, x) if isinstance(leaf, View) and leaf.is_float}
+            for x in (twin, value)
+        )
+        if own & new:  # in Python it is no view of a field
+            t.fail(failure)
+
+
+def _agree(new: Any, old: Any, tolerance: float) -> Any:
+    new, old = np.asarray(new, np.float64), np.asarray(old, np.float64)
+    size = np.max(np.where(np.isfinite(old), np.abs(old), 0.0), initial=0.0)
+    return np.all((new == old) | (np.abs(new - old) <= tolerance * size) | (np.isnan(new) & np.isnan(old)))
