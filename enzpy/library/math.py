@@ -15,6 +15,7 @@ from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.nodes import Value
 from enzpy.compiler.ir.ops import Op
+from enzpy.markers import stop_gradient
 
 ONE_OPERAND = (
     *(ops.SQRT, ops.CBRT, ops.EXP, ops.EXP2, ops.EXPM1, ops.LOG2, ops.LOG10, ops.LOG1P, ops.SIN, ops.COS, ops.TAN),
@@ -69,6 +70,7 @@ def log(t: Tracer, x: Object, base: Object = None, /) -> Object:
 
 _hypot = primitive(lambda t, x, y: apply(ops.HYPOT, t, x, y))
 _root = primitive(lambda t, x: apply(ops.NORM, t, x))
+_with_slope = primitive(lambda t, x, y: apply(ops.WITH_SLOPE, t, x, y))
 _as_float = primitive(lambda t, x: apply(ops.MUL, t, x, 1.0))
 
 
@@ -77,9 +79,13 @@ def _length(coordinates: Object) -> Object:
     total = sum(x * x for x in coordinates)
     if 1e-30 < total < 1e30 or all(x == 0 for x in coordinates):
         return _root(total)
-    for position, x in enumerate(coordinates):  # the squares may have overflowed or underflowed
-        total = _hypot(total if position else 0, x)
-    return total
+    size = 0.0  # the squares may have overflowed or underflowed
+    for x in coordinates:
+        size = max(size, abs(stop_gradient(x)))
+    if size == math.inf:
+        return _with_slope(size, total * math.nan)
+    size = max(size, 1e-300)
+    return size * _root(sum((x / size) ** 2 for x in coordinates))
 
 
 @overload("math.hypot")
@@ -102,16 +108,51 @@ def dist(p: Object, q: Object, /) -> Object:
     return _length([float(a) - float(b) for a, b in zip(p, q, strict=True)])
 
 
+def _two_sum(a: float, b: float) -> tuple[float, float]:
+    """The rounded sum, and exactly what it lacks."""
+    total = a + b
+    return total, (a - total) + b if abs(a) >= abs(b) else (b - total) + a
+
+
+def _add_exactly(parts: list[float], count: int, term: float) -> int:
+    """Shewchuk's expansion: the first `count` parts ascend and share no bits. Returns their new count."""
+    kept = 0
+    for k in range(count):
+        term, error = _two_sum(term, parts[k])
+        if error != 0:
+            parts[kept] = error
+            kept += 1
+    if kept == len(parts):
+        parts.append(term)
+    parts[kept] = term
+    return kept + 1
+
+
+def _rounded(parts: list[float], count: int) -> float:
+    total = error = 0.0
+    while count > 0 and error == 0:
+        count -= 1
+        total, error = _two_sum(total, parts[count])
+    # What looks like a tie between two floats is broken by the parts that remain.
+    if count > 0 and (error < 0) == (parts[count - 1] < 0) and (total + 2 * error) - total == 2 * error:
+        total += 2 * error
+    return total
+
+
 @overload("math.fsum")
 def fsum(iterable: Object, /) -> float:
-    """Compensated, so that it is right to about twice the precision of a float, though not always to the last bit."""
-    total = lost = 0.0
+    """Exact. Two floats hold most sums, and what they cannot hold goes into a list."""
+    plain = total = lost = 0.0
+    parts, count = [0.0], 0
     for item in iterable:
-        term = float(item)
-        new = total + term
-        lost += (total - new) + term if abs(total) >= abs(term) else (term - new) + total
-        total = new
-    return total + lost if math.isfinite(total) else total
+        plain += float(item)
+        total, error = _two_sum(total, stop_gradient(float(item)))
+        lost, error = _two_sum(lost, error)
+        if abs(error) > 0:
+            count = _add_exactly(parts, count, error)
+    if math.isfinite(total):
+        total = _rounded(parts, _add_exactly(parts, _add_exactly(parts, count, lost), total)) if count else total + lost
+    return _with_slope(total, plain)
 
 
 @overload("math.sumprod")
@@ -121,13 +162,14 @@ def sumprod(p: Object, q: Object, /) -> Object:
 
 @overload("math.modf")
 def modf(x: float, /) -> tuple[float, float]:
-    fraction = math.fmod(x, 1.0)
+    fraction = math.copysign(0.0, x) if math.isinf(x) else math.fmod(x, 1.0)
     return fraction, float(x) - fraction
 
 
 @overload("math.ldexp")
 def ldexp(x: float, i: int, /) -> float:
-    return float(x) * math.exp2(i // 2) * math.exp2(i - i // 2)
+    i = max(-3000, min(int(i), 3000))  # so that each third of it gives a float
+    return float(x) * math.exp2(i - 2 * (i // 3)) * math.exp2(i // 3) * math.exp2(i // 3)
 
 
 @overload("math.isclose")

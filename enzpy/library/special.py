@@ -16,15 +16,18 @@ from typing import Any
 import numpy as np
 
 from enzpy.compiler.frontend import copies
-from enzpy.compiler.frontend.numbers import NumberType, convert, promote
+from enzpy.compiler.frontend.numbers import NumberType, convert, promote, type_of
 from enzpy.compiler.frontend.registry import intrinsic, primitive
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import FLOAT32, FLOAT64, DType, Known, Object, Scalar
+from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Value
+from enzpy.compiler.ir.types import F32
 from enzpy.library.numpy.broadcasting import broadcast
 from enzpy.library.numpy.conversion import as_array, as_flag, as_floats, as_operand, call
 from enzpy.library.numpy.ufuncs import Ufunc
+from enzpy.markers import stop_gradient
 from enzpy.rules.partials import Term, copysign, digamma, exp, log, sqrt, square, unless_zero, where
 
 Formula = Callable[..., Term]
@@ -76,6 +79,15 @@ def _is_nan(x: Term) -> Term:
     return x.apply(ops.NE, x, x)
 
 
+def _is_infinite(x: Term) -> Term:
+    return _equals(magnitude(stopped(x)), math.inf)
+
+
+def _flat(settled: Term, value: Term) -> Term:
+    """Where it has `settled` at a limit, every derivative is zero, however infinite those of its operand are."""
+    return where(settled, stopped(value), value)
+
+
 def _polynomial(x: Term, *coefficients: float) -> Term:
     """The coefficients begin with the constant."""
     total = x * coefficients[-1] + coefficients[-2]
@@ -115,30 +127,38 @@ def logit(p: Term) -> Term:
 @special("exprel")
 def exprel(x: Term) -> Term:
     series = _polynomial(x, *(1 / math.factorial(k) for k in range(1, 15)))
-    return where(magnitude(x) < 0.25, series, where(_equals(x, math.inf), x, expm1(x) / x))
+    return where(magnitude(x) < 0.25, series, where(_equals(x, math.inf), exp(x), expm1(x) / x))
 
 
 # Entropies.
 
 
+def _log_of_factor(y: Term) -> Term:
+    """`log(y)`, differentiated as `log(y / size)`: the `1 / y**2` that a factor would cancel may not be a float."""
+    limits = np.finfo(np.float32 if y.fetch().type is F32 else np.float64)
+    size = y.apply(ops.MIN, y.apply(ops.MAX, stopped(y), float(limits.tiny)), 1 / float(limits.tiny))
+    return y.apply(ops.WITH_SLOPE, log(stopped(y)), log(y * (1 / size)))
+
+
 @special("xlogy", in_double=False)
 def xlogy(x: Term, y: Term) -> Term:
-    return where(_is_nan(y), y, unless_zero(x, log(y)))
+    return where(_is_nan(y), y, unless_zero(x, _log_of_factor(y)))
 
 
 @special("xlog1py", in_double=False)
 def xlog1py(x: Term, y: Term) -> Term:
-    return where(_is_nan(y), y, unless_zero(x, log1p(y)))
+    return where(_is_nan(y), y, unless_zero(x, y.apply(ops.WITH_SLOPE, log1p(stopped(y)), _log_of_factor(1 + y))))
 
 
 @special("entr", in_double=False)
 def entr(x: Term) -> Term:
-    return where(x < 0, -math.inf, -unless_zero(x, log(x)))
+    return where(x < 0, -math.inf, -unless_zero(x, _log_of_factor(x)))
 
 
 @special("rel_entr")
 def rel_entr(x: Term, y: Term) -> Term:
-    logarithm = where(magnitude(x - y) < 0.5 * y, log1p((x - y) / y), log(x) - log(y))
+    value = stopped(where(magnitude(x - y) < 0.5 * y, log1p((x - y) / y), log(x) - log(y)))
+    logarithm = x.apply(ops.WITH_SLOPE, value, _log_of_factor(x) - _log_of_factor(y))
     return where(_is_nan(x + y), x + y, where(x.apply(ops.OR, x < 0, y < 0), math.inf, unless_zero(x, logarithm)))
 
 
@@ -190,7 +210,8 @@ def betaln(a: Term, b: Term) -> Term:
     fall = small - (large - 0.5) * log1p(small / large) - small * log(total)
     fall += _stirling_remainder(large) - _stirling_remainder(total)
     is_large = a.apply(ops.AND, large > 100, total > 100)
-    fall = where(large > sys.float_info.max, -large, fall)
+    fall = where(1e20 * (magnitude(small) + 1) < large, -small * log(total), fall)  # the rest would underflow
+    fall = where(large > sys.float_info.max, -math.inf, fall)
     return gammaln(small) + where(is_large, fall, gammaln(large) - gammaln(total))
 
 
@@ -207,9 +228,14 @@ def beta(a: Term, b: Term) -> Term:
 # The normal distribution.
 
 
+def _in_the_tails(x: Term) -> Term:
+    """Whether the density has underflowed."""
+    return magnitude(stopped(x)) > 40
+
+
 @special("ndtr")
 def ndtr(x: Term) -> Term:
-    return 0.5 * erfc(x * (-1 / _ROOT_2))
+    return _flat(_in_the_tails(x), 0.5 * erfc(x * (-1 / _ROOT_2)))
 
 
 @special("log_ndtr")
@@ -217,7 +243,7 @@ def log_ndtr(x: Term) -> Term:
     tail = ndtr(where(x < 0, x, -x))
     odd_factorials = (math.prod(range(-1, -2 * k, -2)) for k in range(11))
     far = -0.5 * x * x - log(x * (-_ROOT_2 * _ROOT_PI)) + log(_polynomial(1 / square(x), *odd_factorials))
-    return where(x < -20, far, where(x < 0, log(tail), log1p(-tail)))
+    return _flat(_is_infinite(x), where(x < -20, far, where(x < 0, log(tail), log1p(-tail))))
 
 
 def _inverse_erf(y: Term, tail: Term) -> Term:
@@ -268,13 +294,22 @@ def _of_normal(name: str, formula: Callable[[Term, Term, Term], Term]) -> None:
     intrinsic(f"scipy.stats.norm.{name}")(of_probabilities if name == "ppf" else of_values)
 
 
-_of_normal("pdf", lambda x, loc, scale: exp(-0.5 * square((x - loc) / scale)) / (scale * (_ROOT_2 * _ROOT_PI)))
-_of_normal("logpdf", lambda x, loc, scale: -0.5 * square((x - loc) / scale) - log(scale * (_ROOT_2 * _ROOT_PI)))
+def _density(x: Term, loc: Term, scale: Term) -> Term:
+    z = (x - loc) / scale
+    return _flat(_in_the_tails(z), exp(-0.5 * square(z)) / (scale * (_ROOT_2 * _ROOT_PI)))
+
+
+def _log_density(x: Term, loc: Term, scale: Term) -> Term:
+    return _flat(_is_infinite(x), -0.5 * square((x - loc) / scale) - log(scale * (_ROOT_2 * _ROOT_PI)))
+
+
+_of_normal("pdf", _density)
+_of_normal("logpdf", _log_density)
 _of_normal("cdf", lambda x, loc, scale: ndtr((x - loc) / scale))
 _of_normal("logcdf", lambda x, loc, scale: log_ndtr((x - loc) / scale))
 _of_normal("sf", lambda x, loc, scale: ndtr((loc - x) / scale))
 _of_normal("logsf", lambda x, loc, scale: log_ndtr((loc - x) / scale))
-_of_normal("ppf", lambda q, loc, scale: loc + scale * ndtri(q))
+_of_normal("ppf", lambda q, loc, scale: loc + _flat(_is_infinite(ndtri(q)), scale) * ndtri(q))
 
 
 # Reductions. The shift by the largest element cancels, so it needs no derivative.
@@ -297,14 +332,27 @@ def _log_softmax(x: Any, axis: Any) -> Any:
     return shifted - np.log(np.sum(np.exp(shifted), axis=axis, keepdims=True))
 
 
+@primitive
+def _weighted(t: Tracer, weights: Object, powers: Object) -> Object:
+    dtype = promote((powers.dtype, False), (weights.dtype, False) if isinstance(weights, View) else type_of(weights))[0]
+
+    def kernel(t: Tracer, *numbers: Object) -> Scalar:
+        return Scalar(t.b.emit(ops.STRONG_MUL, *(convert(t, x, dtype) for x in numbers)), dtype)
+
+    return broadcast(t, kernel, (weights, powers), dtype)
+
+
 def _shift_and_sum(a: Any, axis: Any, b: Any, keepdims: Any) -> Any:
     if b is None:
         shift = _shift(a, axis)
         terms = np.exp(a - shift)
     else:
-        shift = _shift(np.where(b == 0, -np.inf, a), axis)
-        powers = np.exp(a - shift)
-        terms = np.where((b == 0) & ~np.isfinite(powers), 0.0, b * powers)
+        counted = np.where(b == 0, -np.inf, a)
+        shift = _shift(counted, axis)
+        # A term that is zero whatever its exponent does not meet the infinite slope of a total of zero.
+        idle = np.all(counted == -np.inf, axis=axis, keepdims=True) | ~np.isfinite(np.exp(stop_gradient(a) - shift))
+        powers = np.exp(np.where(idle & (b == 0), stop_gradient(a), a) - shift)
+        terms = np.where(a == -np.inf, 0.0, _weighted(b, powers))
     return np.sum(shift, axis=axis, keepdims=keepdims), np.sum(terms, axis=axis, keepdims=keepdims)
 
 
@@ -330,8 +378,9 @@ def logsumexp(
 ) -> Object:
     exponents, weights = call(t, "atleast_1d", as_floats(t, a)), None if b is None else as_operand(t, b)
     shift, total = t.call(t.importer.own(_shift_and_sum), exponents, axis, weights, keepdims)
-    if as_flag(t, return_sign, "return_sign"):
-        return call(t, "add", shift, call(t, "log", call(t, "absolute", total))), call(t, "sign", total)
+    signed = as_flag(t, return_sign, "return_sign")
     if b is None:
-        return t.call(t.importer.own(_log_of_total), shift, total)
-    return call(t, "add", shift, call(t, "log", total))
+        result = t.call(t.importer.own(_log_of_total), shift, total)
+    else:
+        result = call(t, "add", shift, call(t, "log", call(t, "absolute", total) if signed else total))
+    return (result, call(t, "sign", total)) if signed else result

@@ -203,7 +203,22 @@ def det(t: Tracer, a: Object, overwrite_a: Object = False, check_finite: Object 
 def norm(
     t: Tracer, a: Object, ord: Object = None, axis: Object = None, keepdims: Object = False, check_finite: Object = True
 ) -> Object:
-    return norms.norm(t, _checked(t, a, check_finite), ord, axis, keepdims)
+    view = _checked(t, a, check_finite)
+    is_length = view.ndim == 1 and axis is None and (ord is None or static_value(ord) == 2)
+    if is_length and view.is_float and not as_flag(t, keepdims, "keepdims"):
+        return t.call(t.importer.own(_length), view, float(np.finfo(view.dtype).tiny))
+    return norms.norm(t, view, ord, axis, keepdims)
+
+
+def _length(x: Any, tiny: float) -> Any:
+    """SciPy calls BLAS for this, whose squares neither overflow nor underflow."""
+    length = np.linalg.norm(x)
+    if not tiny**0.25 < length < tiny**-0.25:
+        size = np.max(np.abs(stop_gradient(x)), initial=0.0)
+        if 0 < size < math.inf:
+            size = np.maximum(size, tiny)
+            return size * np.linalg.norm(x / size)
+    return length
 
 
 @intrinsic("scipy.linalg.eigvalsh")
