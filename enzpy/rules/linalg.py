@@ -6,19 +6,18 @@ The rules use only ops that have rules themselves, so derivatives nest. None fac
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
-from enzpy.compiler.ir.matrices import MATMUL, Element, Matrix, Options, System, multiply, output_count
-from enzpy.compiler.ir.nodes import ZERO, Stmt, Value, const
+from enzpy.compiler.ir.matrices import MATMUL, Element, Matrix, Options, System, compute, multiply, output_count
+from enzpy.compiler.ir.nodes import ONE, ZERO, Stmt, Value, const
 from enzpy.compiler.ir.types import F64
-from enzpy.rules.linalg_maps import Change, LinearMap
+from enzpy.rules.linalg_maps import Change, LinearMap, Scale
+from enzpy.rules.linalg_spectra import Spectrum, largest, rounding, size_at
 
-_ROUNDING = 2.0**-47  # values closer than this, relative to their sum, may differ by rounding alone
-_NOISY_PIVOT = 2.0**-42  # relative to the matrix: a second derivative of `det` would keep under four digits
-_NUDGE = 2.0**-100  # far below rounding, yet several can be multiplied
+_NOISY_PIVOT = 2.0**-40  # relative to the largest element: a second derivative of `det` would keep under four digits
 
 
 @dataclass(frozen=True)
@@ -96,26 +95,23 @@ def _slogdet(b: Builder, call: Call) -> None:
 
 
 def _det(b: Builder, call: Call) -> None:
-    """The cofactors are `det * inverse`, which stays accurate however near to singular the matrix is.
+    matrix, *factors = call.primals(1, 2, 3)
+    cofactors = Matrix.new(b, F64, *matrix.shape)
+    compute(b, "cofactors", [cofactors], [matrix, *factors])
+    call.output(0, call.change(1).dot(lambda i, j: b.load(cofactors.at(i, j))))
 
-    So a pivot of zero is nudged. The cofactors' own derivatives then cancel to noise, and are made NaN instead.
-    """
-    matrix, factor, swaps = call.primals(1, 2, 3)
-    size = factor.T.total(b, lambda i, j: b.emit(ops.ABS, b.load(factor.at(j, i))))
-    nudge = b.mul(b.select(b.eq(size, 0.0), _NUDGE, size), _NUDGE)
 
-    def nudged(i: Value, j: Value) -> Value:
-        element = b.load(factor.at(j, i))
-        return b.select(b.and_(b.eq(i, j), b.eq(element, 0.0)), nudge, element)
-
-    system = System(matrix, Options(), (Matrix.generate(b, F64, *factor.shape, nudged).T, swaps))
-    inverse, det = system.T.inverse(b), b.load(system.determinant(b).at(ZERO, ZERO))
-    pivots, least = factor.diagonal(b), b.mul(size, _NOISY_PIVOT)
-    singular = b.lt(
-        0.0, pivots.total(b, lambda i, j: b.cast(b.le(b.emit(ops.ABS, b.load(pivots.at(i, j))), least), F64))
-    )
-    det = b.add(det, b.select(singular, b.emit(ops.SQRT, b.sub(det, b.emit(ops.STOP, det))), 0.0))
-    call.output(0, call.change(1).dot(lambda i, j: b.mul(det, b.load(inverse.at(i, j)))))
+def _cofactors(b: Builder, call: Call) -> None:
+    """As the change of `det * inverse.T`. For a singular matrix that cancels to noise, and is made NaN instead."""
+    cofactors, matrix, factor, swaps = call.primals(0, 1, 2, 3)
+    pivots, least = factor.diagonal(b), b.mul(largest(b, factor.T), _NOISY_PIVOT)
+    noisy = pivots.total(b, lambda k, _: b.cast(b.le(size_at(b, pivots, k), least), F64))
+    weight = b.select(b.eq(noisy, 0.0), const(F64, 1), math.nan)
+    relative = call.change(1).T.solved_by(System(matrix, Options(), (factor, swaps)).T)
+    relative = relative.scaled(lambda x, i, j: call.map.weigh(x, weight)).shared()
+    ones = Matrix.generate(b, F64, matrix.rows, ONE, lambda i, j: const(F64, 1))
+    trace = (ones @ (ones.T @ relative.diagonal()) @ ones.T).masked(b.eq)
+    call.output(0, (trace - relative) @ cofactors)
 
 
 def _lower_half(b: Builder, change: Change) -> Change:
@@ -135,33 +131,16 @@ def _cholesky(b: Builder, call: Call) -> None:
     call.output(0, (lower @ _lower_half(b, whitened)).masked(lambda i, j: b.le(j, i)))
 
 
-def _entries(b: Builder, vector: Matrix) -> Callable[[Value], Value]:
-    return lambda k: b.load(vector.at(k, ZERO))
-
-
-def _over_gaps(change: Change, value: Callable[[Value], Value]) -> Change:
-    """Each element off the diagonal, divided by the value of its column less that of its row.
-
-    Vectors whose values are equal have no derivative, and rounding must not lend them one: it is NaN. A zero wins over
-    that, so that the other vectors can be used, unless the values are exactly equal and the zero may be an accident.
-    """
-    b = change.map.b
-
-    def scale(x: Value, i: Value, j: Value) -> Value:
-        gap = b.sub(value(j), value(i))
-        apart = b.lt(b.mul(b.emit(ops.ABS, b.add(value(j), value(i))), _ROUNDING), b.emit(ops.ABS, gap))
-        weight = b.select(apart, b.emit(ops.DIV, 1.0, gap), math.nan)
-        divided = b.select(b.eq(gap, 0.0), change.map.weigh(x, weight), b.emit(ops.STRONG_MUL, x, weight))
-        return b.select(b.eq(i, j), 0.0, divided)
-
-    return change.scaled(scale)
-
-
 def _eigh(b: Builder, call: Call) -> None:
-    value, vectors, da = _entries(b, call.primal(0)), call.primal(1), call.change(2)
-    rotated = (vectors.T @ _symmetrised(_lower_half(b, da if call.options.lower else da.T)) @ vectors).shared()
-    call.output(0, rotated.diagonal())
-    call.output(1, vectors @ _over_gaps(rotated, value))
+    (values, vectors), lower = call.primals(0, 1), call.options.lower
+    spectrum = Spectrum(b, values, vectors, vectors, call.options.single)
+    da = _symmetrised(_lower_half(b, call.change(2) if lower else call.change(2).T))
+    rotated = da.times(vectors, guarded=True).T.times(vectors, guarded=True).shared()
+    call.output(0, spectrum.of_values(rotated, call.derivative(0)))
+    if call.derivative(1):
+        a = call.primal(2) if lower else call.primal(2).T
+        errors = spectrum.errors(lambda i, j: b.load(a.at(b.max(i, j), b.min(i, j))))
+        call.output(1, vectors @ spectrum.over_gaps(rotated, errors, call.derivative(0)))
 
 
 def _complement(b: Builder, basis: Matrix, rank: Value, drift: Change) -> Change:
@@ -174,42 +153,71 @@ def _complement(b: Builder, basis: Matrix, rank: Value, drift: Change) -> Change
     return (basis.first_columns(rank) @ (drift.T @ rest)).scaled(lambda x, i, j: b.emit(ops.STRONG_MUL, x, known))
 
 
+def _outside(b: Builder, change: Change, basis: Matrix) -> Change:
+    """What leaves the span of orthonormal columns. If they span everything, it is rounding alone."""
+    return change.scaled(lambda x, i, j: b.select(b.lt(basis.columns, basis.rows), x, 0.0))
+
+
 def _svd(b: Builder, call: Call) -> None:
-    u, values, vt = call.primals(0, 1, 2)
-    rank, s = values.rows, _entries(b, values)
+    (u, values, vt), da = call.primals(0, 1, 2), call.change(3)
+    rank = values.rows
+    left, right = u.first_columns(rank), vt.T.first_columns(rank)
+    spectrum = Spectrum(b, values, left, right, call.options.single)
+    moved = da.times(right, guarded=True).shared()
+    core = moved.T.times(left, guarded=True).T.shared()
+    call.output(1, spectrum.of_values(core, call.derivative(1)))
+    if not (call.derivative(0) or call.derivative(2)):
+        return
+    a = call.primal(3)
+    errors = spectrum.errors(lambda i, j: b.load(a.at(i, j)))
 
-    def share(x: Value, k: Value, other: Value) -> Value:
-        total = b.add(s(k), s(other))
-        return b.mul(x, b.emit(ops.DIV, s(k), b.select(b.eq(total, 0.0), 1.0, total)))
+    def over_sums(x: Value, i: Value, j: Value) -> Value:
+        weight = b.emit(ops.DIV, 1.0, b.add(spectrum.value(i), spectrum.value(j)))
+        return b.select(b.eq(i, j), 0.0, b.emit(ops.STRONG_MUL, x, weight))
 
-    def turn(position: int, basis: Matrix, moved: Change, core: Change, side: Callable[[Matrix], Matrix]) -> None:
-        thin, has_room = basis.first_columns(rank), b.lt(rank, basis.rows)
-        within = _over_gaps(_symmetrised(core.scaled(lambda x, i, j: share(x, j, i))), s)
-        drift = (moved - thin @ core).scaled(
-            lambda x, i, j: b.select(has_room, b.emit(ops.STRONG_MUL, x, b.emit(ops.DIV, 1.0, s(j))), 0.0)
-        )
-        drift = drift.shared()
+    def turn(position: int, basis: Matrix, within: Change, rest: Change, side: Callable[[Matrix], Matrix]) -> None:
+        thin = basis.first_columns(rank)
+        drift = _outside(b, spectrum.over_values(_outside(b, rest, thin), errors), thin).shared()
         call.output(position, thin @ within + drift, lambda whole: side(whole).first_columns(rank))
         if call.options.full:
             call.output(position, _complement(b, basis, rank, drift), lambda whole: side(whole).later_columns(b, rank))
 
-    da = call.change(3)
-    moved = (da @ vt.T.first_columns(rank)).shared()
-    core = (u.first_columns(rank).T @ moved).shared()
-    call.output(1, core.diagonal())
-    turn(0, u, moved, core, lambda whole: whole)
-    turn(2, vt.T, da.T @ u.first_columns(rank), core.T, lambda whole: whole.T)
+    half = core.scaled(lambda x, i, j: b.mul(x, 0.5)).shared()
+    together = spectrum.over_gaps(half + half.T, errors, call.derivative(1)).shared()
+    opposite = (half - half.T).scaled(over_sums).shared()
+    turn(0, u, together + opposite, moved - left @ core, lambda whole: whole)
+    turn(2, vt.T, together - opposite, da.T @ left - right @ core.T, lambda whole: whole.T)
+
+
+def _dependent_columns(b: Builder, r: Matrix, height: Value, single: bool) -> Scale:
+    """NaN from the first column that is a sum of the earlier ones, since rounding alone chose its direction.
+
+    The last column of a square factor has no choice. A zero wins over the NaN, so the earlier columns can be used.
+    """
+
+    def first(k: Value, state: Sequence[Value]) -> list[Value]:
+        noise = b.mul(largest(b, r.later_columns(b, k).first_columns(ONE)), rounding(single))
+        return [b.select(b.le(size_at(b, r, k, k), noise), b.min(k, state[0]), state[0])]
+
+    (start,) = b.loop(r.columns, [height], first)
+
+    def scale(x: Value, i: Value, j: Value) -> Value:
+        is_sound = b.or_(b.lt(j, start), b.eq(b.add(j, 1), height))
+        return b.emit(ops.STRONG_MUL, x, b.select(is_sound, const(F64, 1), math.nan))
+
+    return scale
 
 
 def _qr(b: Builder, call: Call) -> None:
     (q, r), da = call.primals(0, 1), call.change(2)
     rank = b.min(q.rows, r.columns)
     thin, top = q.first_columns(rank), r._replace(rows=rank)
-    moved = da.first_columns(rank).T.solved_by(System.triangular(top.first_columns(rank).T, lower=True)).T.shared()
+    moved = da.first_columns(rank).T.solved_by(System.triangular(top.first_columns(rank).T, lower=True)).T
+    moved = moved.scaled(_dependent_columns(b, top.first_columns(rank), q.rows, call.options.single)).shared()
     core = (thin.T @ moved).shared()
     below = core.masked(lambda i, j: b.lt(j, i)).shared()
     turn = (below - below.T).shared()
-    call.output(0, moved + thin @ (turn - core), lambda whole: whole.first_columns(rank))
+    call.output(0, thin @ turn + _outside(b, moved - thin @ core, thin), lambda whole: whole.first_columns(rank))
     call.output(1, (thin.T @ da - turn @ top).masked(b.le), lambda whole: whole._replace(rows=rank))
     if call.options.full:
         call.output(0, _complement(b, q, rank, moved), lambda whole: whole.later_columns(b, rank))
@@ -225,5 +233,5 @@ def _pinv(b: Builder, call: Call) -> None:
 
 _RULES: dict[str, Callable[[Builder, Call], None]] = {
     rule.__name__.lstrip("_"): rule
-    for rule in (_matmul, _solve, _substitute, _plu, _det, _slogdet, _cholesky, _eigh, _svd, _qr, _pinv)
+    for rule in (_matmul, _solve, _substitute, _plu, _det, _cofactors, _slogdet, _cholesky, _eigh, _svd, _qr, _pinv)
 } | {"eighr": _eigh}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
@@ -10,11 +11,12 @@ from typing import NamedTuple
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.matrices import Element, Matrix, Product, System, matmul
-from enzpy.compiler.ir.nodes import ONE, ZERO, Value
+from enzpy.compiler.ir.nodes import ONE, ZERO, Value, const
 from enzpy.compiler.ir.types import F64
 
 Shape = tuple[Value, Value]
 Scale = Callable[[Value, Value, Value], Value]  # linear in an element, and given its row and column
+Screen = Callable[[Matrix], Element]  # given a whole derivative, a test of each row and column
 Feed = Callable[
     [Matrix, bool], None
 ]  # connects one term of a sum to the matrix that it is added to, or subtracted from
@@ -30,9 +32,10 @@ class Step(NamedTuple):
 class LinearMap:
     """Collects the steps from the derivatives of some inputs to those of some outputs."""
 
-    def __init__(self, b: Builder, guarded: bool) -> None:
+    def __init__(self, b: Builder, guarded: bool, strong_zero: bool) -> None:
         self.b, self.steps = b, list[Step]()
         self.guarded = guarded  # whether a derivative's zeros must win over infinity and NaN
+        self.strong_zero = strong_zero  # whether the user has said so of every zero
 
     def input(self, matrix: Matrix) -> Change:
         return self.held(matrix.shape, lambda: matrix)
@@ -134,12 +137,29 @@ class Change:
     def masked(self, keeps: Element) -> Change:
         return self.scaled(lambda x, i, j: self.map.b.select(keeps(i, j), x, 0.0))
 
-    def times(self, factor: Matrix, absorbing: bool = False) -> Change:
-        """`absorbing` says whether the factor's zeros win over infinity and NaN."""
+    def spoiled(self, forwards: Screen | None = None, transposed: Screen | None = None) -> Change:
+        """The same, but NaN off the diagonal wherever the test for that direction holds."""
+        b, linear = self.map.b, self.map
+
+        def add(target: Matrix, source: Matrix, negated: bool, screen: Screen | None) -> None:
+            def spoil(fails: Element, x: Value, i: Value, j: Value) -> Value:
+                return b.mul(x, b.select(b.and_(b.ne(i, j), fails(i, j)), const(F64, math.nan), 1.0))
+
+            linear.add(target, source, negated, partial(spoil, screen(source)) if screen else None)
+
+        def connect(target: Matrix, source: Matrix, negated: bool) -> None:
+            linear.steps.append(
+                Step(lambda: add(target, source, negated, forwards), lambda: add(source, target, negated, transposed))
+            )
+
+        return self._then(self.shape, connect)
+
+    def times(self, factor: Matrix, absorbing: bool = False, guarded: bool = False) -> Change:
+        """Zeros win over infinity and NaN: the factor's if `absorbing`, and its own if it or the map is `guarded`."""
         b = self.map.b
 
         def connect(target: Matrix, source: Matrix, negated: bool) -> None:
-            product = Product(negated, (self.map.guarded, absorbing))
+            product = Product(negated, (guarded or self.map.guarded, absorbing))
             self.map.steps.append(
                 Step(
                     lambda: matmul(b, target, source, factor, product),

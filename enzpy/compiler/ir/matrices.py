@@ -21,6 +21,7 @@ MATMUL = Op("matmul", reads=True, writes=True, cost=1000)
 #   solve       (x, rhs, a, factor, swaps)
 #   substitute  (x, rhs, a)                     reads one triangle of `a`
 #   det         (det, a, factor, swaps)
+#   cofactors   (c, a, factor, swaps)           the gradient of `det`
 #   slogdet     (sign, log, a, factor, swaps)
 #   cholesky    (lower, a)                      reads the lower triangle
 #   eigh        (values, vectors, a)            reads one triangle; `eigvalsh` has no vectors and no derivative
@@ -138,6 +139,7 @@ class Options(NamedTuple):
     unit: bool = False  # a triangle's diagonal is taken to be ones
     transposed: bool = False  # `solve` is for the transpose of its matrix
     absorbing: bool = False  # a column of zeros is solved by zeros, whatever the matrix
+    single: bool = False  # the matrix came from float32, and the results go back to it
     full: bool = False  # orthogonal factors are square
 
 

@@ -12,7 +12,7 @@ from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.numbers import convert, integer, static_value
 from enzpy.compiler.frontend.registry import intrinsic
 from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import FLOAT64, Object
+from enzpy.compiler.frontend.values import FLOAT32, FLOAT64, Object
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.matrices import Matrix, Options, compute
@@ -57,7 +57,7 @@ def _decompose(
 ) -> list[Object]:
     def one(matrix: Matrix) -> list[Matrix]:
         outputs = new_outputs(t.b, shapes)
-        status = compute(t.b, function, outputs, [matrix], options)
+        status = compute(t.b, function, outputs, [matrix], options._replace(single=a.dtype == FLOAT32))
         if failure:
             require_success(t.b, status, failure)
         return outputs
@@ -156,7 +156,8 @@ def _through_svd_if_truncated(a: Any, inverse: Any, cutoff: float, negligible: f
     if np.all(kept | (values <= negligible * values[..., :1])):
         return inverse
     u, s, vt = np.linalg.svd(a, full_matrices=False)
-    return (vt.mT * np.where(kept, 1 / s, 0)[..., None, :]) @ u.mT
+    kept = kept[..., None, :]
+    return np.where(kept, vt.mT / s[..., None, :], 0) @ np.where(kept, u, 0).mT
 
 
 @intrinsic("numpy.linalg.pinv")

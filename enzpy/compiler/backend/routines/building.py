@@ -23,8 +23,8 @@ _ROUTINES: dict[str, Callable[..., Value | None]] = {
     routine.__name__: routine
     for routine in (
         *(products.matmul, systems.lu, systems.solve, systems.substitute, systems.det, systems.slogdet),
-        *(systems.cholesky, decompositions.eigh, decompositions.eigvalsh, decompositions.svd, decompositions.svdvals),
-        *(decompositions.pinv, decompositions.qr, decompositions.eighr),
+        *(systems.cofactors, systems.cholesky, decompositions.eigh, decompositions.eigvalsh),
+        *(decompositions.svd, decompositions.svdvals, decompositions.pinv, decompositions.qr, decompositions.eighr),
     )
 } | {"plu": systems.lu}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from enzpy.compiler.backend.routines.fortran import Fortran, Letter, dense
@@ -99,18 +100,22 @@ def substitute(
     _absorb(b, x, rhs, absorbing)
 
 
+def _permute(b: Fortran, x: Matrix, swaps: Matrix, backwards: bool) -> None:
+    def swap(index: Sequence[Value]) -> None:
+        k = b.sub(b.sub(x.rows, 1), index[0]) if backwards else index[0]
+        x.swap_rows(b, k, b.load(swaps.at(k, ZERO)))
+
+    b.nest([x.rows], swap)
+
+
 def solve(b: Fortran, x: Matrix, rhs: Matrix, a: Matrix, factor: Matrix, swaps: Matrix, *options: Value) -> None:
-    x, n, (_, _, transposed, absorbing, _) = dense(x), x.rows, options
-
-    def permute(order: Callable[[Value], Value]) -> None:
-        b.nest([n], lambda index: x.swap_rows(b, order(index[0]), b.load(swaps.at(order(index[0]), ZERO))))
-
+    x, (_, _, transposed, absorbing, *_) = dense(x), options
     x.assign(b, rhs)
-    b.branch(b.not_(transposed), lambda: permute(lambda k: k))
+    b.branch(b.not_(transposed), lambda: _permute(b, x, swaps, backwards=False))
     factor = Matrix.select(b, transposed, factor.T, factor)
     _substitute_in_place(b, x, factor, TRUE, b.not_(transposed))
     _substitute_in_place(b, x, factor, FALSE, transposed)
-    b.branch(transposed, lambda: permute(lambda k: b.sub(b.sub(n, 1), k)))
+    b.branch(transposed, lambda: _permute(b, x, swaps, backwards=True))
     _absorb(b, x, rhs, absorbing)
 
 
@@ -144,6 +149,79 @@ def det(b: Fortran, output: Matrix, a: Matrix, factor: Matrix, swaps: Matrix, *_
 
     product, in_range = b.loop(factor.rows, [const(F64, 1), TRUE], step)
     b.store(Access(output.pointer), b.branch(in_range, lambda: [product], through_logarithms)[0])
+
+
+def _exponent(b: Fortran, size: Value) -> Value:
+    """Of a power of two that is near the size, and that has a reciprocal."""
+    return b.min(b.max(b.emit(ops.RINT, b.emit(ops.LOG2, size)), -1000.0), 1000.0)
+
+
+def _power_of_two(b: Fortran, x: Value, exponent: Value) -> Value:
+    third = b.min(b.max(b.emit(ops.RINT, b.mul(exponent, 1 / 3)), -1000.0), 1000.0)
+    for part in (third, third, b.min(b.max(b.sub(exponent, b.mul(third, 2.0)), -1000.0), 1000.0)):
+        x = b.mul(x, b.emit(ops.EXP2, part))
+    return x
+
+
+def _triangular_cofactors(b: Fortran, c: Matrix, upper: Matrix) -> None:
+    """Back substitution that multiplies the other unknowns by a pivot instead of dividing by it, so it may be zero.
+
+    Each row is kept near 1 by a power of two, as LAPACK's `latrs` does. It must be zero on entry.
+    """
+    n = c.rows
+
+    def row(j: Value) -> None:
+        def rescale(first: Value, factor: Value) -> Value:
+            """Scale the elements from `first` to the diagonal, and return the size of the largest."""
+
+            def element(step: Value, state: Sequence[Value]) -> list[Value]:
+                place = c.at(j, b.add(first, step))
+                b.store(place, scaled := b.mul(b.load(place), factor))
+                return [b.max(state[0], b.emit(ops.ABS, scaled))]
+
+            return b.loop(b.sub(b.add(j, 1), first), [const(F64, 0)], element)[0]
+
+        def step(count: Value, state: Sequence[Value]) -> list[Value]:
+            i = b.sub(b.sub(n, 1), count)
+            later = b.add(i, 1)
+            unknown = _remainder(
+                b, c.at(j, i), b.sub(j, i), lambda k: (upper.at(i, b.add(later, k)), c.at(j, b.add(later, k)))
+            )
+            size = rescale(b.min(later, j), b.select(b.eq(i, j), 1.0, b.load(upper.at(i, i))))
+            b.branch(b.lt(i, j), lambda: b.store(c.at(j, i), unknown))
+            exponent = _exponent(b, b.max(size, b.emit(ops.ABS, unknown)))
+            rescale(b.min(i, j), b.emit(ops.EXP2, b.emit(ops.NEG, exponent)))
+            return [b.add(state[0], exponent)]
+
+        b.store(c.at(j, j), const(F64, 1))
+        (exponent,) = b.loop(n, [const(F64, 0)], step)
+        b.nest([b.add(j, 1)], lambda k: b.store(c.at(j, *k), _power_of_two(b, b.load(c.at(j, *k)), exponent)))
+
+    b.nest([n], lambda index: row(*index))
+
+
+def cofactors(b: Fortran, c: Matrix, a: Matrix, factor: Matrix, swaps: Matrix, *_: Value) -> None:
+    """`det * inverse.T` is accurate however near to singular the matrix is, as long as both stay in range."""
+    c, determinant = dense(c), Matrix.new(b, F64, ONE, ONE)
+    det(b, determinant, a, factor, swaps)
+    value = b.load(determinant.at(ZERO, ZERO))
+
+    def by_division() -> list[Value]:
+        c.fill(b, lambda i, j: b.select(b.eq(i, j), value, 0.0))
+        _substitute_in_place(b, c, factor.T, TRUE, FALSE)
+        return [c.is_finite(b)]
+
+    def without_division() -> None:
+        c.fill(b, lambda i, j: const(F64, 0))
+        _triangular_cofactors(b, c, factor)
+        odd = b.loop(c.rows, [FALSE], lambda k, s: [b.ne(s[0], b.ne(b.load(swaps.at(k, ZERO)), k))])[0]
+        c.fill(b, lambda i, j: b.mul(b.load(c.at(i, j)), b.select(odd, const(F64, -1), 1.0)))
+
+    size = b.emit(ops.ABS, value)
+    (done,) = b.branch(b.and_(b.lt(1e-290, size), b.lt(size, math.inf)), by_division, lambda: [FALSE])
+    b.branch(done, tuple, without_division)
+    _substitute_in_place(b, c, factor.T, FALSE, TRUE)
+    _permute(b, c, swaps, backwards=True)
 
 
 def cholesky(b: Fortran, lower: Matrix, a: Matrix, *_: Value) -> Value:
