@@ -10,6 +10,7 @@ from enzpy.compiler.frontend.attributes import Super, class_of, find_method, sto
 from enzpy.compiler.frontend.control import require
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.iteration import collect, fixed_items
+from enzpy.compiler.frontend.orders import like_copy
 from enzpy.compiler.frontend.registry import intrinsic, primitive
 from enzpy.compiler.frontend.text import call_python
 from enzpy.compiler.frontend.tracer import Tracer
@@ -68,7 +69,7 @@ def deep_copy(t: Tracer, x: Object) -> Object:
 
     def leaf(part: Object) -> Object:
         if isinstance(part, View) and id(part) not in arrays:
-            arrays[id(part)] = part, dataclasses.replace(part.copy(t.b), sequence=part.sequence)
+            arrays[id(part)] = part, dataclasses.replace(like_copy(t, part.copy(t.b), part), sequence=part.sequence)
         return arrays[id(part)][1] if isinstance(part, View) else part
 
     return map_leaves(t, leaf, x, opens=opens, cells_of=lambda part: part.state())

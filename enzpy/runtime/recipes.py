@@ -5,7 +5,6 @@ The expressions read the numbers from `r`, and the arrays that Python has alloca
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import types
 from collections.abc import Callable, Sequence
@@ -15,7 +14,7 @@ import numpy as np
 
 from enzpy.compiler.identities import resolve
 from enzpy.compiler.job import Outcome
-from enzpy.runtime.packing import Copied
+from enzpy.runtime.results import arrange, copy_of_memory, view_of
 from enzpy.runtime.snippets import Snippet, packed
 from enzpy.structures import new_record, with_cells
 
@@ -27,6 +26,8 @@ class RecipeWriter:
 
     def finish(self, outcome: Outcome) -> str:
         """Adds the lines that update Python's objects, and gives the expression for the result."""
+        if outcome.arrays:
+            self.snippet.lines.append(self.snippet.call(arrange, self.snippet.name(outcome.arrays), "r", "made"))
         for step, access, key, recipe in outcome.updates:
             arguments = self._input(step), self.snippet.name(key), self.write(recipe)
             self.snippet.lines.append(self.snippet.call(_update, self.snippet.name(_UPDATES[access]), *arguments))
@@ -103,12 +104,19 @@ class RecipeWriter:
     def _collected(self, index: int) -> str:
         return f"tuple(made.pop({index}, ()))"
 
+    def _row(self, keys: Sequence[int], contents: Sequence[Any]) -> str:
+        """An item of a series, as an `r` and a `made` of its own."""
+        return f"(r, {self._dict([['constant', key] for key in keys], contents)})"
+
+    def _rows(self, index: int, item: Any) -> str:
+        return f"tuple([{self.write(item)} for r, made in made.get({index}, ())])"
+
     def _view(self, step: int, positions: Sequence[int], readonly: bool) -> str:
         numbers = (f"r[{position}]" for position in positions)
-        return self.snippet.call(_view_of, self.arrays.format(step), repr(readonly), *numbers)
+        return self.snippet.call(view_of, self.arrays.format(step), repr(readonly), *numbers)
 
     def _memory(self, dtype: str, positions: Sequence[int]) -> str:
-        return self.snippet.call(_copy_of_memory, self._dtype(dtype), *(f"r[{position}]" for position in positions))
+        return self.snippet.call(copy_of_memory, self._dtype(dtype), *(f"r[{position}]" for position in positions))
 
     def _sequence(self, name: str, array: Any) -> str:
         return self.snippet.call(tuple if name == "tuple" else list, f"{self.write(array)}.tolist()")
@@ -120,49 +128,6 @@ def _as_list(contents: Any) -> list[Any]:
 
 def _new_partial(original: functools.partial[Any], arguments: tuple[Any, Any]) -> Any:
     return functools.partial(original.func, *arguments[0], **arguments[1])
-
-
-class _Window:
-    """Lets NumPy see memory as an array, and keeps its owner alive."""
-
-    def __init__(
-        self,
-        owner: Any,
-        address: int,
-        dtype: np.dtype[Any],
-        readonly: bool,
-        shape: Sequence[int],
-        strides: Sequence[int],
-    ) -> None:
-        self.owner = owner
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (address, readonly),
-            "typestr": dtype.str,
-            "shape": tuple(shape),
-            "strides": tuple(strides),
-        }
-
-
-def _view_of(array: Any, readonly: bool, offset: int, *layout: int) -> Any:
-    shape, steps = layout[: len(layout) // 2], layout[len(layout) // 2 :]
-    if isinstance(array, np.ndarray):
-        start, strides = offset * array.itemsize, [step * array.itemsize for step in steps]
-    elif isinstance(array, Copied):
-        start, *ends = (array.in_original(offset + step) if all(shape) else 0 for step in (0, *steps))
-        array, strides = array.original, [end - start for end in ends]
-    else:
-        from enzpy.runtime.gpu.device import view_of
-
-        return view_of(array, offset, layout)
-    readonly |= not array.flags.writeable
-    return np.asarray(_Window(array, array.ctypes.data + start, array.dtype, readonly, shape, strides))
-
-
-def _copy_of_memory(dtype: np.dtype[Any], address: int, *layout: int) -> Any:
-    somewhere = address or ctypes.addressof(_NOWHERE)  # an empty array may have no address, but NumPy wants one
-    shape, steps = layout[: len(layout) // 2], layout[len(layout) // 2 :]
-    return np.array(_Window(None, somewhere, dtype, True, shape, [step * dtype.itemsize for step in steps]), order="C")
 
 
 def _replace_contents(container: Any, _: None, contents: Any) -> None:
@@ -179,7 +144,6 @@ def _update(store: Callable[[Any, Any, Any], None], owner: Any, key: Any, value:
 
 
 _KEPT = object()
-_NOWHERE = ctypes.c_double()
 _UPDATES: dict[str, Callable[[Any, Any, Any], None]] = {
     "attr": object.__setattr__,
     "item": dict.__setitem__,

@@ -21,7 +21,7 @@ _NEVER: Any = object()  # the value that comes from a path that raises, or from 
 class ResultShapes:
     def __init__(self, function: Function) -> None:
         self.body = function.body
-        self.sizes = [stmt.args[1 : 1 + len(stmt.args) // 2] for stmt in self.body.stmts if stmt.op is ops.EXPORT]
+        self.sizes = [stmt.args[1 : len(stmt.args) // 2] for stmt in self.body.stmts if stmt.op is ops.EXPORT]
         self.needed = _slice(self.body, [size for shape in self.sizes for size in shape])
         self.parameters = [x for x in self.body.params if x in self.needed]  # those that the shapes depend on
 

@@ -88,7 +88,7 @@ def _call_body(t: Tracer, function: Object, args: Sequence[Object], kwargs: Mapp
             raise CompileError("an exception cannot be given keywords in compiled code")
         return Raised(function, tuple(args))
     if isinstance(function, Known):
-        return _call_library(t, function.name, args, kwargs)
+        return registry.in_order(t, function.name, _call_library(t, function.name, args, kwargs), args, kwargs)
     if isinstance(function, Namespace) and isinstance(function.object, type):
         return instantiate(t, function, args, kwargs)
     if (method := find_method(t, function, "__call__")) is not None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import Enum
 from typing import Any
 
@@ -15,6 +17,7 @@ from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.inputs import ShadowArray
 from enzpy.compiler.frontend.layouts import same
 from enzpy.compiler.frontend.numbers import value_of
+from enzpy.compiler.frontend.returned import Recipe, Returned, ReturnedArrays, export
 from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
@@ -48,8 +51,6 @@ from enzpy.compiler.ir.types import pointer
 from enzpy.compiler.job import Outcome
 from enzpy.errors import CompileError
 
-Recipe = list[Any]  # `runtime/recipes.py` follows them
-
 
 def python_zeros(t: Tracer, dtype: DType, shape: Sequence[Value]) -> View:
     """An array that Python owns from the start, so that it can be filled between the passes of split mode."""
@@ -66,6 +67,10 @@ class Exporter:
         self._arrays: dict[View, Recipe] = {}
         self._open: list[Entity] = []
         self._written: dict[Entity, list[Recipe]] = {}  # the recipes for each object, one for each way to it
+        self._returned = ReturnedArrays(t)
+        self._in_row = False  # within an item of a series, which has numbers and arrays of its own
+        self._own: list[Returned] = []
+        self._rows: list[Recipe] = []  # for each series within it, the pieces of its items
 
     def outcome(self, result: Object) -> Outcome:
         """The result, and the changes that have been made to Python's objects."""
@@ -73,7 +78,10 @@ class Exporter:
         for cell, (first, step, access, key) in list(self.t.importer.slots.items()):
             if not same(cell.value, first):
                 updates.append([step, access, key, self._update(cell)])
-        return Outcome(recipe, updates)
+        return Outcome(recipe, updates, self._pieces())
+
+    def _pieces(self) -> list[Recipe]:
+        return [*self._returned.pieces(self._own, self.position), *self._rows]
 
     def _update(self, cell: Cell) -> Recipe:
         """A place that the path taken did not set keeps the very objects that it had."""
@@ -160,8 +168,8 @@ class Exporter:
 
     def _if(self, condition: Value, x: Object) -> Recipe:
         """Arrays that may not exist are exported only if they do."""
-        b, inner, recipes = self.t.b, Exporter(self.t, self.lending), []
-        inner.values, inner._written = list(self.values), self._written
+        b, inner, recipes = self.t.b, copy.copy(self), []
+        inner.values, inner._arrays = list(self.values), dict(self._arrays)
         start = len(self.values)
 
         def present() -> list[Value]:
@@ -172,17 +180,30 @@ class Exporter:
         return recipes[0] if recipes else ["constant", None]
 
     def _series(self, x: Series) -> Recipe:
-        t, index = self.t, self.t.tick()
+        t, index, items = self.t, self.t.tick(), []
         if x.is_held and (numbers := x.numbers(t.b)) is not None:
-            return ["sequence", "tuple", self._array(numbers)]
+            return self._array(replace(numbers, sequence=tuple))
 
         def hand_over(k: Value, _: object) -> None:
-            inner = Exporter(t, lending=True)
-            attrs = {"request": ("collect", inner.recipe(x.item_at(t, k)), index), "writes": (), "inactive": True}
+            inner = copy.copy(self)
+            inner.values, inner._arrays, inner._own, inner._rows, inner._in_row = [], {}, [], [], True
+            items.append(kept := inner.recipe(x.item_at(t, k)))
+            if not self.lending:  # the items are put together later, when it is known what they share
+                self._rows.append(["rows", index, inner._pieces()])
+                kept = inner._row()
+            attrs = {"request": ("collect", kept, index), "writes": (), "inactive": True}
             t.b.add_stmt(ops.CALLBACK, inner.values, attrs=attrs)
 
         t.b.loop(x.length, (), hand_over)
-        return ["collected", index]
+        return ["collected", index] if self.lending else ["rows", index, items[0]]
+
+    def _row(self) -> Recipe:
+        contents = {x.index: self._memory(x.buffer(self.t.b)[0]) for x in self._own}
+        contents |= {index: ["collected", index] for _, index, _ in self._rows}
+        return ["row", list(contents), list(contents.values())]
+
+    def _memory(self, plain: View) -> Recipe:
+        return ["memory", plain.dtype.name, [self.position(ir) for ir in (plain.pointer, *plain.shape, *plain.strides)]]
 
     def _array(self, view: View) -> Recipe:
         t, b = self.t, self.t.b
@@ -196,15 +217,15 @@ class Exporter:
             if not view.sequence:
                 where = (b.dot(view.origin, view.strides), *view.shape, *view.axis_strides(b))
                 return ["view", step, [self.position(ir) for ir in where], view.readonly]
-        plain = view.plain(b)
-        where = (plain.pointer, *plain.shape, *plain.strides)
         if self.lending:
-            recipe: Recipe = ["memory", view.dtype.name, [self.position(ir) for ir in where]]
+            recipe = self._memory(view.plain(b))
+        elif t.returns_copies:
+            export(b, view, index := t.tick())
+            recipe = ["array", index]
         else:
-            recipe = ["array", t.tick()]
-            b.add_stmt(
-                ops.EXPORT, where, attrs={"index": recipe[1], "dtype": view.dtype.name, "whole": plain.contiguous}
-            )
+            returned, recipe = self._returned.add(view, self._in_row, self.position)
+            self._own.append(returned)
+            return recipe
         return ["sequence", view.sequence.__name__, recipe] if view.sequence else recipe
 
     def _entity(self, x: Entity) -> Recipe:
@@ -221,11 +242,13 @@ class Exporter:
 
     def _once(self, x: Entity, recipe: Recipe) -> Recipe:
         """An object is made by whichever of its recipes is followed first, which may be decided at run time."""
-        if not self.lending and self._may_be_another(x):
+        if not (self.lending or self._in_row) and self._may_be_another(x):
             raise CompileError(
                 f"{describe(x)} is returned that may or may not be another of the results, depending on the path taken",
                 remedy="return a copy of one of them, as from `copy.copy`",
             )
+        if self._in_row:
+            return recipe
         recipes = self._written.setdefault(x, [])
         recipes.append(recipe)
         if len(recipes) == 2:

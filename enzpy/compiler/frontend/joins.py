@@ -102,7 +102,7 @@ def loosen(t: Tracer, value: Object, horizon: Horizon, keep_objects: bool = Fals
         return _number(t, type_of(value), [case.form for case in cases_of(value)])
     if isinstance(value, View):
         shape = tuple(size if horizon.sees(t, size) else None for size in value.shape)
-        return ArrayOf(value.dtype, shape, value.contiguous, value.readonly, value.sequence)
+        return ArrayOf(value.dtype, shape, value.contiguous, value.readonly, value.sequence, bool(value.nominal))
     if isinstance(value, Series):
         return SeriesOf(value.item)
     if isinstance(value, Entity) and value.choice is None:
@@ -184,7 +184,8 @@ def _join_alike(t: Tracer, a: Layout, b: Layout, horizon: Horizon) -> Layout | N
         if (a.dtype, len(a.shape), a.sequence) != (b.dtype, len(b.shape), b.sequence):
             return None
         shape = tuple(x if x is y else None for x, y in zip(a.shape, b.shape, strict=True))
-        return replace(a, shape=shape, contiguous=a.contiguous and b.contiguous, readonly=a.readonly or b.readonly)
+        a = replace(a, shape=shape, reordered=a.reordered or b.reordered)
+        return replace(a, contiguous=a.contiguous and b.contiguous, readonly=a.readonly or b.readonly)
     if (first := _array_and_number(a)) and (second := _array_and_number(b)):
         array, scalar = (join(t, x, y, horizon) for x, y in zip(first, second, strict=True))
         in_loop = horizon.repeats or any(isinstance(x, ArrayOrNumber) and x.in_loop for x in (a, b))

@@ -118,20 +118,25 @@ class ArrayOf(Layout):
     contiguous: bool
     readonly: bool
     sequence: type | None = None
+    reordered: bool = False  # whether it has other strides in NumPy
 
     def holes(self) -> list[Value]:
         extents = [Value(INT, None, 0, MAX_EXTENT) for size in self.shape if size is None]
-        return [Value(pointer(storage(self.dtype))), *extents, *(Value(INT) for _ in self.shape if not self.contiguous)]
+        strides = [Value(INT) for _ in self.shape * ((not self.contiguous) + self.reordered)]
+        return [Value(pointer(storage(self.dtype))), *extents, *strides]
 
     def flatten(self, t: Tracer, value: Object) -> list[Value]:
         plain = value.plain(t.b)
         extents = [size for size, fixed in zip(plain.shape, self.shape, strict=True) if fixed is None]
-        return [plain.pointer, *extents, *(() if self.contiguous else plain.strides)]
+        nominal = plain.in_numpy().strides if self.reordered else ()
+        return [plain.pointer, *extents, *(() if self.contiguous else plain.strides), *nominal]
 
     def build(self, t: Tracer, parts: Iterator[Value]) -> Object:
         first, shape = next(parts), [size or next(parts) for size in self.shape]
         strides = t.b.dense_strides(shape) if self.contiguous else [next(parts) for _ in shape]
         view = View.strided(first, self.dtype, shape, strides)
+        nominal = tuple(next(parts) for _ in shape) if self.reordered else None
+        view = replace(view, nominal=nominal, descending=self.contiguous)
         return replace(view, contiguous=self.contiguous, readonly=self.readonly, sequence=self.sequence)
 
 

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import Object
+from enzpy.compiler.frontend.values import Maybe, Object
+from enzpy.compiler.frontend.views import View
 from enzpy.errors import CompileError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -79,6 +80,17 @@ def check_call(name: str, function: Callable[..., Any], args: Sequence[Object], 
 # Methods are under names such as "ndarray.sum", and take their object first. So are attributes.
 FUNCTIONS: dict[str, Intrinsic | Callable[..., Any]] = {}
 ATTRIBUTES: dict[str, Callable[[Tracer, Object], Object]] = {}
+RESULT_ORDERS: dict[str, Callable[[Tracer, Object, Mapping[str, Object]], Object]] = {}
+
+
+def in_order(t: Tracer, name: str, result: Object, args: Sequence[Object], kwargs: Mapping[str, Object]) -> Object:
+    """What the named function returned, with its arrays in the order that NumPy gives them."""
+    if name not in RESULT_ORDERS or not isinstance(result, View | tuple):
+        return result
+    given = inspect.Signature(_parameters(FUNCTIONS[name])).bind(*args, **kwargs)
+    given.apply_defaults()
+    values = {key: x.value if isinstance(x, Maybe) else x for key, x in given.arguments.items()}
+    return RESULT_ORDERS[name](t, result, values)
 
 
 def intrinsic(*names: str, lenient: bool = False) -> Callable[[F], F]:

@@ -13,6 +13,7 @@ from enzpy.compiler.frontend.export import Exporter
 from enzpy.compiler.frontend.importer import ARGUMENT, CAPTURED, SHADOW, STATIC, Importer
 from enzpy.compiler.frontend.inputs import NativeInputs
 from enzpy.compiler.frontend.kinds import convert
+from enzpy.compiler.frontend.orders import retrace_if_order_shows
 from enzpy.compiler.frontend.overlaps import review
 from enzpy.compiler.frontend.regions import Request
 from enzpy.compiler.frontend.ruled_copies import refuse_visible_copies
@@ -89,6 +90,7 @@ class _Entry:
         annotated = [self.load(position) for position in range(len(job.activities))]
         no_need = (a.value for a in annotated if a.activity.endswith("NoNeed"))
         discarded = frozenset(leaf.pointer for value in no_need for leaf in leaves(t, value) if isinstance(leaf, View))
+        t.returns_copies = job.types[0][:2] == ("transformed", "operation")
         exporter = Exporter(t)
         try:
             self.outcomes.append(exporter.outcome(self.differentiate(annotated) if job.mode else self.call(annotated)))
@@ -100,6 +102,7 @@ class _Entry:
         params = [value for values in t.inputs.signature for value in values]
         body = Block(params, t.b.root.stmts, exporter.values)
         function = Function(self.name, body, t.inputs.extents, job.overlap == "any", discarded)
+        retrace_if_order_shows(t, function)
         refuse_visible_copies(function, t.ruled_copies)
         interface = Interface(
             self.name, importer.steps, importer.labels, t.inputs.parameters, self.outcomes, self.late_seeds

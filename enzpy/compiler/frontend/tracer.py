@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from enzpy.compiler.frontend.values import Cell, Container, Entity, Entries, Object, RemoteCell, Unusable
 from enzpy.compiler.ir.builder import Builder, Scope
-from enzpy.compiler.ir.nodes import FALSE, Failure, Value
+from enzpy.compiler.ir.nodes import FALSE, Failure, Stmt, Value
 from enzpy.errors import CompileError, Span
 
 if TYPE_CHECKING:
@@ -71,6 +71,8 @@ class Lessons:
         """A number that grows with each such lesson."""
         return len(self.single_objects) + sum(1 + len(pairs) for pairs in self.overlaps.values())
 
+    real_orders: bool = False  # whether new arrays are laid out as NumPy's are: see `orders.py`
+
 
 class Tracer:
     importer: Importer
@@ -95,6 +97,8 @@ class Tracer:
         self.reserved: dict[Value, int] = {}
         self.loosening: tuple[Object, ...] = ()
         self.python_arrays: dict[Value, int] = {}  # the index of each result that Python allocated
+        self.returns_copies = False  # each array in the result is to be its own, in C order, for another framework
+        self.reshapings: list[Stmt] = []  # see `orders.note_reshaping`
         # For each time that two families of cells became kin: by when both had existed.
         self.kinships: list[int] = []
         self.rules_met: list[Rules] | None = None  # collects the rules of the functions that are called

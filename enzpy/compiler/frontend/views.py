@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 from enzpy.compiler.frontend.values import DType, Scalar, storage
 from enzpy.compiler.ir import ops
@@ -34,6 +35,8 @@ class View:
     repeats: bool = False  # whether two of its indices may name one element, as in a broadcast
     is_flat: bool = False  # it is some array's `.flat`, whose slices are copies
     sequence: type | None = None  # list or tuple, if that is what it was in Python: its items are Python's numbers
+    nominal: tuple[Value, ...] | None = None  # the subscripts' strides in NumPy, if others: see `orders.py`
+    descending: bool = field(default=False, compare=False)  # whether the subscripts are known to be in C order
 
     @staticmethod
     def strided(pointer: Value, dtype: DType, shape: Sequence[Value], strides: Sequence[Value]) -> View:
@@ -42,7 +45,7 @@ class View:
 
     @staticmethod
     def dense(b: Builder, pointer: Value, dtype: DType, shape: Sequence[Value]) -> View:
-        return replace(View.strided(pointer, dtype, shape, b.dense_strides(shape)), contiguous=True)
+        return replace(View.strided(pointer, dtype, shape, b.dense_strides(shape)), contiguous=True, descending=True)
 
     @staticmethod
     def check_shape(b: Builder, shape: Sequence[Value]) -> Value:
@@ -81,8 +84,29 @@ class View:
     def is_float(self) -> bool:
         return self.dtype.kind == "f"
 
+    @property
+    def is_c_ordered(self) -> bool:
+        """Whether NumPy's strides are known to fall from each axis to the next."""
+        long = [axis.steps for axis in self.axes if axis.size is not ONE]
+        if len(long) < 2 or (self.contiguous and not self.nominal):
+            return True
+        known = self.descending and not (self.nominal or self.repeats) and all(len(steps) == 1 for steps in long)
+        return known and all(outer[0][0] < inner[0][0] for outer, inner in pairwise(long))
+
+    def in_numpy(self) -> View:
+        """With NumPy's strides, for reckoning with those alone."""
+        return replace(self, strides=self.nominal, nominal=None, contiguous=False) if self.nominal else self
+
+    def with_nominal(self, b: Builder, strides: Sequence[Value]) -> View:
+        """The same array, whose axes have these strides in NumPy."""
+        moves = {axis.steps[0]: stride for axis, stride in zip(self.axes, strides, strict=True) if len(axis.steps) == 1}
+        nominal = {k: stride for (k, step), stride in moves.items() if step is ONE}
+        if len(nominal) < sum(bool(axis.steps) or axis.size is not ONE for axis in self.axes):
+            return replace(self.plain(b), nominal=tuple(strides))
+        return replace(self, nominal=tuple(nominal.get(k, ONE) for k in range(len(self.strides))))
+
     def ir_values(self) -> Iterator[Value]:
-        yield from (self.pointer, *self.origin, *self.strides, *self.shape)
+        yield from (self.pointer, *self.origin, *self.strides, *self.shape, *(self.nominal or ()))
         yield from (step for axis in self.axes for _, step in axis.steps)
 
     def moved(self, b: Builder, axes: Sequence[Axis], index: Sequence[Value]) -> tuple[Value, ...]:
@@ -140,6 +164,7 @@ class View:
             return self.copy(b).standing_for(b, self)
         first = b.offset(self.pointer, b.dot(self.origin, self.strides))
         view = View.strided(first, self.dtype, self.shape, self.axis_strides(b))
+        view = replace(view, nominal=self.nominal and self.in_numpy().axis_strides(b), descending=self.is_c_ordered)
         return replace(view, contiguous=self.contiguous, readonly=self.readonly, sequence=self.sequence)
 
     def standing_for(self, b: Builder, original: View, condition: Value = TRUE) -> View:
@@ -155,8 +180,10 @@ class View:
         return replace(self, pointer=b.add_stmt(ops.SNAPSHOT, args, (self.pointer.like(),))[0])
 
     def zeros_like(self, b: Builder) -> View:
-        """Zeros with the same strides, for a plain view."""
-        return replace(self, pointer=b.zeros_like(storage(self.dtype), self.shape, self.strides), readonly=False)
+        """Zeros with the same strides, for a plain view. They pass for an array in C order."""
+        zeros = b.zeros_like(storage(self.dtype), self.shape, self.strides)
+        nominal = None if self.contiguous else b.dense_strides(self.shape)
+        return replace(self, pointer=zeros, readonly=False, nominal=nominal)
 
 
 def require_same_shape(b: Builder, first: View, second: View, message: str) -> None:

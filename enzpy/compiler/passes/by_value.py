@@ -1,6 +1,7 @@
 """Passes a small array that never changes again through a branch or a loop as its elements.
 
 After `y = y + h * slope(y)` on three elements, no step then allocates, and `scalarise` can keep them in registers.
+Where it matters which array it is, as when it is returned, its address goes along.
 """
 
 from __future__ import annotations
@@ -9,10 +10,11 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from enzpy.compiler.analysis.aliases import Aliases, base_of
+from enzpy.compiler.analysis.aliases import Aliases, base_of, bases_of
 from enzpy.compiler.analysis.extents import Extents
 from enzpy.compiler.analysis.flow import Flows, reachable
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.labels import instance_label, open_loops
 from enzpy.compiler.ir.nodes import ONE, Access, Function, Stmt, Value, const, literal, zero
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import INT
@@ -24,8 +26,8 @@ def pass_by_value(function: Function) -> Function:
     merges = [stmt for stmt in function.body.walk() if stmt.op in (ops.IF, *ops.LOOPS)]
     if not any(result.type.is_pointer for stmt in merges for result in stmt.results):
         return function
-    sizes = _Candidates(function, merges).sizes
-    return _Spreader(sizes).run(function) if sizes else function
+    found = _Candidates(function, merges)
+    return _Spreader(found.sizes, found.located).run(function) if found.sizes else function
 
 
 class _Candidates:
@@ -41,6 +43,10 @@ class _Candidates:
                 links[source].append(target)
                 links[target].append(source)
         self.changing = self.written_after_merging(function)
+        measured = (arg for stmt in function.body.walk() if stmt.op is ops.DISTANCE for arg in stmt.args)
+        observed = self.aliases.roots_of(measured)
+        self.changing |= observed & self.aliases.stored  # a list has no room for the address
+        self.located = {pointer for pointer in merged if not observed.isdisjoint(self.aliases.roots(pointer))}
         unseen = dict.fromkeys(links)
         while unseen:
             group = reachable([next(iter(unseen))], links)
@@ -83,9 +89,29 @@ class _Candidates:
 
 
 class _Spreader(Rewriter):
-    def __init__(self, sizes: dict[Value, int]) -> None:
+    def __init__(self, sizes: dict[Value, int], located: set[Value]) -> None:
         super().__init__()
-        self.sizes = sizes
+        self.sizes, self.located = sizes, located.intersection(sizes)
+        self.addresses: dict[Value, Value] = {}  # of the array that each new allocation stands for, in elements
+        self.sites: dict[Value, int] = {}
+
+    def address(self, pointer: Value) -> Value:
+        b = self.b
+        if moved := pointer.made_by(ops.OFFSET):
+            return b.emit(ops.WRAPPING_ADD, self.address(moved.args[0]), moved.args[1])
+        if choice := pointer.made_by(ops.SELECT):
+            return b.select(choice.args[0], *map(self.address, choice.args[1:]))
+        if pointer in self.addresses:
+            return self.addresses[pointer]
+        loops = [loop for loop in open_loops(b) if loop.depth <= b.home(pointer).depth]
+        if not loops:
+            return b.emit(ops.DISTANCE, pointer, zero(pointer.type))
+        # It will never be allocated, so it gets an address at which no memory is.
+        label = instance_label(b, self.sites.setdefault(pointer, len(self.sites) + 1), loops)
+        return b.emit(ops.OR, b.emit(ops.SHIFT_LEFT, b.emit(ops.UNSIGNED_SHIFT_RIGHT, label, 8), 5), -(2**62))
+
+    def is_spread(self, pointer: Value) -> bool:
+        return any(base in self.addresses for base in bases_of(pointer))
 
     def spread(self, values: Sequence[Value], places: Sequence[Value]) -> list[Value]:
         flat: list[Value] = []
@@ -96,6 +122,7 @@ class _Spreader(Rewriter):
                 flat += (self.b.load(_element(value, k)) for k in range(self.sizes[place]))
             else:  # it will not be read
                 flat += [zero(place.type.pointee.loaded)] * self.sizes[place]
+            flat += [self.address(value)] if place in self.located else []
         return flat
 
     def gathered(self, flat: Sequence[Value], places: Sequence[Value]) -> list[Value]:
@@ -105,10 +132,14 @@ class _Spreader(Rewriter):
             values.append(self.b.alloc(place.type.pointee, const(INT, size), name=place.name) if size else next(parts))
             for k in range(size):
                 self.b.store(_element(values[-1], k), next(parts))
+            if place in self.located:
+                self.addresses[values[-1]] = next(parts)
         return values
 
     def copy(self, stmt: Stmt) -> Sequence[Value]:
         b, places = self.b, stmt.results
+        if stmt.op is ops.DISTANCE and any(map(self.is_spread, pointers := self.values(stmt.args))):
+            return (b.emit(ops.WRAPPING_SUB, *map(self.address, pointers)),)
         if not stmt.blocks or self.sizes.keys().isdisjoint(places):
             return super().copy(stmt)
         if stmt.op is ops.IF:

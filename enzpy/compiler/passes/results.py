@@ -40,12 +40,13 @@ class _Results(Rewriter):
         if stmt.op is not ops.EXPORT:
             return super().copy(stmt)
         if stmt not in self.adopted.values():
-            shape, result = self.values(_shape(stmt)), self.new_array(stmt, False)
-            source, strides = self[stmt.args[0]], tuple(self.values(stmt.args[1 + len(shape) :]))
-            b.nest(
-                shape, lambda i: b.store(Access(result, i, b.dense_strides(shape)), b.load(Access(source, i, strides)))
-            )
+            b.branch(self[stmt.args[-1]], lambda: self.copy_out(stmt))
         return ()
+
+    def copy_out(self, export: Stmt) -> None:
+        b, shape, result = self.b, self.values(_shape(export)), self.new_array(export, False)
+        source, strides = self[export.args[0]], tuple(self.values(export.args[1 + len(shape) : -1]))
+        b.nest(shape, lambda i: b.store(Access(result, i, b.dense_strides(shape)), b.load(Access(source, i, strides))))
 
     def new_array(self, export: Stmt, zeroed: bool) -> Value:
         attrs = {"request": ("array", export.attrs["index"], export.attrs["dtype"], zeroed)}
@@ -60,7 +61,7 @@ def _used_by_the_second_pass(function: Function) -> set[Value]:
 
 
 def _shape(export: Stmt) -> tuple[Value, ...]:
-    return export.args[1 : 1 + len(export.args) // 2]
+    return export.args[1 : len(export.args) // 2]
 
 
 def _is_product(size: Value, factors: Sequence[Value]) -> bool:

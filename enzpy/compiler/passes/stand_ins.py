@@ -13,7 +13,7 @@ from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import reachable
 from enzpy.compiler.analysis.overwrites import Overwrites
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import TRUE, Block, Failure, Function, Stmt, Value
+from enzpy.compiler.ir.nodes import FALSE, TRUE, Block, Failure, Function, Stmt, Value
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.errors import CompileError
 
@@ -31,7 +31,7 @@ class _Judge(Rewriter):
         self.aliases = Aliases(function)
         self.around: list[Block] = []
         self.originals: dict[Value, set[Value]] = defaultdict(set)  # the roots that each root of a copy stands for
-        for stmt in (stmt for stmt in function.body.walk() if stmt.op is ops.STANDS_IN):
+        for stmt in (stmt for stmt in function.body.walk() if stmt.op is ops.STANDS_IN and stmt.args[2] is not FALSE):
             for root in self.aliases.roots(stmt.args[0]):
                 self.originals[root] |= self.aliases.roots(stmt.args[1])
 
@@ -45,6 +45,8 @@ class _Judge(Rewriter):
         if stmt.op is not ops.STANDS_IN:
             return super().copy(stmt)
         copy, original, is_a_view = stmt.args
+        if is_a_view is FALSE:
+            return ()
         writes = Overwrites(self.lifetime(copy, original), self.aliases)
         siblings = self.around[-1].stmts
         filling = {

@@ -13,11 +13,12 @@ import numpy as np
 
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.numbers import static_int
+from enzpy.compiler.frontend.orders import Ranks, in_c_order, laid_out, ranks_of_ufunc
 from enzpy.compiler.frontend.registry import intrinsic
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import Object
 from enzpy.compiler.frontend.views import Axis, View
-from enzpy.compiler.ir.nodes import Failure, Value
+from enzpy.compiler.ir.nodes import ONE, Failure, Value
 from enzpy.errors import CompileError
 from enzpy.library.linalg.contraction import Extents, Labelled, Labels, best_known, contract
 from enzpy.library.numpy.broadcasting import broadcast_shape, deliver
@@ -38,10 +39,20 @@ def einsum(t: Tracer, *operands: Object, out: Object = None, dtype: Object = Non
     terms = [_on_diagonals(t, view, labels) for view, labels in zip(views, inputs, strict=True)]
     if len(terms) == 1 and len(output) == len(terms[0].labels):
         return deliver(t, scalar_if_0d(t, terms[0].arranged(output)), out)
-    extents = _extents(t, terms)
+    extents, ranks = _extents(t, terms), _ranks(t, terms, output)
     while len(terms) > 2:
         terms = _contract_a_pair(t, terms, output, extents)
-    return deliver(t, scalar_if_0d(t, contract(t, terms, output, extents)), out)
+    return deliver(t, scalar_if_0d(t, laid_out(t, contract(t, terms, output, extents), ranks)), out)
+
+
+def _ranks(t: Tracer, terms: Sequence[Labelled], output: Labels) -> Ranks:
+    """NumPy orders the result as it would a ufunc's over all the labels."""
+    if len(output) < 2:
+        return in_c_order(len(output))
+    labels = (*output, *sorted({label for x in terms for label in x.labels}.difference(output), key=str))
+    spread = [dict(zip(x.labels, x.view.axes, strict=True)) for x in terms]
+    views = [x.view.with_axes([axes.get(k, Axis(ONE)) for k in labels]) for x, axes in zip(terms, spread, strict=True)]
+    return ranks_of_ufunc(t.b, len(labels), views)[: len(output)]
 
 
 def _spelled(t: Tracer, operands: Sequence[Object]) -> tuple[str, Sequence[Object]]:

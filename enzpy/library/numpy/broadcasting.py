@@ -12,6 +12,7 @@ import numpy as np
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.indexing import require_writable
 from enzpy.compiler.frontend.numbers import as_bool, convert, integer, stored, type_of
+from enzpy.compiler.frontend.orders import like_ufunc
 from enzpy.compiler.frontend.registry import intrinsic
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import DType, Object, Scalar, storage
@@ -103,7 +104,8 @@ def broadcast(t: Tracer, kernel: Kernel, operands: Sequence[Object], dtype: DTyp
             samples = [Scalar(Value(storage(x.dtype).loaded), x.dtype) if isinstance(x, View) else x for x in operands]
             dtype = type_of(kernel(t, *samples))[0]
     target = dtype
-    return View.generate(b, dtype, shape, lambda i: convert(t, kernel(t, *(read(b, x, i) for x in operands)), target))
+    result = View.generate(b, dtype, shape, lambda i: convert(t, kernel(t, *(read(b, x, i) for x in operands)), target))
+    return like_ufunc(t, result, operands)
 
 
 def are_apart(b: Builder, first: View, second: View) -> bool:

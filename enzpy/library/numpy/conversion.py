@@ -10,6 +10,7 @@ import numpy as np
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.iteration import Stream, compile_in_extents, items_of
 from enzpy.compiler.frontend.numbers import as_index, convert, static_int, static_value, type_of
+from enzpy.compiler.frontend.orders import like_copy
 from enzpy.compiler.frontend.series import Series, contents_of
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import FLOAT32, FLOAT64, DType, Known, Object, Range, is_number, storage
@@ -114,7 +115,7 @@ def as_array(t: Tracer, x: Object, dtype: DType | None = None) -> View:
         target = x.dtype if dtype is None else dtype
         if target == x.dtype and not x.sequence:
             return x
-        return View.generate(b, target, x.shape, lambda index: convert(t, x.load(b, index), target))
+        return like_copy(t, View.generate(b, target, x.shape, lambda index: convert(t, x.load(b, index), target)), x)
     if is_number(x):
         target = type_of(x)[0] if dtype is None else dtype
         return View.generate(b, target, (), lambda _: convert(t, x, target))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -21,6 +22,7 @@ from enzpy.compiler.frontend.numbers import (
     static_int,
     type_of,
 )
+from enzpy.compiler.frontend.orders import fortran_if, laid_out, like_copy, ranks_of_ufunc
 from enzpy.compiler.frontend.registry import intrinsic, overload
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import INT64, DType, Known, Object, Range, Scalar, is_number
@@ -41,7 +43,7 @@ from enzpy.library.numpy.conversion import (
     inexact,
     shape_of,
 )
-from enzpy.library.numpy.shapes import densified, diagonal, flat, moveaxis, transpose
+from enzpy.library.numpy.shapes import contiguous, diagonal, flat, is_dense, moveaxis, transpose
 
 _NUMBER_TYPES = ("float64", "float32", "bool", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)))
 
@@ -51,17 +53,19 @@ def _optional_dtype(t: Tracer, dtype: Object) -> DType | None:
 
 
 def _copied(t: Tracer, view: View, order: Object) -> View:
-    if as_option(order, "order", "C", "F", "K") == "F":
+    if as_option(order, "order", "C", "F", "A", "K") == "F":
         return transpose(t, transpose(t, view).copy(t.b))
-    return view.copy(t.b)
+    if order == "A":
+        return fortran_if(t, view.copy(t.b), is_dense(t.b, transpose(t, view.in_numpy())))
+    return like_copy(t, view.copy(t.b), view) if order == "K" else view.copy(t.b)
 
 
 @intrinsic("numpy.asarray", "numpy.asanyarray")
 def asarray(t: Tracer, a: Object, dtype: Object = None, order: Object = None, *, copy: Object = None) -> View:
     view = array(t, a, dtype, copy=copy)
-    if as_option(order, "order", None, "C", "F") == "F":
-        return transpose(t, densified(t.b, transpose(t, view), view.shape[::-1]))
-    return view if order is None or view.contiguous else densified(t.b, view, view.shape)
+    if as_option(order, "order", None, "C", "F", "K") == "F":
+        return transpose(t, contiguous(t, transpose(t, view), view.shape[::-1]))
+    return contiguous(t, view, view.shape) if order == "C" else view
 
 
 @intrinsic("numpy.array")
@@ -85,7 +89,7 @@ def copy_method(t: Tracer, a: Object, order: Object = "C") -> Object:
 
 
 @intrinsic("numpy.copy")
-def copy(t: Tracer, a: Object, order: Object = "C") -> Object:
+def copy(t: Tracer, a: Object, order: Object = "K") -> Object:
     return array(t, a, order=order)
 
 
@@ -138,19 +142,19 @@ def full(t: Tracer, shape: Object, fill_value: Object, dtype: Object = None, ord
     return result if order == "C" else _copied(t, result, order)
 
 
-def _like(t: Tracer, a: Object, dtype: Object, shape: Object) -> tuple[Object, DType]:
+def _like(t: Tracer, a: Object, dtype: Object, shape: Object, make: Callable[..., View]) -> View:
     model = a if isinstance(a, View) else as_array(t, a)
-    return tuple(map(integer, model.shape)) if shape is None else shape, as_dtype(t, dtype, model.dtype)
+    result = make(tuple(map(integer, model.shape)) if shape is None else shape, dtype=as_dtype(t, dtype, model.dtype))
+    return like_copy(t, result, model) if result.ndim == model.ndim else result
 
 
 def _allocate_like(zeroed: bool, t: Tracer, a: Object, dtype: Object = None, *, shape: Object = None) -> View:
-    return _allocate(zeroed, t, *_like(t, a, dtype, shape))
+    return _like(t, a, dtype, shape, partial(_allocate, zeroed, t))
 
 
 @intrinsic("numpy.full_like")
 def full_like(t: Tracer, a: Object, fill_value: Object, dtype: Object = None, *, shape: Object = None) -> View:
-    shape, dtype = _like(t, a, dtype, shape)
-    return full(t, shape, fill_value, dtype)
+    return _like(t, a, dtype, shape, partial(full, t, fill_value=fill_value))
 
 
 for _name, _zeroed in (("empty", False), ("zeros", True)):
@@ -209,7 +213,8 @@ def linspace(
         return b.select(is_end, final, b.add(b.mul(b.cast(index[0], step.type), step), first))
 
     result = View.generate(b, natural, [count, *broadcast_shape(b, list(map(shape_of, ends)))], element)
-    target = as_dtype(t, dtype, natural)
+    target, inner = as_dtype(t, dtype, natural), ranks_of_ufunc(b, result.ndim - 1, [x for x in ends if shape_of(x)])
+    result = laid_out(t, result, [b.sub(ZERO, 1), *inner])
     result = as_array(t, moveaxis(t, result if target.kind == "f" else call(t, "floor", result), 0, axis), target)
     if not as_flag(t, retstep, "retstep"):
         return result

@@ -7,6 +7,7 @@ import numpy as np
 from enzpy.compiler.frontend.arithmetic import choose
 from enzpy.compiler.frontend.iteration import generated
 from enzpy.compiler.frontend.numbers import as_bool, as_index, integer, promote, type_of
+from enzpy.compiler.frontend.orders import like_ufunc
 from enzpy.compiler.frontend.registry import intrinsic, overload, primitive
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import INT64, Known, Object, Partial, Scalar, is_number
@@ -167,7 +168,7 @@ def _each_element(t: Tracer, function: Object, dtype: Object, /, *args: Object) 
     results = as_array(t, generated(t, b.product(shape), result_at), dtype)
     if results.ndim != 1:
         raise CompileError("a vectorized function must return a number", remedy="use `np.apply_along_axis`")
-    return densified(b, results, shape)
+    return like_ufunc(t, densified(b, results, shape), operands)
 
 
 @overload("numpy.ldexp")

@@ -9,6 +9,7 @@ import numpy as np
 
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.iteration import collect, fixed_items
+from enzpy.compiler.frontend.orders import laid_out, ranks_of_copy, ranks_of_each
 from enzpy.compiler.frontend.registry import attribute, intrinsic, overload
 from enzpy.compiler.frontend.series import Series, contents_of
 from enzpy.compiler.frontend.tracer import Tracer
@@ -67,7 +68,9 @@ def _joined(t: Tracer, arrays: Object, prepare: Prepare, axis: Object, dtype: Ob
 
     result = View.empty(b, _joint_dtype(t, natural, dtype), [*first[:k], through_pieces(measure), *first[k + 1 :]])
     through_pieces(place)
-    return result
+    if isinstance(pieces, Series):
+        return laid_out(t, result, ranks_of_each(b, pieces.length, lambda j: prepare(t, pieces.item_at(t, j))))
+    return laid_out(t, result, ranks_of_copy(b, views))
 
 
 def _joint_dtype(t: Tracer, natural: DType, dtype: Object) -> DType:

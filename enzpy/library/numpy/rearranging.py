@@ -8,6 +8,7 @@ import numpy as np
 
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.numbers import as_index
+from enzpy.compiler.frontend.orders import like_copy
 from enzpy.compiler.frontend.registry import intrinsic, overload
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import INT64, Object, is_number
@@ -43,7 +44,7 @@ def roll(t: Tracer, a: Object, shift: Object, axis: Object = None) -> View:
         moves = zip(index, totals, view.shape, strict=True)
         return view.load(b, [b.emit(ops.WRAP_INDEX, b.sub(i, by), size) for i, by, size in moves]).ir
 
-    return View.generate(b, view.dtype, view.shape, element)
+    return like_copy(t, View.generate(b, view.dtype, view.shape, element), view)
 
 
 def _merged_copy(b: Builder, view: View, groups: Sequence[Sequence[Axis]]) -> View:
@@ -57,7 +58,8 @@ def tile(t: Tracer, A: Object, reps: Object) -> View:
     view, counts = as_array(t, A), as_shape(t, reps)
     axes = [*[Axis(ONE)] * (len(counts) - view.ndim), *view.axes]
     counts = [*[ONE] * (view.ndim - len(counts)), *counts]
-    return _merged_copy(t.b, view, [(Axis(count), axis) for count, axis in zip(counts, axes, strict=True)])
+    tiled = _merged_copy(t.b, view, [(Axis(count), axis) for count, axis in zip(counts, axes, strict=True)])
+    return like_copy(t, tiled, view.with_axes(axes)) if all(count is ONE for count in counts) else tiled
 
 
 @intrinsic("numpy.repeat", "ndarray.repeat")

@@ -11,6 +11,7 @@ import numpy as np
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.indexing import get_item, is_basic, keys_of, require_writable, set_item, subview
 from enzpy.compiler.frontend.numbers import as_bool, as_index, integer, kind_of, stored, type_of
+from enzpy.compiler.frontend.orders import Ranks, in_c_order, laid_out, ranks_of_ufunc
 from enzpy.compiler.frontend.registry import intrinsic, overload
 from enzpy.compiler.frontend.series import contents_of
 from enzpy.compiler.frontend.tracer import Tracer
@@ -83,6 +84,15 @@ class Selection:
                 position.append(next(others))
         return self.source.access(b, position), witness
 
+    def ranks(self, b: Builder) -> Ranks:
+        """NumPy puts the axes of the index arrays outermost in memory, and keeps the order of the others."""
+        rest = self.source.with_axes([axis for k, axis in enumerate(self.source.axes) if k not in self.indices])
+        own = ranks_of_ufunc(b, self.rank, [x for x in self.indices.values() if isinstance(x, View)])
+        alone = b.eq(b.product(rest.shape), 1)
+        own = list(map(partial(b.select, alone), own, in_c_order(self.rank)))
+        others = [b.add(rank, self.rank) for rank in ranks_of_ufunc(b, rest.ndim, [rest])]
+        return [*others[: self.start], *own, *others[self.start :]]
+
 
 def _as_key(t: Tracer, key: Object) -> Object:
     if is_basic(key):
@@ -146,9 +156,8 @@ def select(t: Tracer, view: View, given: Sequence[Object], writing: bool = False
     return Selection(source, indices, (*others[:start], *common, *others[start:]), start, len(common), by_mask)
 
 
-@intrinsic("ndarray.__getitem__")
-def gather(t: Tracer, view: View, keys: Sequence[Object]) -> View:
-    b, selection = t.b, select(t, view, keys)
+def _gather(t: Tracer, selection: Selection) -> View:
+    b, view = t.b, selection.source
 
     def element(index: Index) -> Value:
         access, witness = selection.access(t, index)
@@ -156,6 +165,12 @@ def gather(t: Tracer, view: View, keys: Sequence[Object]) -> View:
         return b.select(witness, b.load(access), 0.0) if witness and view.is_float else b.load(access)
 
     return View.generate(b, view.dtype, selection.shape, element)
+
+
+@intrinsic("ndarray.__getitem__")
+def advanced_index(t: Tracer, view: View, keys: Sequence[Object]) -> View:
+    selection = select(t, view, keys)
+    return laid_out(t, _gather(t, selection), selection.ranks(t.b))
 
 
 @intrinsic("ndarray.__setitem__")
@@ -228,7 +243,7 @@ def take(
         chosen = call(t, "remainder", chosen, Scalar(view.shape[k], INT64))
     elif mode == "clip":
         chosen = call(t, "clip", chosen, 0, Scalar(t.b.sub(view.shape[k], 1), INT64))
-    return deliver(t, scalar_if_0d(t, gather(t, view, (*[slice(None)] * k, chosen))), out)
+    return deliver(t, scalar_if_0d(t, _gather(t, select(t, view, (*[slice(None)] * k, chosen)))), out)
 
 
 def _keys_along(t: Tracer, view: View, indices: Object, k: int) -> tuple[Object, ...]:

@@ -10,6 +10,7 @@ from itertools import pairwise
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.indexing import get_item
 from enzpy.compiler.frontend.numbers import as_index, integer, static_int, type_of
+from enzpy.compiler.frontend.orders import note_reshaping
 from enzpy.compiler.frontend.registry import attribute, intrinsic
 from enzpy.compiler.frontend.tracer import Retrace, Tracer
 from enzpy.compiler.frontend.values import Known, Object, Scalar, is_number
@@ -203,7 +204,7 @@ def _resolved(b: Builder, old: Sequence[Value], wanted: Sequence[Value]) -> list
     return shape
 
 
-def _is_dense(b: Builder, view: View) -> Value:
+def is_dense(b: Builder, view: View) -> Value:
     dense: Value = TRUE
     for extent, stride, wanted in zip(view.shape, view.axis_strides(b), b.dense_strides(view.shape), strict=True):
         dense = b.and_(dense, b.or_(b.eq(extent, 1), b.eq(stride, wanted)))
@@ -238,12 +239,21 @@ def _in_place_if(b: Builder, possible: Value, view: View, shape: Sequence[Value]
     dense = b.dense_strides(shape)
     chosen = tuple(b.select(possible, x, y) for x, y in zip(strides, dense, strict=True))
     result = View.strided(first, view.dtype, shape, chosen)
-    return replace(result, contiguous=chosen == dense, readonly=view.readonly and possible is not FALSE)
+    readonly = view.readonly and possible is not FALSE
+    return replace(result, contiguous=chosen == dense, descending=chosen == dense, readonly=readonly)
 
 
 def densified(b: Builder, view: View, shape: Sequence[Value]) -> View:
     """A contiguous array of a shape with as many elements. It is a copy only if the view is not contiguous."""
-    return _in_place_if(b, TRUE if view.contiguous else _is_dense(b, view), view, shape, b.dense_strides(shape))
+    return _in_place_if(b, TRUE if view.contiguous else is_dense(b, view), view, shape, b.dense_strides(shape))
+
+
+def contiguous(t: Tracer, view: View, shape: Sequence[Value]) -> View:
+    """The same, for the user: it is a copy just where NumPy's is."""
+    same = view.contiguous and _with_unit_axes(view, shape)
+    result = replace(same, nominal=None) if same else densified(t.b, view, shape)
+    note_reshaping(t, view, result)
+    return result
 
 
 def _with_unit_axes(view: View, shape: Sequence[Value]) -> View | None:
@@ -266,7 +276,7 @@ def reshaped(b: Builder, view: View, shape: Sequence[Value]) -> View:
 
 def flat(b: Builder, view: View) -> View:
     """Its elements in C order, for reading only."""
-    shape = [b.product(view.shape)]
+    view, shape = replace(view, nominal=None), [b.product(view.shape)]
     return _with_unit_axes(view, shape) or densified(b, view if view.contiguous else view.copy(b), shape)
 
 
@@ -282,7 +292,18 @@ def reshape(t: Tracer, a: Object, /, shape: Object, order: Object = "C", *, copy
             raise CompileError("`copy=False` is not supported", remedy="leave it out")
         view = view.copy(t.b)
     sizes = _resolved(t.b, view.shape, wanted)
-    return _in_order(t, reshaped(t.b, view, sizes[::-1] if order == "F" else sizes), order)
+    return _in_order(t, _as_numpy_reshapes(t, view, sizes[::-1] if order == "F" else sizes), order)
+
+
+def _as_numpy_reshapes(t: Tracer, view: View, shape: Sequence[Value]) -> View:
+    b, result = t.b, reshaped(t.b, view, shape)
+    if not view.nominal or _with_unit_axes(view, shape):
+        return result
+    note_reshaping(t, view, result)
+    if sum(extent is not ONE for extent in shape) < 2:
+        return result
+    possible, strides = _strides_in_place(b, view.in_numpy(), shape)
+    return result.with_nominal(b, list(map(partial(b.select, possible), strides, b.dense_strides(shape))))
 
 
 @intrinsic("ndarray.reshape")
@@ -293,8 +314,7 @@ def reshape_method(t: Tracer, a: Object, /, *shape: Object, order: Object = "C")
 @intrinsic("numpy.ravel", "ndarray.ravel")
 def ravel(t: Tracer, a: Object, order: Object = "C") -> View:
     view = _in_order(t, a, order)
-    shape = [t.b.product(view.shape)]
-    return (view.contiguous and _with_unit_axes(view, shape)) or densified(t.b, view, shape)
+    return contiguous(t, view, [t.b.product(view.shape)])
 
 
 @intrinsic("ndarray.flatten")
@@ -304,7 +324,7 @@ def flatten(t: Tracer, a: Object, order: Object = "C") -> View:
 
 @attribute("ndarray.flat")
 def flat_attribute(t: Tracer, a: Object) -> View:
-    view = as_array(t, a)
+    view = replace(as_array(t, a), nominal=None)
     line = ravel(t, view) if view.contiguous else flat(t.b, view)
     if not view.contiguous and view.ndim > 1:
         line = replace(line, readonly=True).standing_for(t.b, view)
@@ -314,7 +334,7 @@ def flat_attribute(t: Tracer, a: Object) -> View:
 @intrinsic("numpy.ascontiguousarray")
 def ascontiguousarray(t: Tracer, a: Object, dtype: Object = None) -> View:
     view = at_least(1, t, call(t, "asarray", a, dtype))
-    return view if view.contiguous else densified(t.b, view, view.shape)
+    return contiguous(t, view, view.shape)
 
 
 intrinsic("numpy.asfortranarray")(lambda t, a, dtype=None: transpose(t, ascontiguousarray(t, transpose(t, a), dtype)))
