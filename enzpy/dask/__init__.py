@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 try:
-    import cloudpickle
     import distributed
 except ImportError as error:
     raise ImportError("enzpy.dask needs dask.distributed, which the extra `dask` of enzpy installs") from error
@@ -58,7 +57,7 @@ class Objective:
             raise ValueError("this objective has been closed")
         if (packed := shipping.pack(self._function)) != self._packed:
             self._packed, self._shipped = packed, None
-        pickled = cloudpickle.dumps(params)
+        pickled = shipping.pack_data(params)
         for attempt in range(_ATTEMPTS - 1):
             with contextlib.suppress(*_WORKER_LOST):
                 return self._step(placement, pickled, repair=attempt > 0)

@@ -10,10 +10,13 @@ import dask
 import distributed
 from dask.sizeof import sizeof
 
+from enzpy.dask.shipping import Whole
+from enzpy.runtime.packing import shares_within
+
 
 class Placement:
     def __init__(self, client: Any, shards: Sequence[Any]) -> None:
-        self.client, self.shards = client, shards
+        self.client, self.shards = client, [Whole(shard) if shares_within(shard) else shard for shard in shards]
         self.futures: list[Any] = [_on_cluster(client, shard) for shard in shards]
         self._ours = [future is None for future in self.futures]  # Dask itself looks after the others
         self.homes: dict[str | None, list[int]] = {}  # the shards on each worker

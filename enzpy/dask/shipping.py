@@ -1,4 +1,4 @@
-"""Sends a function to another process together with the rules that it needs, which pickling alone would lose."""
+"""Sends a function to another process with its rules, and views with their memory: pickling would lose both."""
 
 from __future__ import annotations
 
@@ -10,8 +10,12 @@ from contextlib import suppress
 from typing import Any
 
 import cloudpickle
+import numpy as np
+from dask.sizeof import sizeof
 
 from enzpy.rules import custom
+from enzpy.runtime.packing import Footprint, faithful_copies, has_gaps, overlapping_arrays
+from enzpy.structures import survey
 
 
 def pack(f: Any) -> bytes:
@@ -32,6 +36,45 @@ def unpack(packed: bytes) -> Any:
         with suppress(ImportError):  # then `f` cannot reach it here either
             _load(other)
     return _load(own)
+
+
+def pack_data(tree: Any) -> bytes:
+    """For `pickle.loads`. Its arrays arrive laid out, and overlapping, as they are here."""
+    arrays = [x for x in survey(tree).arrays if type(x) is np.ndarray and not x.dtype.hasobject]
+    shared = {k for group in overlapping_arrays(arrays) for k in group}
+    file = io.BytesIO()
+    _ViewPickler(file, faithful_copies([x for k, x in enumerate(arrays) if k in shared or has_gaps(x)])).dump(tree)
+    return file.getvalue()
+
+
+class Whole:
+    """A shard that holds something twice, which Dask would part by sending its pieces one by one."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _whole, (pack_data(self.value),)
+
+    def __sizeof__(self) -> int:
+        return int(sizeof(self.value))
+
+
+def _whole(packed: bytes) -> Whole:
+    return Whole(pickle.loads(packed))
+
+
+class _ViewPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO, views: dict[int, Any]) -> None:
+        """`views` has what to send for some of the arrays, by their identities."""
+        super().__init__(file)
+        self.views = views
+
+    def reducer_override(self, x: Any) -> Any:
+        if (view := self.views.get(id(x))) is None:
+            return super().reducer_override(x)
+        offset = Footprint.of(view).address - Footprint.of(view.base).address
+        return np.ndarray, (view.shape, view.dtype, view.base, offset, view.strides)
 
 
 def _is_importable(function: Any) -> bool:

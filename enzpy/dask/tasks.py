@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from enzpy.dask.shipping import unpack
+from enzpy.dask.shipping import Whole, unpack
 from enzpy.structures import is_array, leaves, tree_map
 from enzpy.transforms import value_and_grad
 
@@ -21,7 +21,7 @@ def _differentiated(packed: bytes) -> Callable[..., Any]:
 
 def differentiate(shard: Any, function: bytes, params: bytes) -> Any:
     """Both arrive pickled, since Dask would take some tuples and strings in them for tasks."""
-    return _differentiated(function)(pickle.loads(params), shard)
+    return _differentiated(function)(pickle.loads(params), shard.value if isinstance(shard, Whole) else shard)
 
 
 def add(*terms: Any) -> Any:

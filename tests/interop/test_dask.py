@@ -184,3 +184,15 @@ def test_a_function_and_rules_of_the_main_script(client, tmp_path):
             print(*enzpy.dask.value_and_grad(f, [1.0, 2.0])(8.0))
         """
     assert run_script(tmp_path, script).split() == ["1542.0", "606.0"]
+
+
+def test_parameters_and_shards_keep_what_they_share(client):
+    def misfit(params, shard):
+        params["tail"] *= 2.0
+        shard[1][:] = params["all"][1:]
+        return np.sum(shard[0] ** 2)
+
+    w, shards = np.array([1.0, 2.0, 3.0]), [(u, u[1:]) for u in np.ones((2, 3))]
+    with value_and_grad(misfit, shards, client) as objective:
+        y, slopes = objective({"all": w, "tail": w[1:]})
+    assert (y, slopes["all"].tolist(), slopes["tail"].tolist()) == (106.0, [0.0, 32.0, 48.0], [0.0, 0.0])
