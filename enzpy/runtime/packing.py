@@ -50,7 +50,7 @@ class Packing(NamedTuple):
         inverse = tuple(map(order.index, range(array.ndim)))
         return Packing(tuple(shape[axis] for axis in order), tuple(window[axis] for axis in order), inverse)
 
-    def copy(self, array: Any, dtype: str, empty: Callable[..., Any] = np.empty) -> Any:
+    def copy(self, array: Any, dtype: Any, empty: Callable[..., Any] = np.empty) -> Any:
         packed = empty(self.shape, dtype)[(*self.window, ...)].transpose(self.axes)
         packed[...] = array
         return packed
@@ -131,25 +131,47 @@ def overlapping_arrays(arrays: Sequence[Any]) -> list[list[int]]:
     return overlapping([Footprint.of(x) for x in arrays])
 
 
-def faithful_copies(objects: Sequence[Any]) -> dict[int, Any]:
-    """A copy of each array or list, by its identity. The copies are laid out, and overlap, as the originals do."""
+def shares_within(tree: Any, whole: Container[int] = ()) -> bool:
+    """Whether a structure holds some object, or some memory, twice."""
+    if isinstance(tree, np.ndarray | float | int):
+        return False
+    arrays, repeats = survey(tree, whole)
+    return repeats or bool(overlapping_arrays(arrays))
+
+
+def faithful_copies(objects: Sequence[Any], wide: bool = False) -> dict[int, Any]:
+    """A copy of each array or list, by its identity. The copies are laid out, and overlap, as the originals do.
+
+    If `wide`, float32 becomes float64.
+    """
     arrays, copies = list({id(x): x for x in objects if is_array(x)}.values()), {}
     for group in overlapping_arrays(arrays):
-        members = [arrays[k] for k in group]
-        copies.update(zip(map(id, members), _copied_together([as_array(x) for x in members]), strict=True))
-    return copies | {id(x): faithful_copy(x) for x in objects if id(x) not in copies}
+        members = [as_array(arrays[k]) for k in group]
+        together = _copied_together(members, wide and all(map(_is_single, members)))
+        copies.update(zip((id(arrays[k]) for k in group), together, strict=True))
+    return copies | {id(x): faithful_copy(x, wide) for x in objects if id(x) not in copies}
 
 
-def faithful_copy(x: Any) -> Any:
+def faithful_copy(x: Any, wide: bool = False) -> Any:
     """Of one array or list."""
-    if not is_array(x) or (array := as_array(x)).flags.c_contiguous or array.flags.f_contiguous:
+    if not is_array(x) or not (has_gaps(array := as_array(x)) or (wide and _is_single(array))):
         return copied(x)
-    return Packing.like(array).copy(array, array.dtype, _library_of(array).empty)
+    dtype = np.float64 if wide and _is_single(array) else array.dtype
+    return Packing.like(array).copy(array, dtype, _library_of(array).empty)
 
 
-def with_arrays_copied(tree: Any, whole: Container[int] = ()) -> Any:
+def has_gaps(array: Any) -> bool:
+    """Whether it is in neither C's order nor Fortran's."""
+    return not (array.flags.c_contiguous or array.flags.f_contiguous)
+
+
+def _is_single(array: Any) -> bool:
+    return bool(array.dtype.kind == "f" and array.itemsize == 4)
+
+
+def with_arrays_copied(tree: Any, whole: Container[int] = (), wide: bool = False) -> Any:
     """A copy of a structure that a function cannot tell from the original. `whole` is as for `tree_map`."""
-    copies = faithful_copies(survey(tree, whole).arrays)
+    copies = faithful_copies(survey(tree, whole).arrays, wide)
     return tree_map(lambda leaf: copies.get(id(leaf), leaf), tree, whole=whole, others=True)
 
 
@@ -157,14 +179,15 @@ def _library_of(array: Any) -> Any:
     return np if isinstance(array, np.ndarray) else importlib.import_module("cupy")
 
 
-def _copied_together(arrays: Sequence[Any]) -> list[Any]:
+def _copied_together(arrays: Sequence[Any], wide: bool) -> list[Any]:
     footprints, library = [Footprint.of(x) for x in arrays], _library_of(arrays[0])
     ends = list(itertools.chain.from_iterable(footprint.bounds for footprint in footprints))
     start = min(ends) - min(ends) % _ALIGNMENT
-    memory, copies = library.zeros(max(ends) - start, np.uint8), []
-    for array, offset in zip(arrays, (footprint.address - start for footprint in footprints), strict=True):
+    memory, copies = library.zeros((max(ends) - start) << wide, np.uint8), []
+    for array, offset in zip(arrays, ((footprint.address - start) << wide for footprint in footprints), strict=True):
         where = (memory, offset) if library is np else (memory.data + offset,)
-        copies.append(library.ndarray(array.shape, array.dtype, *where, array.strides))
+        strides = tuple(stride << wide for stride in array.strides)
+        copies.append(library.ndarray(array.shape, np.float64 if wide else array.dtype, *where, strides))
         copies[-1][...] = array
     return copies
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from enzpy import Active, Const, Duplicated, Forward, MixedDuplicated, Reverse, Val, autodiff, grad
+from enzpy import Active, Const, Duplicated, Forward, MixedDuplicated, Reverse, Val, autodiff, grad, jvp
 from enzpy.signatures import holds_floats
 from enzpy.structures import as_array, is_array, leaves, tree_map
 from enzpy.testing.arguments import Argument
-from enzpy.testing.layout import Layout, Vector, is_single, widen
+from enzpy.testing.layout import Layout, Vector, has_overlaps, is_single, widened
 from enzpy.testing.paths import is_immutable, parts
 from enzpy.testing.snapshot import Snapshot
 from enzpy.testing.weighting import weighted_sum
@@ -28,6 +28,9 @@ class Problem:
         if not self._inputs.size:
             raise TypeError("check_gradients has nothing to differentiate: pass a float or a float array, not in Const")
         self._snapshot = Snapshot([a.value for a in arguments if a.constant is not None or not is_array(a.value)])
+        # `autodiff` works in place, and may refuse arrays that overlap.
+        constants = [a.value for a in arguments if isinstance(a.constant, Const)]
+        self._on_copies = any(map(has_overlaps, (self._inputs.example, *constants)))
         self.point = self._inputs.read(self._inputs.example)
 
         result, final = self._run(self.point, wide=False)
@@ -54,6 +57,10 @@ class Problem:
 
     def push_forward(self, tangent: Vector) -> Vector:
         values, shadows = self._inputs.build(self.point), self._inputs.build(tangent)
+        if self._on_copies:
+            constants = [argument.constant for argument in self._arguments]
+            _, tangents = self._call(jvp, _with_final, (values, *constants), (shadows, *[None] * len(constants)))
+            return self._outputs(*tangents)
         annotated = [
             Duplicated(value, shadow) if argument.constant is None else argument.constant
             for argument, value, shadow in zip(self._arguments, values, shadows, strict=True)
@@ -63,6 +70,15 @@ class Problem:
 
     def pull_back(self, seed: Vector) -> Vector:
         result_seed, final_seed = self._split(seed)
+        if self._on_copies:
+            result_sum, final_sum = self._result_sum(result_seed), self._final_sum(final_seed)
+
+            def objective(*args: Any) -> Any:
+                result, final = _with_final(*args)
+                return result_sum(result) + final_sum(final)
+
+            constants = [argument.constant for argument in self._arguments]
+            return self._inputs.add_up(self._call(grad(objective), self._inputs.build(self.point), *constants))
         values, shadows = self._inputs.build(self.point), self._inputs.build(final_seed)
         f, *args = (self._for_reverse(i, values[i], shadows[i]) for i in range(len(values)))
         if self._result.size:
@@ -80,9 +96,7 @@ class Problem:
             raise TypeError("check_gradients cannot differentiate twice with respect to what f captures")
         weights = rng.uniform(0.5, 1.5, self.centre.size) if self.centre.size > 1 else np.ones(1)
         result_weights, final_weights = self._split(weights)
-        written = [slot for slot in self._inputs.slots if final_weights[slot.span].any()]
-        final_sum = weighted_sum(self._inputs.example, {slot.path: slot.make(final_weights) for slot in written})
-        f, result_sum = function.value, self._result_sum(result_weights)
+        f, result_sum, final_sum = function.value, self._result_sum(result_weights), self._final_sum(final_weights)
 
         def objective(*args: Any) -> Any:
             result = f(*args)
@@ -123,7 +137,7 @@ class Problem:
         if isinstance(argument.constant, Val):
             return argument.constant if self._is_gradient else argument.value
         if wide and self.single and not callable(argument.value):
-            return tree_map(widen, argument.value)
+            return widened(argument.value)
         return argument.value
 
     def _accepts_float64(self) -> bool:
@@ -157,6 +171,10 @@ class Problem:
     def _result_sum(self, weights: Vector) -> Callable[[Any], Any]:
         return weighted_sum(self._result.example, {slot.path: slot.make(weights) for slot in self._result.slots})
 
+    def _final_sum(self, weights: Vector) -> Callable[[Any], Any]:
+        shares, written = self._inputs.shared_out(weights), [s for s in self._inputs.slots if weights[s.span].any()]
+        return weighted_sum(self._inputs.example, {slot.path: slot.make(shares) for slot in written})
+
     def _for_reverse(self, position: int, value: Any, shadow: Any) -> Any:
         if (constant := self._arguments[position].constant) is not None:
             return constant
@@ -164,6 +182,12 @@ class Problem:
             return Active(value)
         mixed = any(slot.immutable and slot.path[0] == f"[{position}]" for slot in self._inputs.slots)
         return MixedDuplicated(value, shadow) if mixed else Duplicated(value, shadow)
+
+
+def _with_final(varying: tuple[Any, ...], *constants: Any) -> tuple[Any, Any]:
+    """Calls the first of them with the others. Each is in one of the two, and None in the other."""
+    f, *args = [constant if x is None else x for x, constant in zip(varying, constants, strict=True)]
+    return f(*args), varying
 
 
 def _is_plain_value(x: Any) -> bool:
