@@ -19,7 +19,7 @@ from enzpy.runtime.calls import Call, parse, require_mode
 from enzpy.runtime.dispatch import Form, Site, require_result
 from enzpy.runtime.edited import load_edited, read_edited
 from enzpy.runtime.shortcuts import MISS
-from enzpy.runtime.tapes import Tape, run_reverse, takes_seed
+from enzpy.runtime.tapes import Tape, run_reverse, takes_seed, watch_untaped
 
 
 class Derivative:
@@ -105,6 +105,8 @@ class ForwardPass(Derivative):
     def __call__(self, *args: Any) -> Any:
         result = super().__call__(*args)
         result[0]._owner = self._declaration
+        if result[0]._interface.untaped:
+            watch_untaped(result[0])
         return result
 
 

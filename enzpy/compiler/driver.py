@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import itertools
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from enzpy.compiler.backend.entry import lower_for_cpu
 from enzpy.compiler.frontend.trace import Traced, trace
 from enzpy.compiler.gpu import compilation as gpu
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import Function
 from enzpy.compiler.job import Arguments, Job
 from enzpy.errors import CompileError
 
@@ -63,6 +65,8 @@ class Compilation:
             self.ir = pipeline.transform(function, job.optimise, observe)
             self.interface, self.objects, self._signature = traced.interface, traced.objects, traced.signature
             self._note_writes()
+            if job.mode and job.mode.split and job.mode.modified_between is not True:
+                self._note_untaped(function)
             if function.on_device:
                 gpu.refuse_host_arrays(self.interface)
                 self.ir = pipeline.make_launches(self.ir)
@@ -79,6 +83,17 @@ class Compilation:
         for k, values in enumerate(self._signature):
             mirrored = not sizing.isdisjoint(values[1 + (parameters[k].ndim or 0) :])
             parameters[k] = parameters[k]._replace(written=values[0] in written, mirrored=mirrored)
+
+    def _note_untaped(self, traced: Function) -> None:
+        aliases, stmts = Aliases(self.ir), self.ir.body.stmts
+        second = itertools.dropwhile(lambda stmt: stmt.op is not ops.SUSPEND, stmts)
+        readers = (nested for stmt in itertools.islice(second, 1, None) for nested in stmt.walk())
+        read = aliases.roots_of(pointer for stmt in readers for pointer in ops.pointers_read(stmt))
+        clobbers = (stmt for stmt in traced.body.walk() if stmt.op is ops.CLOBBER)
+        read -= Aliases(traced).roots_of(pointer for stmt in clobbers for pointer in stmt.args)
+        for parameter, values in zip(self.interface.parameters, self._signature, strict=True):
+            if parameter.shadow_of is None and values[0] in read:
+                self.interface.untaped.append(parameter.step)
 
     @cached_property
     def llvm(self) -> str:

@@ -94,6 +94,7 @@ class Interface:
     outcomes: list[Outcome]  # one for each entry: split mode has two
     late_seeds: list[Any] = field(default_factory=list)  # in split mode: a lane of the caller's seed, or [step]
     requests: list[Any] = field(default_factory=list)  # what each call into Python is for, failures included
+    untaped: list[int] = field(default_factory=list)  # the steps of the arrays that the second pass reads in place
     returns_nothing: bool = False
     differentiates: bool = False
     device: DeviceCode | None = None

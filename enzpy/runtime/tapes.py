@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,8 +12,10 @@ import numpy as np
 from enzpy.compiler import classification, manifest
 from enzpy.compiler.job import Interface
 from enzpy.runtime.arrays import assign, checked_shadow
+from enzpy.runtime.checksums import checksum
 from enzpy.runtime.packing import shares_memory
 from enzpy.runtime.support.holding import Holding
+from enzpy.structures import is_array
 
 Resume = Callable[[Sequence[Any], Sequence[float]], Any]
 
@@ -21,7 +23,7 @@ Resume = Callable[[Sequence[Any], Sequence[float]], Any]
 class Tape:
     """The values that the reverse pass needs. It can be used once."""
 
-    __slots__ = ("_held", "_interface", "_nbytes", "_owner")
+    __slots__ = ("_checksums", "_held", "_interface", "_nbytes", "_owner")
 
     def __init__(
         self,
@@ -35,6 +37,7 @@ class Tape:
         holding = Holding(handle)
         self._interface, self._nbytes = interface, holding.nbytes + elsewhere
         self._owner: object = None  # the forward pass that made it
+        self._checksums: Sequence[tuple[int, Hashable]] = ()  # by step
         # In a list, so that only one thread can take it. The code has the addresses of the arrays among `values`.
         self._held = [(holding, found, values, resume)]
 
@@ -59,11 +62,27 @@ def objects_of(tape: Tape) -> Sequence[Any]:
     return tape._held[0][1]
 
 
+def watch_untaped(tape: Tape) -> None:
+    """Have the second pass check the promise of `modified_between`. A list needs none: the code has a copy."""
+    found = objects_of(tape)
+    tape._checksums = [(k, checksum(found[k])) for k in tape._interface.untaped if is_array(found[k])]
+
+
+def _require_unchanged(tape: Tape, found: Sequence[Any]) -> None:
+    for step, before in tape._checksums:
+        if checksum(found[step]) != before:
+            raise ValueError(
+                f"`{tape._interface.labels[step]}` was changed after the forward pass, but is not on the tape; "
+                "make `modified_between` true for it"
+            )
+
+
 def run_reverse(tape: Tape, shadows: Sequence[Sequence[Any]] | None, seed: Sequence[float]) -> Any:
     """The second pass. The shadows need not be those that the first was given; None means those, untouched."""
     interface = tape._interface
     try:
         _, found, values, _ = tape._held[0]
+        _require_unchanged(tape, found)
         found = found if shadows is None else _with_shadows(interface, found, shadows)
         moved = _moved_shadows(interface, found, values)  # also those that the first pass was given a copy of
         holding, _, _, resume = tape._held.pop()

@@ -14,13 +14,17 @@ from enzpy.runtime.support import machine
 
 _PARTS = (
     *("layout", "system", "arena", "frame", "lists", "stacks", "holding", "interrupts", "pool", "parallel", "python"),
+    "checksum",
 )
 _FOR_GENERATED_CODE = (
     *("enzpy_begin", "enzpy_end", "enzpy_alloc", "enzpy_mark", "enzpy_release", "enzpy_stack", "enzpy_grow"),
     *("enzpy_detach", "enzpy_held_bytes", "enzpy_dispose", "enzpy_interrupted", "enzpy_threads", "enzpy_parallel"),
     *("enzpy_call_python", "enzpy_arrays_fit"),
 )
-_FOR_PYTHON = ("enzpy_start", "enzpy_reset", "enzpy_set_threads", "enzpy_set_memory_limit", "enzpy_reserved_bytes")
+_FOR_PYTHON = (
+    *("enzpy_start", "enzpy_reset", "enzpy_set_threads", "enzpy_set_memory_limit", "enzpy_reserved_bytes"),
+    "enzpy_checksum",
+)
 
 
 class Native:
@@ -39,6 +43,7 @@ class Native:
         self.set_threads = CFUNCTYPE(None, c_int64)(address("enzpy_set_threads"))
         self.set_memory_limit = PYFUNCTYPE(None, c_int64)(address("enzpy_set_memory_limit"))
         self.reserved_bytes = PYFUNCTYPE(c_int64)(address("enzpy_reserved_bytes"))
+        self.checksum = CFUNCTYPE(c_int64, c_void_p, c_int64)(address("enzpy_checksum"))
         reset = PYFUNCTYPE(None, c_void_p)(address("enzpy_reset"))
 
         if error := PYFUNCTYPE(c_int32)(address("enzpy_start"))():
