@@ -136,7 +136,8 @@ def _eigh(b: Builder, call: Call) -> None:
     spectrum = Spectrum(b, values, vectors, vectors, call.options.single)
     da = _symmetrised(_lower_half(b, call.change(2) if lower else call.change(2).T))
     rotated = da.times(vectors, guarded=True).T.times(vectors, guarded=True).shared()
-    call.output(0, spectrum.of_values(rotated, call.derivative(0)))
+    call.output(0, rotated.diagonal())
+    spectrum.watch_zeros(call.map, call.derivative(0), call.derivative(2))
     if call.derivative(1):
         a = call.primal(2) if lower else call.primal(2).T
         errors = spectrum.errors(lambda i, j: b.load(a.at(b.max(i, j), b.min(i, j))))
@@ -165,7 +166,8 @@ def _svd(b: Builder, call: Call) -> None:
     spectrum = Spectrum(b, values, left, right, call.options.single)
     moved = da.times(right, guarded=True).shared()
     core = moved.T.times(left, guarded=True).T.shared()
-    call.output(1, spectrum.of_values(core, call.derivative(1)))
+    call.output(1, core.diagonal())
+    spectrum.watch_zeros(call.map, call.derivative(1), call.derivative(3))
     if not (call.derivative(0) or call.derivative(2)):
         return
     a = call.primal(3)

@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
 
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.matrices import Element, Matrix, multiply
 from enzpy.compiler.ir.nodes import FALSE, ONE, ZERO, Access, Value, zero
 from enzpy.compiler.ir.types import F64
-from enzpy.rules.linalg_maps import Change, Step
+from enzpy.rules.linalg_maps import Change, LinearMap, Step
 
 _HUGE = 1e300
 
@@ -145,27 +144,30 @@ class Spectrum:
 
         return change.scaled(scale)
 
-    def of_values(self, rotated: Change, seeds: Matrix | None) -> Change:
-        """The diagonal. In a second derivative, a zero in the `seeds` hides the NaN with which a vector turns.
+    def watch_zeros(self, linear: LinearMap, seeds: Matrix | None, adjoint: Matrix | None) -> None:
+        """In a second derivative, a zero among the values' `seeds` hides the NaN with which a vector turns.
 
         That is right for a value that is not used. The zero may be an accident if it varies, or if the value is tied,
-        and there the adjoint gets a zero whose own derivative is not finite.
+        and then the matrix's `adjoint` gets a zero whose own derivative is not finite.
         """
-        b, linear = self.b, rotated.map
+        if seeds is None or adjoint is None:
+            return
+        b, is_oblong = self.b, self.b.ne(self.left.rows, self.right.rows)
 
-        def steep(condition: Value, x: Value) -> Value:
-            slope = b.emit(ops.STRONG_MUL, b.cast(condition, F64), b.mul(b.mul(x, _HUGE), _HUGE))
-            return b.emit(ops.WITH_SLOPE, zero(F64), slope)
+        def steep(k: Value, test: Callable[[Value], Value], x: Value) -> Value:
+            is_near = b.or_(self._near_a_neighbour(k, test), b.and_(is_oblong, test(self.value(k))))
+            hidden = b.and_(b.eq(b.load(seeds.at(k, ZERO)), 0.0), is_near)
+            return b.emit(ops.STRONG_MUL, b.cast(hidden, F64), b.mul(b.mul(x, _HUGE), _HUGE))
 
-        def warn(adjoint: Matrix, seeds: Matrix, i: Value, j: Value) -> None:
-            seed, gap, element = b.load(seeds.at(i, ZERO)), self.gap(i, j), b.load(self.left.at(ZERO, i))
-            hidden = b.and_(b.ne(i, j), b.eq(seed, 0.0))
-            term = steep(b.and_(hidden, self._is_close(gap)), seed)
-            if not linear.guarded:
-                term = b.add(term, steep(b.and_(hidden, b.eq(gap, 0.0)), b.add(self.value(i), element)))
-            b.accumulate(adjoint.at(i, j), term)
+        def slope(k: Value, _: Value) -> Value:
+            varying = steep(k, self._is_close, b.load(seeds.at(k, ZERO)))
+            if linear.guarded:
+                return varying
+            triple = b.add(self.value(k), b.add(b.load(self.left.at(ZERO, k)), b.load(self.right.at(ZERO, k))))
+            return b.add(varying, steep(k, lambda gap: b.eq(gap, 0.0), triple))
 
-        if seeds and rotated.memory:
-            adjoint = rotated.memory()
-            linear.steps.append(Step(lambda: None, lambda: adjoint.each(b, partial(warn, adjoint, seeds))))
-        return rotated.diagonal()
+        def transposed() -> None:
+            alarm = b.emit(ops.WITH_SLOPE, zero(F64), seeds.total(b, slope))
+            adjoint.each(b, lambda i, j: b.accumulate(adjoint.at(i, j), alarm))
+
+        linear.steps.append(Step(lambda: None, transposed))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from linalg_checks import rand
 
-from enzpy import grad, hessian, hvp, jvp
+from enzpy import grad, hessian, hvp, jacobian, jvp
 from enzpy.testing import check_gradients
 
 pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
@@ -87,6 +87,14 @@ def test_the_hessian_of_an_energy_at_rest():
 
     unit = np.eye(9).reshape(3, 3, 3, 3)
     assert_right_or_nan(hessian(f)(np.eye(3)), unit + unit.transpose(1, 0, 2, 3))
+
+
+@pytest.mark.parametrize("hessian", [hessian, lambda f: jacobian(lambda a: grad(f)(a)[-1, -1])])
+def test_the_hessian_of_singular_values_that_are_zero(hessian):
+    second = hessian(lambda a: np.sum(np.linalg.svdvals(a) ** 2))
+    for a in (np.eye(3, 2) * [1.0, 0.0], np.eye(2, 3) * [1.0, 0.0, 0.0], np.zeros((2, 2)), np.ones((3, 2))):
+        got = second(a).reshape(-1, a.size)
+        assert_right_or_nan(got, 2 * np.eye(a.size)[-len(got) :])
 
 
 def test_the_largest_value_of_a_matrix_of_rank_one():
