@@ -11,7 +11,7 @@ import itertools
 import os
 import sys
 import types
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -242,10 +242,34 @@ class Survey(NamedTuple):
 
 def survey(tree: Any, whole: Container[int] = ()) -> Survey:
     """Of all that it holds, fields or not."""
-    arrays: list[Any] = []
-    mapper = _Mapper(lambda leaf: arrays.append(leaf) if is_array(leaf) else None, whole=whole, others=True)
-    mapper.visit(tree)
-    return Survey(arrays, mapper.repeats)
+    arrays, seen, repeats, pending = [], dict[int, Any](), False, [tree]
+    while pending:
+        x = pending.pop()
+        if type(x) in (float, int) or id(x) in whole or (held := _held_by(x)) is None:
+            continue
+        if id(x) in seen and not isinstance(x, tuple):
+            repeats = True
+            continue
+        seen[id(x)] = x
+        arrays += [x] if is_array(x) else []
+        pending += held
+    return Survey(arrays, repeats)
+
+
+def _held_by(x: Any) -> Iterable[Any] | None:
+    """The parts that `_Mapper` would visit. None for a leaf that is no array."""
+    if isinstance(x, tuple | list | dict):
+        return x.values() if isinstance(x, dict) else x
+    if is_array(x):
+        return ()
+    if isinstance(x, types.MethodType | functools.partial):
+        return (x.__self__,) if isinstance(x, types.MethodType) else (x.func, x.args, x.keywords)
+    if is_closure(x):
+        return [cell.cell_contents for cell in x.__closure__ if is_filled(cell)]
+    if isinstance(x, Leaf) or (names := field_names(x)) is None:
+        return None
+    entries = getattr(x, "__dict__", {})
+    return [entries, *(getattr(x, name, None) for name in names if name not in entries)]
 
 
 def leaves(tree: Any) -> list[Any]:
@@ -282,12 +306,11 @@ class _Mapper:
         others: bool = False,
     ) -> None:
         self.transform, self.separate, self.declared, self.whole = transform, separate, declared, whole
-        self.others, self.repeats = others, False
+        self.others = others
         self.made: dict[int, Any] = {}
 
     def visit(self, x: Any) -> Any:
         if id(x) in self.made:
-            self.repeats = True
             return self.made[id(x)]
         if type(x) is float or id(x) in self.whole:
             return self.transform(x)
@@ -313,8 +336,9 @@ class _Mapper:
                 object.__setattr__(new, name, self.item(x, name, getattr(x, name)))
             if self.separate and not self.others and getattr(x, "__dict__", {}).keys() - names:
                 self.detach_others(x, new)
-            for name in [name for name in getattr(new, "__dict__", ()) if name not in names] if self.others else ():
-                vars(new)[name] = self.visit(vars(x)[name])
+            for name, value in getattr(x, "__dict__", {}).items() if self.others else ():
+                if name not in names and name in vars(new):
+                    vars(new)[name] = self.visit(value)
         elif is_array(x):
             new = self.made[id(x)] = self.transform(x)
         else:
@@ -338,7 +362,6 @@ class _Mapper:
             self.made[id(vars(x))] = vars(new)
         elif type(x) is not types.SimpleNamespace:
             object.__setattr__(new, "__dict__", self.made[id(vars(x))])
-            self.repeats = True
 
     def closure(self, function: Any) -> Any:
         fresh = [cell for cell in function.__closure__ if id(cell) not in self.made]

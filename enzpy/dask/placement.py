@@ -16,9 +16,12 @@ from enzpy.runtime.packing import shares_within
 
 class Placement:
     def __init__(self, client: Any, shards: Sequence[Any]) -> None:
-        self.client, self.shards = client, [Whole(shard) if shares_within(shard) else shard for shard in shards]
+        self.client, self.shards = client, list(shards)
         self.futures: list[Any] = [_on_cluster(client, shard) for shard in shards]
         self._ours = [future is None for future in self.futures]  # Dask itself looks after the others
+        for k, shard in enumerate(shards):
+            if self._ours[k] and shares_within(shard):
+                self.shards[k] = Whole(shard)
         self.homes: dict[str | None, list[int]] = {}  # the shards on each worker
         self.repair()
 
