@@ -30,7 +30,7 @@ def test_a_nest_hands_on_the_array_that_it_reads():
     check(f, sample(20), 1, modes=("reverse",))
 
 
-def test_jacobian_refuses_to_part_two_names_of_an_array_that_is_written():
+def test_jacobian_follows_two_names_of_an_array_that_is_written():
     def f(x, shared):
         a, c = np.zeros(2), np.ones(2)
         b = a if shared else c
@@ -42,8 +42,7 @@ def test_jacobian_refuses_to_part_two_names_of_an_array_that_is_written():
         return jacobian(g)(x)[0, 0]
 
     assert jit(f)(np.ones(2), False) == 1.0
-    with pytest.raises(ValueError, match="under two names"):
-        jit(f)(np.ones(2), True)
+    assert jit(f)(np.ones(2), True) == 2.0
 
 
 def written_directly_and_read_from_a_list(x, n):

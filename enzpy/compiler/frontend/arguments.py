@@ -5,17 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from enzpy.compiler.frontend.copies import independent_copy, snapshot, with_arrays_replaced
-from enzpy.compiler.frontend.overlaps import rejoined
+from enzpy.compiler.frontend.overlaps import rejoined, site_of
 from enzpy.compiler.frontend.tracer import Parting, Tracer
 from enzpy.compiler.frontend.trees import map_leaves
 from enzpy.compiler.frontend.values import Entity, Object, Record
 from enzpy.compiler.frontend.views import View
 from enzpy.structures import cached_names
-
-
-def site_of(t: Tracer, *details: Hashable) -> Hashable:
-    """A name for a copy that is the same in every attempt at a job."""
-    return t.b.span, len(t.modes), *details
 
 
 def private_copy(t: Tracer, x: Object, name: Hashable) -> Object:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import combinations
 
 from enzpy.compiler.frontend.control import trace_path
 from enzpy.compiler.frontend.iteration import Stream, collect
-from enzpy.compiler.frontend.numbers import as_bool, as_ir, boolean
-from enzpy.compiler.frontend.overlaps import span
+from enzpy.compiler.frontend.numbers import as_ir
+from enzpy.compiler.frontend.overlaps import rejoined, site_of, span
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.trees import is_branch, is_float, is_float_array, like, map_leaves
 from enzpy.compiler.frontend.values import Cell, Compound, Entity, Object, Record, RemoteCell
@@ -19,11 +18,6 @@ from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Kind
 from enzpy.compiler.ir.nodes import Value
-
-_PARTED = (
-    "the function changes an array that it captures under two names, which `jacobian` and `vjp` cannot follow",
-    "capture it under one name, and make the other within the function",
-)
 
 
 def snapshot(t: Tracer, view: View) -> View:
@@ -66,25 +60,19 @@ class Preserved(Compound):
     function: Object
     variables: tuple[Cell, ...]  # the global ones
     values: tuple[Object, ...]
-    overlaps: tuple[tuple[int, int, Object], ...]  # see `_overlaps`
 
     @staticmethod
     def of(t: Tracer, function: Object, rehearsal: Callable[[], object]) -> Preserved:
         """The rehearsal calls the function. It is thrown away, having brought in all that the function reads."""
         trace_path(t, t.b.open(Kind.SEALED), rehearsal)
         variables = tuple(cell for cell, (_, _, access, _) in t.importer.slots.items() if access == "item")
-        state = (function, tuple(cell.value for cell in variables))
-        function, values = _faithful_copy(t, state)
-        return Preserved(function, variables, values, tuple(_overlaps(t, _arrays_in(t, state))))
+        function, values = _faithful_copy(t, (function, tuple(cell.value for cell in variables)))
+        return Preserved(function, variables, values)
 
     @contextmanager
     def resumed(self, t: Tracer) -> Iterator[Object]:
         """Gives the function. What it changes within is forgotten."""
         function, values = _faithful_copy(t, (self.function, self.values))
-        arrays = _arrays_in(t, (function, values))
-        for first, second, overlap in self.overlaps:
-            pair = arrays[first].pointer, arrays[second].pointer
-            t.b.add_stmt(ops.STANDS_IN, (*pair, as_bool(t, overlap)), attrs={"problem": _PARTED})
         present = [cell.value for cell in self.variables]
         for cell, value in zip(self.variables, values, strict=True):
             t.assign(cell, value)
@@ -110,29 +98,20 @@ def _arrays_in(t: Tracer, tree: Object) -> list[View]:
 
 
 def _faithful_copy(t: Tracer, tree: Object) -> Object:
-    """Arrays that are views of one pointer share memory again."""
+    """Its arrays overlap as the originals do. The views of one pointer are copied in one piece."""
     b, groups = t.b, dict[Value, list[View]]()
     for view in _arrays_in(t, tree):
         groups.setdefault(view.pointer, []).append(view)
 
-    def copy(views: list[View]) -> Value:
+    def stretch(views: list[View]) -> View:
         starts, ends = zip(*(span(b, view) for view in views), strict=True)
         start, end = reduce(b.min, starts), reduce(b.max, ends)
-        return b.add_stmt(ops.SNAPSHOT, (views[0].pointer, start, b.sub(end, start)), (views[0].pointer.like(),))[0]
+        return replace(View.dense(b, views[0].pointer, views[0].dtype, [b.sub(end, start)]), origin=(start,))
 
-    copies = {pointer: copy(views) for pointer, views in groups.items()}
+    stretches = list(map(stretch, groups.values()))
+    pieces = rejoined(t, site_of(t, "captured"), stretches, [piece.snapshot(b) for piece in stretches])
+    copies = {pointer: piece.pointer for pointer, piece in zip(groups, pieces, strict=True)}
     return _map_arrays(t, lambda view: replace(view, pointer=copies[view.pointer]), tree)
-
-
-def _overlaps(t: Tracer, arrays: Sequence[View]) -> Iterator[tuple[int, int, Object]]:
-    """The positions of two arrays that a copy would part, with whether they do share memory."""
-    b = t.b
-    for (i, one), (j, other) in combinations(enumerate(arrays), 2):
-        given = one.pointer in t.inputs.views and other.pointer in t.inputs.views
-        if one.pointer is not other.pointer and one.dtype == other.dtype and not given:
-            gap = b.emit(ops.DISTANCE, other.pointer, one.pointer)
-            (start, end), (low, high) = span(b, one), (b.add(gap, x) for x in span(b, other))
-            yield i, j, boolean(b.lt(b.max(start, low), b.min(end, high)))
 
 
 class _Copier:

@@ -31,6 +31,11 @@ def span(b: Builder, view: View) -> tuple[Value, Value]:
     return start, b.add(start, elements)
 
 
+def site_of(t: Tracer, *details: Hashable) -> Hashable:
+    """A name for a copy that is the same in every attempt at a job."""
+    return t.b.span, len(t.modes), *details
+
+
 def rejoined(t: Tracer, site: Hashable, originals: Sequence[View], copies: Sequence[View]) -> list[View]:
     """The copies, with those that must overlap moved into one buffer. The originals are measured, but not read."""
     result, forms = list(copies), [(x.dtype, copy.dtype) for x, copy in zip(originals, copies, strict=True)]

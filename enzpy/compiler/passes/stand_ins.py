@@ -53,10 +53,9 @@ class _Judge(Rewriter):
             inner for earlier in siblings[: siblings.index(stmt)] if copy in earlier.free for inner in earlier.walk()
         }
         if writes.changes_after(stmt, original) or not filling.issuperset(writes.writers_after(stmt, copy)):
-            problem, remedy = stmt.attrs.get("problem", (_PROBLEM, _REMEDY))
             if is_a_view is TRUE:
-                raise CompileError(problem, stmt.span, remedy)
-            self.b.check(self.b.not_(self[is_a_view]), Failure("ValueError", f"{problem}; {remedy}"))
+                raise CompileError(_PROBLEM, stmt.span, _REMEDY)
+            self.b.check(self.b.not_(self[is_a_view]), Failure("ValueError", f"{_PROBLEM}; {_REMEDY}"))
         return ()
 
     def lifetime(self, copy: Value, original: Value) -> Block:
