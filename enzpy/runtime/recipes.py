@@ -75,6 +75,14 @@ class RecipeWriter:
             self.snippet.lines.append("shared = {}")
         return f"(shared[{index}] if {index} in shared else shared.setdefault({index}, {self.write(recipe)}))"
 
+    def _labelled(self, position: int, given: Sequence[Sequence[int]], recipe: Any) -> str:
+        """One object for each label but 0. Those `given` stand for the object at a step."""
+        known = ", ".join(f"{label}: {self._input(step)}" for label, step in given)
+        if f"objects = {{{known}}}" not in self.snippet.lines:
+            self.snippet.lines.append(f"objects = {{{known}}}")
+        label, new = f"r[{position}]", self.write(recipe)
+        return f"(objects[{label}] if {label} in objects else objects.setdefault({label} or object(), {new}))"
+
     def _input(self, step: int) -> str:
         return self.inputs.format(step)
 

@@ -357,15 +357,14 @@ def test_a_new_object_that_is_returned_twice_is_one_object(make):
         assert other is not x
 
 
-def test_an_object_that_is_returned_twice_on_only_some_paths_is_refused():
+def test_an_object_that_is_returned_twice_on_only_some_paths_is_one_on_those():
     def f(a):
         if a > 0:
             x = [a]
             return x, x
         return [a], [a]
 
-    with pytest.raises(CompileError, match="may or may not be another of the results"):
-        jit(f)(1.0)
+    assert [x is y for x, y in map(jit(f), (1.0, -1.0))] == [True, False]
     assert jit(lambda a: [copy.copy(x) for x in f(a)])(1.0) == [[1.0], [1.0]]
 
 

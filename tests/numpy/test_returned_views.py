@@ -138,6 +138,54 @@ def reshaped(x, n):
     return u, u.reshape(2, -1), u.reshape(2, -1).T.ravel()
 
 
+def bodies_so_far(start, n):
+    body, bodies = start, [start]
+    for k in range(n):
+        if k % 2:
+            body = Body(body.x + 1, body.u)
+        bodies.append(body)
+    return bodies, body
+
+
+def one_object_many_times(start, n):
+    shared, table = {"x": start.x}, []
+    for i in range(n):
+        row = {"x": 1.0 * i}
+        for j in range(n):
+            table.append(shared if i == j else row if j else {"x": -1.0})
+    return shared, table
+
+
+def kept_or_replaced(start, n):
+    first = body = Body(2.0, start.u) if n % 2 else start
+    for _ in range(n // 2):
+        body = Body(body.x + 1, body.u + 1)
+    return first, body
+
+
+def rows_of_a_table(start, n):
+    row = [start.x] * n
+    return [row if k % 2 else [0.0] * n for k in range(n)]
+
+
+def chosen_in_a_branch(start, n):
+    bodies = [start if k else Body(3.0, start.u) for k in range(n)]
+    if n > 1:
+        last = bodies[-1]
+    else:
+        last = None
+    return last, bodies
+
+
+@pytest.mark.parametrize(
+    "f", [bodies_so_far, one_object_many_times, kept_or_replaced, rows_of_a_table, chosen_in_a_branch]
+)
+def test_objects_keep_their_identity(f):
+    compiled = jit(f)
+    for n in range(5):
+        assert_as_python(f, Body(1.0, np.arange(3.0)), n, compiled=compiled)
+
+
 PROGRAMS = [
     *(ghost_cells, halves_that_overlap, marched, part_of_either, new_buffers_that_swap, sometimes, rows, history),
     *(best_so_far, trajectory),

@@ -70,7 +70,7 @@ def new_cells(value: Object, horizon: Horizon) -> Iterator[Cell]:
     value = getattr(value, "choice", None) or value
     if isinstance(value, Entity):
         if value.born >= horizon.clock:
-            yield from (cell for cell in value.state().values() if cell.born >= horizon.clock)
+            yield from (cell for cell in (*value.state().values(), value.label) if cell and cell.born >= horizon.clock)
     else:
         inner = (value.value,) if isinstance(value, Maybe) else value.options if isinstance(value, Either) else None
         for part in inner or decompose(value) or ():

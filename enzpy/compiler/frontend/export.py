@@ -14,12 +14,13 @@ import numpy as np
 from enzpy.compiler.frontend.cases import Tagged, is_held
 from enzpy.compiler.frontend.control import require
 from enzpy.compiler.frontend.describe import describe
+from enzpy.compiler.frontend.identities import is_labelled, is_mutable, label_of
 from enzpy.compiler.frontend.inputs import ShadowArray
 from enzpy.compiler.frontend.layouts import same
 from enzpy.compiler.frontend.numbers import value_of
 from enzpy.compiler.frontend.returned import Recipe, Returned, ReturnedArrays, export
 from enzpy.compiler.frontend.series import Series
-from enzpy.compiler.frontend.tracer import Tracer
+from enzpy.compiler.frontend.tracer import Retrace, Tracer
 from enzpy.compiler.frontend.values import (
     UNBOUND,
     UNCHANGED,
@@ -207,6 +208,7 @@ class Exporter:
 
     def _array(self, view: View) -> Recipe:
         t, b = self.t, self.t.b
+        storage(view.dtype)
         if view.pointer in t.python_arrays:
             return ["array", t.python_arrays[view.pointer]]
         position = t.inputs.position_of(view.pointer)
@@ -238,17 +240,30 @@ class Exporter:
         self._open.append(x)
         contents = {name: self.recipe(c.value) for name, c in {**x.cells(), **cells}.items() if c.value is not UNBOUND}
         self._open.pop()
-        return self._once(x, self._new_object(x, contents))
+        recipe = self._new_object(x, contents)
+        recipe = self._identified(x, recipe) if is_mutable(x) and not self.lending else recipe
+        return recipe if self._in_row else self._once(x, recipe)
 
-    def _once(self, x: Entity, recipe: Recipe) -> Recipe:
-        """An object is made by whichever of its recipes is followed first, which may be decided at run time."""
-        if not (self.lending or self._in_row) and self._may_be_another(x):
+    def _identified(self, x: Entity, recipe: Recipe) -> Recipe:
+        """A copy becomes the argument, or the other result, that it is in Python."""
+        t = self.t
+        kin = {other for cell in x.cells().values() for other in cell.kin or () if other is not cell}
+        others = [y for y in self._written if kin and y is not x and not kin.isdisjoint(y.cells().values())]
+        if not t.lessons.labels_objects and (self._in_row or others or any(cell.born < 0 for cell in kin)):
+            t.lessons.labels_objects = True
+            raise Retrace
+        if others and (t.lessons.recursive or not all(is_labelled(t, y) for y in (x, *others))):
             raise CompileError(
                 f"{describe(x)} is returned that may or may not be another of the results, depending on the path taken",
                 remedy="return a copy of one of them, as from `copy.copy`",
             )
-        if self._in_row:
+        if not is_labelled(t, x):
             return recipe
+        given = [[site, y.step] for y, site in t.sites.items() if y.born < 0 and y.step is not None]
+        return ["labelled", self.position(label_of(t, x)), given, recipe]
+
+    def _once(self, x: Entity, recipe: Recipe) -> Recipe:
+        """An object is made by whichever of its recipes is followed first, which may be decided at run time."""
         recipes = self._written.setdefault(x, [])
         recipes.append(recipe)
         if len(recipes) == 2:
@@ -256,13 +271,6 @@ class Exporter:
         if len(recipes) > 1:
             recipe[:] = ["shared", recipes[0][1], list(recipe)]
         return recipe
-
-    def _may_be_another(self, x: Entity) -> bool:
-        """Whether, in Python, it may be one of the other mutable objects that have been written."""
-        kin = {other for cell in x.cells().values() for other in cell.kin or () if other is not cell}
-        if not kin or isinstance(x, Function) or (isinstance(x, Record) and x.frozen):
-            return False
-        return any(other is not x and not kin.isdisjoint(other.cells().values()) for other in self._written)
 
     def _new_object(self, x: Entity, contents: dict[Any, Recipe]) -> Recipe:
         if isinstance(x, Container):

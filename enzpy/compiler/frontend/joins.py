@@ -10,6 +10,7 @@ from typing import Any
 
 from enzpy.compiler.frontend.cases import Form, Home, NumberType, Tagged, unite
 from enzpy.compiler.frontend.describe import describe
+from enzpy.compiler.frontend.identities import is_mutable
 from enzpy.compiler.frontend.layouts import (
     NOTHING,
     ArrayOf,
@@ -110,7 +111,8 @@ def loosen(t: Tracer, value: Object, horizon: Horizon, keep_objects: bool = Fals
             return Conflict("an object that contains itself cannot be chosen at run time")
         with t.setting(loosening=(*t.loosening, value)):
             parts = tuple(layout_of(t, cell.value, horizon) for cell in value.state().values())
-        return Copied(type(value), parts, (value.form(), *value.state()), horizon.seals, value)
+        labelled = t.lessons.labels_objects and is_mutable(value)
+        return Copied(type(value), parts, (value.form(), *value.state()), horizon.seals, value, labelled)
     if (items := decompose(value)) is not None:
         return Bundle(type(value), tuple(layout_of(t, item, horizon, keep_objects) for item in items))
     return layout_of(t, value, horizon)

@@ -8,17 +8,20 @@ from functools import reduce
 from typing import NamedTuple
 
 from enzpy.compiler.frontend.cases import Case, Form, Tagged
+from enzpy.compiler.frontend.identities import label_of
 from enzpy.compiler.frontend.numbers import cases_of, convert, narrowed, number, own_value, value_of
 from enzpy.compiler.frontend.series import DETACHED, Series, note_hazard
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
     DEAD,
+    INT64,
     DType,
     Either,
     Entity,
     Function,
     Maybe,
     Object,
+    Scalar,
     Unusable,
     decompose,
     recompose,
@@ -167,6 +170,10 @@ class Copied(Bundle):
     form: object
     sealed: bool  # whether neither it nor they may be changed from then on
     example: Entity = field(compare=False)
+    labelled: bool = False
+
+    def holes(self) -> list[Value]:
+        return [*super().holes(), *[Value(INT)] * self.labelled]
 
     def flatten(self, t: Tracer, value: Object) -> list[Value]:
         choice = value if isinstance(value, Either) else value.choice
@@ -177,13 +184,15 @@ class Copied(Bundle):
         for part, items in zip(self.parts, contents, strict=True):
             if isinstance(part, SeriesOf) and not (isinstance(items, Series) and items.has_room_for(part.item)):
                 note_hazard(t, DETACHED)
-        return super().flatten(t, contents)
+        return [*super().flatten(t, contents), *([label_of(t, value)] if self.labelled else [])]
 
     def build(self, t: Tracer, parts: Iterator[Value]) -> Object:
         cells = {
             name: t.cell(part.build(t, parts)) for name, part in zip(self.example.state(), self.parts, strict=True)
         }
-        return self._relate(t, self.example.with_cells(cells, t.clock))
+        copy = self.example.with_cells(cells, t.clock)
+        copy.label = t.cell(Scalar(next(parts), INT64)) if self.labelled else None
+        return self._relate(t, copy)
 
     def _relate(self, t: Tracer, entity: Entity) -> Entity:
         for cell, other in zip(entity.state().values(), self.example.state().values(), strict=True):

@@ -83,6 +83,7 @@ def loop(
         peels = 0
     for _ in range(_MOST_ATTEMPTS):
         scope = b.open_loop(count, _named_holes(layouts))
+        t.loop_starts[scope] = horizon.clock
         path = trace_path(t, scope, partial(iteration, layouts, scope))
         wider = layouts if path.raises else widen(t, layouts, path, horizon, scratch)
         if peels and any(_changes_type(layouts.get(cell), layout) for cell, layout in wider.items()):

@@ -72,6 +72,7 @@ class Lessons:
         return len(self.single_objects) + sum(1 + len(pairs) for pairs in self.overlaps.values())
 
     real_orders: bool = False  # whether new arrays are laid out as NumPy's are: see `orders.py`
+    labels_objects: bool = False  # see `identities.py`
 
 
 class Tracer:
@@ -98,6 +99,8 @@ class Tracer:
         self.loosening: tuple[Object, ...] = ()
         self.python_arrays: dict[Value, int] = {}  # the index of each result that Python allocated
         self.returns_copies = False  # each array in the result is to be its own, in C order, for another framework
+        self.sites: dict[Entity, int] = {}  # a number for each object that has needed a label
+        self.loop_starts: dict[Scope, int] = {}  # when each loop began, by the clock
         self.reshapings: list[Stmt] = []  # see `orders.note_reshaping`
         # For each time that two families of cells became kin: by when both had existed.
         self.kinships: list[int] = []

@@ -23,6 +23,7 @@ from enzpy.structures import cached_names, sharing_floats
 Object = Any
 DType = np.dtype[Any]
 FLOAT64, FLOAT32, INT64, UINT64, BOOL8 = map(np.dtype, ("float64", "float32", "int64", "uint64", "bool"))
+FLOAT16 = np.dtype("float16")  # a result of this type is held in a float32, and can only be widened
 
 _STORAGE = {
     "float64": ir_types.F64,
@@ -41,6 +42,11 @@ _STORAGE_BY_DTYPE = {np.dtype(name): type_ for name, type_ in _STORAGE.items()}
 
 
 def storage(dtype: DType) -> ir_types.Type:
+    if dtype == FLOAT16:
+        raise CompileError(
+            "float16 is not supported, and NumPy gives it for functions such as `np.sqrt` of 8-bit integers and bools",
+            remedy="convert to float32 or float64 first, with `astype`",
+        )
     if dtype not in _STORAGE_BY_DTYPE:
         raise CompileError(f"{dtype} is not supported", remedy="use float64, float32, an integer type or bool")
     return _STORAGE_BY_DTYPE[dtype]
@@ -232,6 +238,7 @@ class Entity:
     born: int
     step: int | None = None
     choice: Either | None = None  # what it stands for, if it is one of several
+    label: Cell | None = None  # which object it is a copy of: see `identities.py`
 
     def cells(self) -> Mapping[Any, Cell]:
         raise NotImplementedError
