@@ -39,6 +39,7 @@ from enzpy.compiler.passes.rotation import rotate_buffers
 from enzpy.compiler.passes.scalarise import scalarise
 from enzpy.compiler.passes.simplify import simplify
 from enzpy.compiler.passes.sinking import sink_into_branches
+from enzpy.compiler.passes.slopes import drop_slopes
 from enzpy.compiler.passes.snapshots import resolve_snapshots
 from enzpy.compiler.passes.speculation import speculate_products
 from enzpy.compiler.passes.stand_ins import refuse_stale_copies
@@ -48,7 +49,7 @@ from enzpy.compiler.passes.time_steps import ignore_checkpoints, plan_time_steps
 from enzpy.compiler.passes.unclamp import unclamp
 from enzpy.compiler.passes.unroll_matrices import unroll_matrices
 from enzpy.compiler.passes.vectorise import vectorise
-from enzpy.compiler.passes.winners import drop_slopes, isolate_winners
+from enzpy.compiler.passes.winners import isolate_winners
 
 Pass = Callable[[Function], Function]
 
@@ -96,14 +97,17 @@ def transform(function: Function, optimise: bool, observe: Observer | None = Non
     function = _run((refuse_stale_copies, kernels_as_loops), function)
     last = _LAST_FOR_GPU if function.on_device else _LAST_FOR_CPU
     if not regions_of(function):
-        return _run((*_BEFORE_DIFFERENTIATION, *last) if optimise else (*_PLAIN, allocate_results), function)
+        return _run(
+            (drop_slopes, *_BEFORE_DIFFERENTIATION, *last) if optimise else (*_PLAIN, drop_slopes, allocate_results),
+            function,
+        )
     while regions := regions_of(function):
         # The pieces of a region were optimised with the rest of it.
         if not any(region.attrs["settings"].piece for region in regions):
             function = _run(_BEFORE_DIFFERENTIATION if optimise else _PLAIN, function)
         function = _run((differentiate, settle_pranges), function)
     assert ops.CUSTOM not in function.body.ops
-    return _run((*_AFTER_DIFFERENTIATION, *last) if optimise else (allocate_results,), function)
+    return _run((*_AFTER_DIFFERENTIATION, *last) if optimise else (drop_slopes, allocate_results), function)
 
 
 def make_launches(function: Function) -> Function:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from enzpy.compiler.frontend import operators
@@ -16,9 +17,11 @@ from enzpy.compiler.frontend.values import (
     UNBOUND,
     Maybe,
     Object,
+    Scalar,
 )
 from enzpy.compiler.frontend.views import View
-from enzpy.compiler.ir.nodes import ZERO, Failure
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import ZERO, Failure, Value
 
 
 def _extreme(better: type[ast.AST], t: Tracer, *args: Object, key: Object = None, default: Object = UNBOUND) -> Object:
@@ -31,7 +34,8 @@ def _extreme(better: type[ast.AST], t: Tracer, *args: Object, key: Object = None
         def compare() -> Object:
             old = best.value.value if isinstance(best.value, Maybe) else best.value
             wins = operators.truth(t, operators.binary(t, better, pair[1], old[1]))
-            return branch(t, wins, lambda: pair, lambda: old)
+            chosen = branch(t, wins, lambda: pair, lambda: old)
+            return (_sharing_ties(t, better, wins, chosen[0]),) * 2 if key is None else chosen
 
         t.assign(best, branch(t, operators.identical(t, best.value, None), lambda: pair, compare))
 
@@ -47,6 +51,18 @@ def _extreme(better: type[ast.AST], t: Tracer, *args: Object, key: Object = None
         consider(source.load(t.b, [ZERO]))
     for_each(t, source, consider)
     return branch(t, operators.identical(t, best.value, None), nothing, lambda: require(t, best.value)[0])
+
+
+def _sharing_ties(t: Tracer, better: type[ast.AST], wins: Value, chosen: Object) -> Object:
+    """The same choice between two floats, as an op that splits the derivative evenly if they are equal."""
+    select = chosen.ir.made_by(ops.SELECT) if isinstance(chosen, Scalar) and chosen.ir.type.is_float else None
+    if not t.modes or select is None or select.args[0] is not wins or (test := wins.made_by(ops.LT)) is None:
+        return chosen
+    b, (_, new, old) = t.b, select.args
+    extreme = b.emit(ops.PYTHON_MIN if better is ast.Lt else ops.PYTHON_MAX, old, new)
+    if set(test.args) != {old, new}:  # they were compared in another type
+        extreme = b.emit(ops.WITH_SLOPE, b.emit(ops.STOP, chosen.ir), extreme)
+    return replace(chosen, ir=extreme)
 
 
 intrinsic("builtins.min")(partial(_extreme, ast.Lt))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
-from enzpy.compiler.ir.nodes import Value
+from enzpy.compiler.ir.nodes import Value, const
 from enzpy.compiler.ir.ops import Op
 
 
@@ -53,6 +53,9 @@ class Term:
     def __gt__(self, other: float) -> Term:
         return self.apply(ops.LT, other, self)
 
+    def __le__(self, other: Term) -> Term:
+        return self.apply(ops.LE, self, other)
+
     def __invert__(self) -> Term:
         return self.apply(ops.NOT, self)
 
@@ -61,9 +64,10 @@ class Term:
 
 @dataclass(frozen=True)
 class Gate:
-    """A partial of 1 where the condition holds. Elsewhere nothing passes, not even NaN."""
+    """A partial of `weight` where the condition holds. Elsewhere nothing passes, not even NaN."""
 
     condition: Term
+    weight: Term | float = 1.0
 
 
 @dataclass(frozen=True)
@@ -81,25 +85,32 @@ def partials(op: Op, *each: Callable[..., Partial] | None) -> None:
     PARTIALS[op] = each
 
 
-def scale(b: Builder, derivative: Value, partial: Partial, guarded: bool) -> Value:
-    """The chain rule's one product. A `guarded` derivative gives zero where it is zero, whatever the partial."""
+def scale(b: Builder, derivative: Value, partial: Partial, guarded: bool, absorbing: bool = False) -> Value:
+    """The chain rule's one product.
+
+    A `guarded` derivative gives zero where it is zero, whatever the partial. An `absorbing` partial does the reverse.
+    """
     if isinstance(partial, Gate):
-        return b.select(partial.condition.fetch(), derivative, 0.0)
+        weighted = scale(b, derivative, partial.weight, guarded and not isinstance(partial.weight, Term))
+        return b.select(partial.condition.fetch(), weighted, 0.0)
     if isinstance(partial, Absorbing):
         return b.emit(ops.STRONG_MUL, partial.factor.fetch(), derivative)
     factor = partial.fetch() if isinstance(partial, Term) else partial
-    return b.emit(ops.STRONG_MUL if guarded else ops.MUL, derivative, factor)
+    if not (absorbing and isinstance(factor, Value)):
+        return b.emit(ops.STRONG_MUL if guarded else ops.MUL, derivative, factor)
+    absorbed = b.emit(ops.STRONG_MUL, factor, derivative)
+    return b.select(b.eq(factor, 0.0), absorbed, b.emit(ops.STRONG_MUL, derivative, factor)) if guarded else absorbed
 
 
 def _function(op: Op) -> Callable[..., Term]:
     return lambda *operands: next(x for x in operands if isinstance(x, Term)).apply(op, *operands)
 
 
-exp, log, sin, cos, sinh, cosh, sqrt, power, hypot, copysign, rint, where, unless_zero = map(
+exp, log, sin, cos, sinh, cosh, sqrt, power, hypot, copysign, rint, where, unless_zero, equal = map(
     _function,
     (
         *(ops.EXP, ops.LOG, ops.SIN, ops.COS, ops.SINH, ops.COSH, ops.SQRT, ops.POW, ops.HYPOT),
-        *(ops.COPYSIGN, ops.RINT, ops.SELECT, ops.STRONG_MUL),
+        *(ops.COPYSIGN, ops.RINT, ops.SELECT, ops.STRONG_MUL, ops.EQ),
     ),
 )
 
@@ -109,7 +120,12 @@ def square(x: Term) -> Term:
 
 
 def sign(x: Term) -> Term:
-    return where(x.apply(ops.EQ, x, 0.0), 0.0, copysign(1.0, x))
+    return where(equal(x, 0.0), 0.0, copysign(1.0, x))
+
+
+def shared(wins: Term, x: Term, y: Term) -> Gate:
+    """The partial of a minimum or maximum in one operand. A tie is split evenly."""
+    return Gate(wins, where(equal(x, y), Term(x.b, lambda: const(x.fetch().type, 0.5)), 1.0))
 
 
 def digamma(x: Term) -> Term:
@@ -132,18 +148,21 @@ partials(ops.ADD, lambda x, y, r: 1, lambda x, y, r: 1)
 partials(ops.SUB, lambda x, y, r: 1, lambda x, y, r: -1)
 partials(ops.NEG, lambda x, r: -1)
 partials(ops.WITH_SLOPE, None, lambda x, y, r: 1)
+partials(ops.INDETERMINATE, lambda y, x, c, r: 1, lambda y, x, c, r: Gate(c, math.nan), None)
 partials(ops.CAST, lambda x, r: 1)
 partials(ops.MUL, lambda x, y, r: y, lambda x, y, r: x)
 partials(ops.STRONG_MUL, lambda x, y, r: y, lambda x, y, r: Absorbing(x))
 partials(ops.DIV, lambda x, y, r: 1 / y, lambda x, y, r: -r * (1 / y))
 partials(ops.FMOD, lambda x, y, r: 1, lambda x, y, r: rint((r - x) / y))
 partials(ops.SELECT, None, lambda c, x, y, r: Gate(c), lambda c, x, y, r: Gate(~c))
-partials(ops.MIN, lambda x, y, r: Gate(~(y < x)), lambda x, y, r: Gate(y < x))  # a tie goes to the first
-partials(ops.MAX, lambda x, y, r: Gate(~(x < y)), lambda x, y, r: Gate(x < y))
+for _op in ops.MINIMA:
+    partials(_op, lambda x, y, r: shared(~(y < x), x, y), lambda x, y, r: shared(y <= x, x, y))
+for _op in ops.MAXIMA:
+    partials(_op, lambda x, y, r: shared(~(x < y), x, y), lambda x, y, r: shared(x <= y, x, y))
 partials(ops.ABS, lambda x, r: sign(x))  # 0 at the kink
 partials(ops.COPYSIGN, lambda x, y, r: sign(x) * copysign(1.0, y), None)
 partials(ops.SQRT, lambda x, r: 0.5 * (1 / r))  # the primal often has that reciprocal
-partials(ops.NORM, lambda x, r: where(r.apply(ops.EQ, r, 0.0), 0.0, 0.5 * (1 / r)))
+partials(ops.NORM, lambda x, r: where(equal(r, 0.0), 0.0, 0.5 * (1 / r)))
 partials(ops.CBRT, lambda x, r: 1 / (3 * square(r)))
 partials(ops.HYPOT, lambda x, y, r: unless_zero(x, 1 / r), lambda x, y, r: unless_zero(y, 1 / r))  # 0 at the origin
 # x**0 is flat in x, and 0**y is flat in y, although the general formulas are 0 * inf there.
@@ -164,7 +183,8 @@ partials(ops.ATAN, lambda x, r: 1 / (1 + square(x)))
 partials(ops.ATAN2, lambda y, x, r: x / hypot(x, y) / hypot(x, y), lambda y, x, r: -y / hypot(x, y) / hypot(x, y))
 partials(ops.SINH, lambda x, r: cosh(x))
 partials(ops.COSH, lambda x, r: sinh(x))
-partials(ops.TANH, lambda x, r: 1 - square(r))
+partials(ops.TANH, lambda x, r: x.apply(ops.TANH_SLOPE, x, r))  # 1 - r * r would lose every digit in the tails
+partials(ops.TANH_SLOPE, lambda x, t, r: -2 * t * r, None)
 partials(ops.ASINH, lambda x, r: 1 / hypot(x, 1.0))
 partials(ops.ACOSH, lambda x, r: 1 / (sqrt(x - 1) * sqrt(x + 1)))
 partials(ops.ATANH, lambda x, r: 1 / ((1 - x) * (1 + x)))

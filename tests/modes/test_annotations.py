@@ -146,7 +146,7 @@ def test_modes_and_options_that_do_not_fit():
 
 def test_strong_zero_reaches_through_arrays_and_batches():
     def f(x):
-        return np.sqrt(x) * x
+        return np.cbrt(x**3) ** 1.5
 
     x, lanes = np.array([0.0, 4.0]), (np.array([0.0, 1.0]), np.zeros(2))
     assert np.isnan(autodiff(Forward, f, BatchDuplicated(x, lanes))[0][0][0])

@@ -45,8 +45,8 @@ RULES = {
         ANYWHERE,
         {(-1.0, 2.0): (0, 1), (0.0, 2.0): (0, 1)},
     ),
-    "min": (np.minimum, ANYWHERE, {(1.0, 1.0): (1, 0), (inf, 1.0): (0, 1)}),
-    "max": (np.maximum, ANYWHERE, {(1.0, 1.0): (1, 0), (-inf, 1.0): (0, 1)}),
+    "min": (np.minimum, ANYWHERE, {(1.0, 1.0): (0.5, 0.5), (inf, 1.0): (0, 1)}),
+    "max": (np.maximum, ANYWHERE, {(1.0, 1.0): (0.5, 0.5), (-inf, 1.0): (0, 1)}),
     "abs": (lambda x, y: abs(x), ANYWHERE, {(0.0, 0.0): (0, 0), (-0.0, 1.0): (0, 0), (-inf, 0.0): (-1, 0)}),
     "copysign": (math.copysign, ANYWHERE, {(0.0, 1.0): (0, 0), (2.0, -0.0): (-1, 0)}),
     "sqrt": (lambda x, y: math.sqrt(x), POSITIVE, {(0.0, 0.0): (inf, 0), (inf, 0.0): (0, 0), (-1.0, 0.0): (nan, 0)}),
@@ -100,7 +100,8 @@ def _with_second_derivatives(f, x, y):
 
 
 def test_every_rule_has_a_case():
-    assert {op.name for op in PARTIALS} == {*RULES, "with_slope"}  # only the optimiser makes that one
+    only_under_a_derivative = {"with_slope", "indeterminate", "python_min", "python_max", "tanh_slope"}
+    assert {op.name for op in PARTIALS} == {*RULES, *only_under_a_derivative}  # those: test_singular_points.py
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")

@@ -13,7 +13,7 @@ from enzpy.compiler.ir.regions import Region
 from enzpy.compiler.ir.types import INT
 
 _FLAT = (ops.STOP, ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT)
-_CHOICES = (ops.SELECT, ops.MIN, ops.MAX, ops.STRONG_MUL)
+_CHOICES = (ops.SELECT, *ops.EXTREMES, ops.STRONG_MUL)
 _Edges = dict[Value, list[Value]]
 
 
@@ -42,8 +42,8 @@ class Activity:
         self._flows = Flows()
         self._unify(body, aliases)
 
-        self._successors: _Edges = defaultdict(list)
-        self._predecessors: _Edges = defaultdict(list)
+        self.successors: _Edges = defaultdict(list)
+        self.predecessors: _Edges = defaultdict(list)
         self._chosen: list[Value] = []
         self._looped: list[Value] = []
         self._picking: set[Value] = set()  # the integers that come from data
@@ -52,17 +52,17 @@ class Activity:
         shadowed = [node for node, param in zip(inputs, body.params, strict=True) if param.type.is_pointer]
         outputs = [self._innermost(result) for result in body.results[: region.outputs] if result.serial]
         arrays = [self._innermost(result) for result in body.results[: region.outputs] if result.type.is_pointer]
-        self._varied = reachable(inputs, self._successors)
-        self._active = self._varied & reachable(outputs + shadowed, self._predecessors)
+        self._varied = reachable(inputs, self.successors)
+        self._active = self._varied & reachable(outputs + shadowed, self.predecessors)
         self._active.update(arrays)
-        for pushed in (nested for nested in _primal(body) if nested.op is ops.PUSH):
+        for pushed in (nested for nested in primal_statements(body) if nested.op is ops.PUSH):
             if any(slot.type.is_float and slot in self for slot in self.slots(pushed)):
-                self._active.add(self._node(pushed.args[0]))
+                self._active.add(self.node(pushed.args[0]))
         self._compared = set(self._chosen)
 
         if region.settings.guarded:
             self._chosen += outputs + shadowed
-        edges = self._predecessors if self._reverse else self._successors
+        edges = self.predecessors if self._reverse else self.successors
         scalars = {node: [x for x in others if x.type.is_float] for node, others in edges.items()}
         self._guarded = reachable(self._chosen, edges) | reachable(self._looped, scalars)
         self._guarded_at_poles = reachable(self._partly_used(body), edges) if self._reverse else set()
@@ -81,17 +81,18 @@ class Activity:
 
     def guarded(self, value: Value) -> bool:
         has_poles = value in self._guarded_at_poles and value.source and value.source.op.cost >= ops.DIV.cost
-        return self._strong or self._node(value) in self._guarded or bool(has_poles)
+        return self._strong or self.node(value) in self._guarded or bool(has_poles)
 
     def slots(self, stmt: Stmt) -> list[Value]:
         return list(self._flows.slots(stmt))
 
     def same_class(self, first: Value, second: Value) -> bool:
-        return self._node(first) is self._node(second)
+        return self.node(first) is self.node(second)
 
     # Classes of memory.
 
-    def _node(self, value: Value) -> Value:
+    def node(self, value: Value) -> Value:
+        """What stands for the value in `successors` and `predecessors`: itself, or its class of memory."""
         leader = value
         while leader in self._parents:
             leader = self._parents[leader]
@@ -102,13 +103,13 @@ class Activity:
     def _innermost(self, value: Value) -> Value:
         while value.type.is_pointer and value.type.pointee.is_pointer:
             value = self._contents(value)
-        return self._node(value)
+        return self.node(value)
 
     def _contents(self, container: Value) -> Value:
-        return self._held.setdefault(self._node(container), Value(container.type.pointee))
+        return self._held.setdefault(self.node(container), Value(container.type.pointee))
 
     def _merge(self, first: Value, second: Value) -> None:
-        if not (first.serial and second.serial) or (first := self._node(first)) is (second := self._node(second)):
+        if not (first.serial and second.serial) or (first := self.node(first)) is (second := self.node(second)):
             return
         self._parents[first] = second
         if first in self._held:
@@ -127,7 +128,7 @@ class Activity:
                 )
                 for root in roots:
                     self._merge(held, outside.setdefault(root, held))
-        for stmt in _primal(body):
+        for stmt in primal_statements(body):
             pairs: Iterable[tuple[Value, Value]] = self._flows.of(stmt)
             if stmt.op.pure or stmt.op is ops.SNAPSHOT:
                 pairs = ((arg, stmt.result) for arg in stmt.args if arg.type.is_pointer)
@@ -141,9 +142,9 @@ class Activity:
 
     def _link(self, source: Value, target: Value) -> None:
         if source.serial and _holds_floats(source) and _holds_floats(target):
-            source, target = self._node(source), self._node(target)
-            self._successors[source].append(target)
-            self._predecessors[target].append(source)
+            source, target = self.node(source), self.node(target)
+            self.successors[source].append(target)
+            self.predecessors[target].append(source)
 
     def _trace(self, block: Block, conditional: bool) -> None:
         for stmt in block.stmts:
@@ -158,7 +159,9 @@ class Activity:
         op = stmt.op
         if op.pure:
             if op not in _FLAT and stmt.results[0].type.is_float:
-                yield from ((arg, stmt.results[0]) for arg in stmt.args[: 1 if op is ops.COPYSIGN else None])
+                yield from (
+                    (arg, stmt.results[0]) for arg in stmt.args[: 1 if op in (ops.COPYSIGN, ops.TANH_SLOPE) else None]
+                )
         elif governs(stmt, self._level):
             changed = [stmt.args[k] for k in stmt.attrs["changes"]]
             outputs = [*stmt.results[: stmt.attrs["rule"].outputs], *changed]
@@ -175,11 +178,11 @@ class Activity:
     def _partly_used(self, body: Block) -> Iterator[Value]:
         """The values stored in an array that is later given a constant, or read at a literal index."""
         stored: _Edges = defaultdict(list)
-        for stmt in (stmt for stmt in _primal(body) if stmt.op in (ops.LOAD, ops.STORE)):
+        for stmt in (stmt for stmt in primal_statements(body) if stmt.op in (ops.LOAD, ops.STORE)):
             if stmt.op is ops.STORE and self.varies(stmt.args[-1]):
-                stored[self._node(stmt.args[0])].append(stmt.args[-1])
+                stored[self.node(stmt.args[0])].append(stmt.args[-1])
             elif stmt.op is ops.STORE or not any(index.serial for index in stmt.access.subscripts):
-                yield from stored.pop(self._node(stmt.args[0]), ())
+                yield from stored.pop(self.node(stmt.args[0]), ())
 
     def _note_choices(self, stmt: Stmt, conditional: bool) -> None:
         if not self._reverse:
@@ -195,7 +198,7 @@ class Activity:
             chosen = list(ops.pointers_read(stmt)) if (conditional or picked) and stmt.op is not ops.ACCUMULATE else []
             if (stmt.op in (ops.LOAD, ops.CAST) or (stmt.op.pure and picked)) and stmt.result.type is INT:
                 self._picking.add(stmt.result)
-        self._chosen += [self._node(value) for value in chosen if _holds_floats(value)]
+        self._chosen += [self.node(value) for value in chosen if _holds_floats(value)]
         if stmt.op is ops.FOR and self._reverse and stmt.args[0].low <= 0:
             self._looped += [value for value in stmt.body.free if value.type.is_float]
 
@@ -212,8 +215,8 @@ def _primal_blocks(stmt: Stmt) -> tuple[Block, ...]:
     return stmt.blocks[:1] if stmt.op is ops.CUSTOM else stmt.blocks
 
 
-def _primal(block: Block) -> Iterator[Stmt]:
+def primal_statements(block: Block) -> Iterator[Stmt]:
     for stmt in block.stmts:
         yield stmt
         for nested in _primal_blocks(stmt):
-            yield from _primal(nested)
+            yield from primal_statements(nested)

@@ -20,7 +20,6 @@ from enzpy.compiler.ir.regions import Lanes, Region, flat, grouped
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import BOOL, INT
 from enzpy.errors import CompileError
-from enzpy.rules.partials import scale
 
 
 class Memory(Protocol):
@@ -131,11 +130,11 @@ class Adjoints:
     # Statements.
 
     def pure(self, stmt: Stmt) -> None:
-        b, lanes, guarded = self.b, self.bar.pop(stmt.result), self.active.guarded(stmt.result)
+        b, lanes = self.b, self.bar.pop(stmt.result)
         with b.contracting():
-            partials = list(self.context.active_partials(b, stmt, self.primal))
-        for operand, partial in partials:
-            self.add(operand, [b.cast(scale(b, lane, partial, guarded), operand.type) for lane in lanes])
+            factors = list(self.context.chain_rule(b, stmt, self.primal))
+        for operand, scaled in factors:
+            self.add(operand, [b.cast(scaled(lane), operand.type) for lane in lanes])
 
     def load(self, stmt: Stmt) -> None:
         if stmt.result in self.bar:
@@ -342,6 +341,7 @@ class Adjoints:
         b.span = span
         body = scope.block([*pick(yielded), *yielded])
         results, adjoints = [value.like() for value in body.results], [Value(total.type) for total in totals]
+        region = region.knowing(self.context.zeros.renamed(inner.__getitem__))
         b.add_stmt(ops.REVERSE, region.args, [*results, *adjoints], (body,), region.attrs)
         with b.contracting():
             added = list(map(b.add, totals, adjoints))

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 
 from enzpy.compiler.analysis.activity import Activity
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import reachable
 from enzpy.compiler.analysis.overwrites import Overwrites
+from enzpy.compiler.analysis.singularities import Singularities
 from enzpy.compiler.analysis.sums import Sums
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.nodes import Stmt, Value
-from enzpy.compiler.ir.regions import Region
+from enzpy.compiler.ir.regions import Region, TrueZeros
 from enzpy.errors import CompileError
-from enzpy.rules.partials import PARTIALS, Partial, Term
+from enzpy.rules.partials import PARTIALS, Gate, Partial, Term, scale
 
 # A value of the primal, or one lane of its tangent or shadow.
 Key = tuple[Value, int]
@@ -26,7 +27,7 @@ class Context:
     def __init__(self, stmt: Stmt, aliases: Aliases, optimise: bool) -> None:
         self.stmt, self.body, self.region = stmt, stmt.body, Region.of(stmt)
         self.settings, self.aliases, self.optimise = self.region.settings, aliases, optimise
-        self.lanes = range(self.settings.width)
+        self.lanes, self.reverse = range(self.settings.width), stmt.op is ops.REVERSE
         self.active = Activity(stmt, aliases)
 
     @cached_property
@@ -37,6 +38,21 @@ class Context:
     def sums(self) -> Sums:
         return Sums(self.body)
 
+    @cached_property
+    def singularities(self) -> Singularities:
+        return Singularities(self.stmt, self.active, lambda: self.sums)
+
+    @cached_property
+    def zeros(self) -> TrueZeros:
+        return self.singularities.zeros if self.settings.zeros is None else self.settings.zeros
+
+    @cached_property
+    def running_extremes(self) -> set[Value]:
+        """The minima and maxima that a loop carries. As in a reduction, one of equal values has the derivative."""
+        bodies = (stmt.body for stmt in self.body.walk() if stmt.op in ops.LOOPS)
+        carried = (pair for body in bodies for pair in zip(body.params[1:], body.results, strict=True))
+        return {y for x, y in carried if (update := y.made_by(*ops.EXTREMES)) and x in update.args}
+
     def touches_derivatives(self, stmt: Stmt) -> bool:
         """Whether the statement has an active result or writes active memory."""
         own = [*(result for result in stmt.results if result.type.is_float), *ops.pointers_written(stmt)]
@@ -45,14 +61,19 @@ class Context:
         nested = (inner for block in stmt.blocks[: 1 if stmt.op is ops.CUSTOM else None] for inner in block.stmts)
         return any(value in self.active for value in own) or any(map(self.touches_derivatives, nested))
 
-    def active_partials(
+    def chain_rule(
         self, b: Builder, stmt: Stmt, fetch: Callable[[Value], Value]
-    ) -> Iterator[tuple[Value, Partial]]:
-        """Each active operand of a pure op, with the partial of the result in it."""
-        terms = [Term(b, lambda value=value: fetch(value)) for value in (*stmt.args, stmt.result)]  # type: ignore[misc]
-        for operand, partial in zip(stmt.args, PARTIALS[stmt.op], strict=True):
-            if partial is not None and operand in self.active:
-                yield operand, partial(*terms)
+    ) -> Iterator[tuple[Value, Callable[[Value], Value]]]:
+        """Each active operand of a pure op, with what multiplies a derivative by the partial of the result in it."""
+        result, zeros = stmt.result, self.zeros
+        terms = [Term(b, partial(fetch, value)) for value in (*stmt.args, result)]
+        for position, rule in enumerate(PARTIALS[ops.NORM if result in zeros.flat else stmt.op]):
+            operand = stmt.args[position]
+            if rule is not None and operand in self.active:
+                factor = _unshared(stmt, terms, position) if result in self.running_extremes else rule(*terms)
+                guarded = result in zeros.strong or self.active.guarded(result if self.reverse else operand)
+                absorbing = (result, position) in zeros.absorbing
+                yield operand, partial(scale, b, partial=factor, guarded=guarded, absorbing=absorbing)
 
     def borrowed_pointers(self) -> list[Value]:
         """The constant arrays that need a shadow for the time being, since derivatives pass through them."""
@@ -129,3 +150,10 @@ class Context:
                 stmt.span,
                 "use `enzpy.rules.split_rule` for reverse mode, or have the function return a new array",
             )
+
+
+def _unshared(stmt: Stmt, terms: Sequence[Term], position: int) -> Partial:
+    """The partial of a minimum or maximum whose first operand wins a tie."""
+    x, y = terms[:2]
+    second_wins = y < x if stmt.op in ops.MINIMA else x < y
+    return Gate(second_wins if position == 1 else ~second_wins)

@@ -9,6 +9,8 @@ from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.autodiff.companions import RuleDropper
 from enzpy.compiler.autodiff.context import Context
 from enzpy.compiler.autodiff.forward import forward
+from enzpy.compiler.autodiff.indeterminate import mark_indeterminate
+from enzpy.compiler.autodiff.kinks import keep_curvature
 from enzpy.compiler.autodiff.reverse import Plan, reverse
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Function, Stmt, Value
@@ -23,11 +25,19 @@ def regions_of(function: Function) -> list[Stmt]:
 
 def expand(function: Function, optimise: bool, observe: Observer | None = None) -> Function:
     """One step towards a function without regions. `observe` is told how each region was treated."""
-    aliases = Aliases(function)
-    innermost = [stmt for stmt in regions_of(function) if ops.REGIONS.isdisjoint(stmt.body.ops)]
-    contexts = {stmt: Context(stmt, aliases, optimise) for stmt in innermost}
-    overruled = {stmt for context in contexts.values() for stmt in _overruled(context)}
-    return (RuleDropper(overruled.__contains__) if overruled else _Expander(contexts, observe)).run(function)
+    contexts = _innermost(function, optimise)
+    if overruled := {stmt for context in contexts.values() for stmt in _overruled(context)}:
+        return RuleDropper(overruled.__contains__).run(function)
+    for prepare in (keep_curvature, mark_indeterminate):
+        prepared = prepare(function, [context for context in contexts.values() if not context.settings.piece])
+        if prepared is not function:
+            function, contexts = prepared, _innermost(prepared, optimise)
+    return _Expander(contexts, observe).run(function)
+
+
+def _innermost(function: Function, optimise: bool) -> dict[Stmt, Context]:
+    aliases, regions = Aliases(function), regions_of(function)
+    return {stmt: Context(stmt, aliases, optimise) for stmt in regions if ops.REGIONS.isdisjoint(stmt.body.ops)}
 
 
 def _overruled(context: Context) -> list[Stmt]:

@@ -12,7 +12,6 @@ from enzpy.compiler.ir.matrices import MATRIX_OPS
 from enzpy.compiler.ir.nodes import Stmt, Value, const, zero
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import BOOL
-from enzpy.rules.partials import scale
 
 
 def forward(context: Context, outer: Rewriter) -> list[Value]:
@@ -49,15 +48,12 @@ class _Tangents(Companions):
     def apply_chain_rule(self, stmt: Stmt) -> None:
         b, context, result = self.b, self.context, stmt.result
         with b.contracting():
-            partials = list(context.active_partials(b, stmt, self.__getitem__))
+            factors = list(context.chain_rule(b, stmt, self.__getitem__))
             for lane in context.lanes:
                 if stmt.op is ops.SELECT:
                     total = b.select(self[stmt.args[0]], *(self.get((case, lane)) for case in stmt.args[1:]))
                 else:
-                    terms = [
-                        scale(b, self.get((x, lane)), partial, context.active.guarded(x)) for x, partial in partials
-                    ]
-                    total = b.cast(reduce(b.add, terms), result.type)
+                    total = reduce(b.add, (b.cast(scaled(self.get((x, lane))), result.type) for x, scaled in factors))
                 self.put([(result, lane)], [total])
 
     def through_rule(self, stmt: Stmt) -> None:

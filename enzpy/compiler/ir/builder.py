@@ -134,7 +134,7 @@ class Builder:
 
     def emit(self, op: Op, *operands: Operand, type_: Type | None = None) -> Value:
         args = _coerce(op, operands)
-        # A tie between floats passes its derivative to the first, which must be the same one in every mode.
+        # The first of two floats has the derivative if either is NaN, and must be the same one in every mode.
         ordered = op in (ops.MIN, ops.MAX) and args[0].type.is_float
         if op.commutative and (not args[0].serial or (0 < args[1].serial < args[0].serial and not ordered)):
             args = (args[1], args[0])

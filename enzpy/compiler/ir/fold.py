@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 _Rule = Callable[..., Value | None]
 _RULES: dict[Op, _Rule] = {}
+_LENGTHS = (ops.NORM, ops.HYPOT)
 _EXACT = {wrapping: exact for exact, wrapping in ops.WRAPPING.items()}
 _TESTED = {fits: exact for exact, fits in ops.FITS.items()}
 
@@ -120,10 +122,10 @@ def _sum(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
 
 @_rule(ops.MUL)
 def _product(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
-    if x is y and x.type.is_float and (kinked := x.made_by(ops.ABS, ops.NORM)):
+    if x is y and x.type.is_float and (kinked := x.made_by(ops.ABS, *_LENGTHS)):
         # The square has no kink, and would otherwise lose its second derivative at 0.
-        return b.mul(*kinked.args * 2) if kinked.op is ops.ABS else kinked.args[0]
-    if x is y and (scaled := x.made_by(ops.MUL, ops.DIV)) and any(arg.made_by(ops.NORM) for arg in scaled.args):
+        return kinked.args[0] if kinked.op is ops.NORM else reduce(b.add, (b.mul(arg, arg) for arg in kinked.args))
+    if x is y and (scaled := x.made_by(ops.MUL, ops.DIV)) and any(arg.made_by(*_LENGTHS) for arg in scaled.args):
         return b.emit(scaled.op, *(b.mul(arg, arg) for arg in scaled.args))
     if literal(y) == 1:
         return x
@@ -152,11 +154,21 @@ def _power(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
         return b.emit(ops.SQRT, x)
     if exponent is None or not (abs(exponent) <= 16 and exponent.is_integer()):
         return None
+    count = int(abs(exponent))
+    power = _multiplied_out(b, x, count)
+    if exponent >= -1:
+        return b.emit(ops.DIV, 1.0, x) if exponent < 0 else power
+    # 1 / x**n rounds best, but its derivative passes through x**(-2 * n), which leaves the range of floats.
+    value = b.emit(ops.STOP, b.emit(ops.DIV, 1.0, power))
+    return b.emit(ops.WITH_SLOPE, value, _multiplied_out(b, b.emit(ops.DIV, 1.0, x), count))
+
+
+def _multiplied_out(b: Builder, x: Value, count: int) -> Value:
     power: Value = const(x.type, 1)
-    for bit in format(int(abs(exponent)), "b"):
+    for bit in format(count, "b"):
         power = b.mul(power, power)
         power = b.mul(power, x) if bit == "1" else power
-    return b.emit(ops.DIV, 1.0, power) if exponent < 0 else power
+    return power
 
 
 @_rule(ops.NEG, ops.NOT)

@@ -71,10 +71,16 @@ NEG = _pure("neg", operator.neg)
 DIV = _pure("div", operator.truediv, cost=8)
 MIN = _pure("min", np.minimum, commutative=True)  # NaN wins, as in NumPy
 MAX = _pure("max", np.maximum, commutative=True)
+# Of floats, as in Python: the first, unless the second is less or greater. Only derivatives tell them from a select.
+PYTHON_MIN, PYTHON_MAX = _pure("python_min", min), _pure("python_max", max)
+MINIMA, MAXIMA = (MIN, PYTHON_MIN), (MAX, PYTHON_MAX)
+EXTREMES = (*MINIMA, *MAXIMA)
 ABS = _pure("abs", abs)
 STRONG_MUL = _pure("strong_mul", lambda a, b: a * b if a else a, cost=2)  # 0 if the first is 0, whatever the second
 STOP = _pure("stop_gradient", lambda a: a, cost=0)
 WITH_SLOPE = _pure("with_slope", cost=0)  # the first operand, with the derivative of the second
+# (y, x, condition): y, but where the condition holds its derivative in x is NaN. See `autodiff/indeterminate.py`.
+INDETERMINATE = _pure("indeterminate", cost=0)
 
 WRAPPING_ADD = _pure("wrapping_add", operator.add, commutative=True)
 WRAPPING_SUB = _pure("wrapping_sub", operator.sub)
@@ -131,6 +137,7 @@ ASIN, ACOS, ATAN, ATAN2, ASINH, ACOSH, ATANH = (
     _pure(f"a{name}", getattr(np, f"arc{name}"), cost=60)
     for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
 )
+TANH_SLOPE = _pure("tanh_slope", cost=4)  # (x, tanh(x)): 1 / cosh(x)**2
 POW = _pure("pow", np.power, cost=80)
 ERF, ERFC = _pure("erf", math.erf, cost=60), _pure("erfc", math.erfc, cost=60)
 LGAMMA, TGAMMA = _pure("lgamma", cost=100), _pure("tgamma", cost=100)

@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Stmt, Value
 
 Lanes = tuple[Value, ...]  # one derivative for each unit of the width
+
+
+class TrueZeros(NamedTuple):
+    """The results of the ops whose chain rule takes zero times infinity for zero. See `analysis/singularities.py`."""
+
+    strong: frozenset[Value] = frozenset()  # where the tangent or adjoint is zero
+    absorbing: frozenset[tuple[Value, int]] = frozenset()  # where the partial in the operand at that position is
+    flat: frozenset[Value] = frozenset()  # square roots whose derivative at zero is zero
+
+    def renamed(self, new: Callable[[Value], Value]) -> TrueZeros:
+        absorbing = frozenset((new(result), position) for result, position in self.absorbing)
+        return TrueZeros(frozenset(map(new, self.strong)), absorbing, frozenset(map(new, self.flat)))
 
 
 @dataclass(frozen=True)
@@ -23,6 +35,7 @@ class Settings:
     piece: bool = False  # it is one iteration or branch of a larger region, so its tape stays in cache
     large: bool = False  # it is a piece, but a whole time step, whose tape may not stay in cache
     guarded: bool = False  # it is such a piece, and its seeds may be zeros from a branch not taken
+    zeros: TrueZeros | None = None  # for a piece: what was found of the whole region
 
     @property
     def cached(self) -> bool:
@@ -52,6 +65,9 @@ class Region:
     def attrs(self) -> dict[str, Any]:
         shadows = tuple(range(len(self.inputs), len(self.args)))
         return {"settings": self.settings, "outputs": self.outputs, "writes": shadows}
+
+    def knowing(self, zeros: TrueZeros) -> Region:
+        return replace(self, settings=replace(self.settings, zeros=zeros))
 
     @staticmethod
     def of(stmt: Stmt) -> Region:

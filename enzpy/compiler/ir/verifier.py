@@ -8,7 +8,7 @@ from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value
 from enzpy.compiler.ir.types import BOOL, INT, Type
 
-_MIXED_OPERANDS = (ops.SELECT, ops.OFFSET)
+_MIXED_OPERANDS = (ops.SELECT, ops.INDETERMINATE, ops.OFFSET)
 
 
 class MalformedError(AssertionError):

@@ -30,16 +30,6 @@ def isolate_winners(function: Function) -> Function:
     return _Winners(function).run(function) if ops.REVERSE in function.body.ops else function
 
 
-def drop_slopes(function: Function) -> Function:
-    """Once no derivative is left to take."""
-    return _Plain().run(function) if {ops.WITH_SLOPE, ops.STOP} & function.body.ops else function
-
-
-class _Plain(Rewriter):
-    def copy(self, stmt: Stmt) -> Sequence[Value]:
-        return (self[stmt.args[0]],) if stmt.op in (ops.WITH_SLOPE, ops.STOP) else super().copy(stmt)
-
-
 class _Unchecked(Rewriter):
     def copy(self, stmt: Stmt) -> Sequence[Value]:
         return () if stmt.op is ops.CHECK else super().copy(stmt)
@@ -63,10 +53,10 @@ class _Winners(Rewriter):
         def body(params: Sequence[Value], winners: Sequence[Value]) -> list[Value]:
             yielded = self.inline(stmt.body, params)
             for (k, (update, replaced_if, candidate, _)), winner in zip(kept.items(), winners, strict=True):
-                if update.op in (ops.MIN, ops.MAX):
-                    # As in the partials of these ops, a tie goes to the first operand.
+                if update.op in ops.EXTREMES:
+                    # As in forward mode, a running extreme's tie goes to the first operand.
                     first, second = self.values(update.args)
-                    condition = b.lt(first, second) if update.op is ops.MAX else b.lt(second, first)
+                    condition = b.lt(first, second) if update.op in ops.MAXIMA else b.lt(second, first)
                     if update.args[0] is candidate and update.args[1] is stmt.body.params[1 + k]:
                         condition = b.not_(condition)
                 else:
@@ -97,7 +87,7 @@ class _Winners(Rewriter):
             return None
         if update.op is ops.IF:
             cases = [arm.results[update.results.index(yielded)] for arm in update.blocks]
-        elif update.op in (ops.SELECT, ops.MIN, ops.MAX):
+        elif update.op in (ops.SELECT, *ops.EXTREMES):
             cases = list(update.args[-2:])
         else:
             return None

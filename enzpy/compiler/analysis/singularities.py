@@ -1,0 +1,299 @@
+"""Where the chain rule meets zero times infinity, and whether the true product is zero.
+
+Note [Zero times infinity]
+A zero is *true* if it stays zero nearby: that of a branch not taken, a constant factor, a seed, or a function that has
+saturated. It makes any product zero. The zero of a partial at a *stationary* point says nothing of the product:
+`cos(sqrt(x))` has the slope -1/2 at 0. There the derivative must be NaN. Two facts add to that:
+
+- If `u` is zero and differentiable, `u * v` has the derivative `u' * v` whatever the slope of `v`.
+- If a smooth `x` is zero and stationary, `sqrt(x)` is flat or has a kink like that of `abs`, so its derivative is 0.
+
+Only the formulas around a pole or an overflow pay for these rules. Untaken branches are guarded by `activity.py`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from enzpy.compiler.analysis.activity import Activity
+from enzpy.compiler.analysis.formulas import LINEAR, PRODUCTS, Formulas, is_seed, is_square
+from enzpy.compiler.analysis.radicands import Radicands
+from enzpy.compiler.analysis.sums import Sums
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import Stmt, Value, literal
+from enzpy.compiler.ir.regions import Region, TrueZeros
+
+_SQUARE_ROOTS = (ops.SQRT, ops.ASIN, ops.ACOS, ops.ACOSH)  # each behaves like `sqrt` at its pole
+_ROOTS = (*_SQUARE_ROOTS, ops.CBRT, ops.POW)  # finite at their poles
+_LOGARITHMS = (ops.LOG, ops.LOG2, ops.LOG10, ops.LOG1P, ops.ATANH)
+_POLES = (*_ROOTS, *_LOGARITHMS, ops.DIV)
+_OVERFLOWING = (ops.EXP, ops.EXP2, ops.EXPM1, ops.SINH, ops.COSH, ops.TGAMMA)
+_FAST_DECAY = (ops.EXP, ops.EXP2, ops.EXPM1, ops.TANH, ops.ERF, ops.ERFC)  # flat at infinity, to every order
+_SLOW_DECAY = (ops.DIV, ops.POW, ops.ATAN)
+_STATIONARY = (ops.COS, ops.COSH, ops.POW, ops.ABS, ops.NORM, ops.HYPOT)
+_LARGEST_CONE = 64  # values
+
+
+class Cone(NamedTuple):
+    """What pure ops compute from the result of a pole, up to those that may be stationary there."""
+
+    pole: Stmt
+    apex: Value  # that result, or a load of it
+    inner: Sequence[Stmt]
+    stationary: Sequence[Stmt]
+    exits: Sequence[Value]  # where the walk stopped following it
+
+
+def singular_operand(stmt: Stmt) -> Value:
+    return stmt.args[stmt.op is ops.DIV]
+
+
+class Singularities:
+    """`zeros` is for the chain rule. `cones` and `cusps` are where a guard alone would make up a zero."""
+
+    def __init__(self, stmt: Stmt, active: Activity, sums: Callable[[], Sums]) -> None:
+        self._active, self._region, self._body = active, Region.of(stmt), stmt.body
+        self._reverse = stmt.op is ops.REVERSE
+        self.cones: list[Cone] = []
+        self.cusps: list[tuple[Stmt, Value]] = []  # in forward mode: a root, and where its operand may be stationary
+        self.zeros = TrueZeros()
+        if stmt.body.ops.isdisjoint((*_POLES, *_OVERFLOWING, *_FAST_DECAY)) or self._region.settings.strong_zero:
+            return
+        self._formulas = formulas = Formulas(stmt.body, active, sums)
+        self._radicands = Radicands(formulas)
+        self._strong = set(formulas.results(lambda s: s.op is ops.INDETERMINATE))
+        self._absorbing: set[tuple[Value, int]] = set()
+        poles = [s for s in formulas.stmts if self._has_pole(s)]
+        nested = self._region.settings.level > 0
+        flat = {s.result for s in poles if s.op is ops.SQRT and self._radicands.is_flat(s.args[0], nested)}
+        self._poles = [s for s in poles if s.result not in flat]
+        self._roots = [s for s in self._poles if s.op in _ROOTS]
+        self._rooted = formulas.after(s.result for s in self._roots)
+        self._saturate()
+        (self._for_reverse if self._reverse else self._for_forward)()
+        self.zeros = TrueZeros(frozenset(self._strong), frozenset(self._absorbing), frozenset(flat))
+
+    # Poles.
+
+    def _has_pole(self, stmt: Stmt) -> bool:
+        if stmt.op not in _POLES or singular_operand(stmt) not in self._active:
+            return False
+        if stmt.op is ops.POW and (literal(stmt.args[1]) or 0) >= 1:
+            return False
+        at_zero = stmt.op not in (ops.ASIN, ops.ACOS, ops.ACOSH, ops.ATANH)
+        return not (at_zero and self._radicands.is_positive(singular_operand(stmt), stmt.op is not ops.LOG1P))
+
+    @cached_property
+    def _seeds_may_be_zero(self) -> bool:
+        """Whether the derivative is one of several, as a row or a column of a Jacobian is."""
+        params, outputs = self._body.params, self._body.results[: self._region.outputs]
+        ends = outputs if self._reverse else params
+        written = self._reverse and any(
+            x.type.is_pointer and self._active.predecessors.get(x) for x in self._formulas.inputs
+        )
+        return len(ends) != 1 or ends[0].type.is_pointer or written or any(map(is_seed, self._formulas.all))
+
+    # Overflow, and constants that are infinite.
+
+    def _saturate(self) -> None:
+        """Where a finite result is computed from an infinite operand, as in `1 / (1 + exp(x))`, it is flat."""
+        formulas, active = self._formulas, self._active
+        decaying = [s for s in formulas.stmts if s.op in (*_FAST_DECAY, *_SLOW_DECAY) and singular_operand(s) in active]
+
+        def spread(wanted: Callable[[Stmt], object]) -> set[Value]:
+            return formulas.downstream(formulas.results(wanted), _keeps_infinite)
+
+        def may_be_infinite(x: Value) -> bool:
+            return x.type.is_float and x not in active and (bool(x.serial) or math.isinf(literal(x)))
+
+        overflowed = spread(lambda s: s.op in _OVERFLOWING or (s.op is ops.DIV and may_be_infinite(s.args[1])))
+        infinite = overflowed | spread(lambda s: any(map(may_be_infinite, _keeps_infinite(s))))
+        # A slow decay may be undone by a pole, as in 1 / (1 / x), and any decay by a logarithm.
+        from_logarithm = spread(lambda s: s.op in _LOGARITHMS)
+        divided = (s.result for s in self._poles if s.op in (ops.DIV, ops.POW))
+        from_pole = formulas.downstream(divided, lambda s: () if s.op in _OVERFLOWING else _keeps_infinite(s))
+
+        def saturates(stmt: Stmt) -> bool:
+            x = singular_operand(stmt)
+            if stmt.op in _FAST_DECAY:
+                return x in infinite and x not in from_logarithm
+            undone = x in from_logarithm or x in from_pole or (stmt.op is ops.POW and x in self._rooted)
+            return x in overflowed and not undone
+
+        saturating = list(filter(saturates, decaying))
+        if self._reverse:
+            chains = formulas.upstream(map(singular_operand, saturating), _keeps_infinite)
+            self._strong |= (chains & infinite) - self._under_logarithm
+            self._absorb_in_strong_products(overflowed)
+        else:
+            self._absorbing.update((stmt.result, int(stmt.op is ops.DIV)) for stmt in saturating)
+
+    def _absorb_in_strong_products(self, overflowed: set[Value]) -> None:
+        """A true zero that an inner derivative multiplied by infinity has an infinite adjoint. Its factors stop it."""
+        formulas = self._formulas
+        products = [stmt.args for stmt in formulas.stmts if stmt.op is ops.STRONG_MUL]
+        steep = formulas.downstream(formulas.results(lambda s: s.op is ops.SQRT), lambda s: s.args) if products else ()
+        zeros = (x for x, y in products if y in overflowed or y in steep or math.isnan(literal(y) or 0))
+        for value in formulas.upstream(zeros, lambda s: s.args if s.op in (*LINEAR, *PRODUCTS, ops.DIV) else ()):
+            self._absorbing.update(((value, 0), (value, 1)))
+
+    @cached_property
+    def _under_logarithm(self) -> set[Value]:
+        """An infinity here gives an infinite result and a zero partial, as in `log(1 + exp(x))`."""
+        flattening = (s.args[0] for s in self._formulas.stmts if s.op in (*_LOGARITHMS, ops.ASINH))
+        return self._formulas.upstream(flattening, _keeps_infinite)
+
+    # Reverse mode.
+
+    def _for_reverse(self) -> None:
+        formulas, active, noted = self._formulas, self._active, []
+        for pole in self._poles:
+            guarded = active.guarded(pole.result) or pole.result in self._strong
+            if not (guarded or pole.op in _ROOTS or self._seeds_may_be_zero):
+                continue
+            cones = [self._cone(pole, apex) for apex in (pole.result, *self._loads_of(pole))]
+            feeding = self._feeding_stationary if pole.op in _ROOTS else self._feeding_decay
+            followed = all(feeding.isdisjoint(cone.exits) for cone in cones)
+            troubled = [cone for cone in cones if cone.stationary]
+            if followed and (self._seeds_may_be_zero or not troubled):
+                self._strong.add(pole.result)
+            elif not guarded:
+                continue
+            # The root of a sum of squares has a bounded slope, so there every zero is true to first order.
+            bounded = pole.op is ops.SQRT and self._radicands.is_sum_of_squares(pole.args[0], exactly=False)
+            if troubled and (self._region.settings.level or not bounded):
+                self.cones += troubled
+                noted.append(pole)
+        if self._seeds_may_be_zero:
+            self._strong |= set(formulas.results(lambda s: s.op in _OVERFLOWING)) - self._under_logarithm
+
+        sharp = [s for s in (*self._roots, *noted) if s.op not in _SQUARE_ROOTS]
+        under_sharp = formulas.upstream(map(singular_operand, sharp), lambda s: s.args)
+        radicands = (s.args[0] for s in self._roots if s.op in _SQUARE_ROOTS)
+        under_square = formulas.upstream(radicands, lambda s: () if is_square(s) else s.args)
+        for stmt in (formulas.makers[x] for x in under_sharp | under_square if x in formulas.makers):
+            smooth = stmt.result not in under_sharp and stmt.op not in _ROOTS
+            positions = range(len(stmt.args)) if smooth or stmt.op is ops.EXP else self._constant_partials(stmt)
+            self._absorbing.update((stmt.result, position) for position in positions)
+
+    def _constant_partials(self, stmt: Stmt) -> Iterator[int]:
+        """The operands whose partial is zero wherever a constant operand is."""
+        for position in (0, 1) if stmt.op in PRODUCTS else (1,) if stmt.op is ops.DIV else ():
+            if stmt.args[1 - position] not in self._active:
+                yield position
+
+    def _loads_of(self, pole: Stmt) -> Iterator[Value]:
+        """The loads from each array that holds nothing else with a derivative."""
+        successors = self._active.successors
+        for array in successors.get(pole.result, ()):
+            if self._holds_only(array, pole.result):
+                yield from (x for x in successors.get(array, ()) if x.type.is_float)
+
+    def _holds_only(self, array: Value, value: Value) -> bool:
+        if not array.type.is_pointer or array in self._formulas.inputs:
+            return False
+        users, sources = self._active.successors.get(array, ()), self._active.predecessors[array]
+        return all(x is value for x in sources if x in self._active) and all(x in self._loaded for x in users)
+
+    @cached_property
+    def _loaded(self) -> set[Value]:
+        return {stmt.result for stmt in self._formulas.all if stmt.op is ops.LOAD}
+
+    def _cone(self, pole: Stmt, apex: Value) -> Cone:
+        makers, successors = self._formulas.makers, self._active.successors
+        bent, inner, stationary, exits = {apex: False}, [], [], []  # `bent`: whether it is nonlinear in the apex
+        pending, seen = [apex], {apex}
+        while pending:
+            pending.sort(key=lambda x: -x.serial)  # operands before their users
+            value = pending.pop()
+            if value is not apex:
+                stmt = makers[value]
+                if pole.op not in _ROOTS and not any(x in bent for x in _keeps_infinite(stmt)):
+                    stationary += [stmt] if _undoes(pole, stmt) else []
+                    continue
+                if self._is_stationary(pole, stmt, bent):
+                    stationary.append(stmt)
+                    continue
+                inner.append(stmt)
+                linear = stmt.op in (*LINEAR, *PRODUCTS) or (stmt.op is ops.DIV and stmt.args[1] not in bent)
+                bent[value] = not linear or any(bent.get(x) for x in stmt.args)
+            for user in (user for user in successors.get(value, ()) if user not in seen and user in self._active):
+                if user in makers and len(seen) < _LARGEST_CONE:
+                    pending += [user] * (makers[user].op is not ops.INDETERMINATE or makers[user].args[0] is value)
+                    seen.add(user)
+                elif not (value is pole.result and self._holds_only(user, value)):
+                    exits.append(value if user in makers else user)
+        return Cone(pole, apex, inner, stationary, exits)
+
+    def _is_stationary(self, pole: Stmt, stmt: Stmt, bent: dict[Value, bool]) -> bool:
+        """Whether its partial may be zero at the pole, or cancel another."""
+        if pole.op not in _ROOTS:
+            return _undoes(pole, stmt)
+        if stmt.op in (ops.ADD, ops.SUB):
+            return all(x in bent for x in stmt.args) and any(bent[x] for x in stmt.args)
+        return self._may_be_stationary(stmt)
+
+    def _may_be_stationary(self, stmt: Stmt) -> bool:
+        both = stmt.op in (*PRODUCTS, ops.DIV, ops.ATAN2) and self._rooted.issuperset(stmt.args)
+        return both or stmt.op in _STATIONARY
+
+    @cached_property
+    def _feeding_stationary(self) -> set[Value]:
+        formulas = self._formulas
+        operands = (x for stmt in formulas.stmts if self._may_be_stationary(stmt) for x in stmt.args)
+        return formulas.before([*operands, *formulas.opaque_operands(self._rooted)])
+
+    @cached_property
+    def _feeding_decay(self) -> set[Value]:
+        formulas = self._formulas
+        operands = (singular_operand(stmt) for stmt in formulas.stmts if stmt.op in (*_FAST_DECAY, *_SLOW_DECAY))
+        return formulas.before([*operands, *formulas.opaque_operands(formulas.after(s.result for s in self._poles))])
+
+    # Forward mode.
+
+    def _for_forward(self) -> None:
+        formulas, active = self._formulas, self._active
+        rough = formulas.downstream(formulas.results(lambda s: s.op in (ops.POW, ops.CBRT)), lambda s: s.args)
+        turning = set(formulas.results(self._may_turn))
+        turned = formulas.after([*turning, *formulas.opaque_operands(formulas.after(self._formulas.inputs))])
+        for pole in self._poles:
+            operand = singular_operand(pole)
+            smooth = pole.op in _SQUARE_ROOTS and operand not in rough
+            if pole.op not in _ROOTS:
+                if self._seeds_may_be_zero and not (operand in turned and pole.result in self._feeding_decay):
+                    self._strong.add(pole.result)
+            elif smooth or operand not in turned:
+                self._strong.add(pole.result)
+            elif active.guarded(operand):
+                near = formulas.upstream([operand], lambda s: (x for x in s.args if x in formulas.makers))
+                points = {x for y in near & turning for x in formulas.makers[y].args if x in active}
+                self.cusps += [(pole, x) for x in sorted(points, key=lambda x: x.serial) if operand in formulas.makers]
+        if self._seeds_may_be_zero:
+            self._strong.update(formulas.results(lambda s: s.op in _OVERFLOWING))
+        for root in self._roots if self._region.settings.level else ():  # an outer reverse mode meets these zeros
+            self.cones += (self._cone(root, apex) for apex in (root.result, *self._loads_of(root)))
+
+        near_roots = formulas.downstream((s.result for s in self._roots), lambda s: s.args)
+        for stmt in (stmt for stmt in formulas.stmts if stmt.op in (*PRODUCTS, ops.DIV)):
+            for position in (1,) if stmt.op is ops.DIV else (0, 1):
+                if stmt.args[position] in near_roots and stmt.args[1 - position] not in self._rooted:
+                    self._absorbing.add((stmt.result, position))
+
+    def _may_turn(self, stmt: Stmt) -> bool:
+        """Whether its tangent may be zero where its operands' are not."""
+        return stmt.op in (*_STATIONARY, ops.SIN) or (stmt.op in PRODUCTS and all(x in self._active for x in stmt.args))
+
+
+def _keeps_infinite(stmt: Stmt) -> Iterable[Value]:
+    """The operands that make the result infinite by being so."""
+    if stmt.op in (ops.DIV, ops.POW):
+        return stmt.args[:1]
+    return stmt.args if stmt.op in (*LINEAR, *PRODUCTS, *_OVERFLOWING, ops.ABS, ops.SQRT) else ()
+
+
+def _undoes(pole: Stmt, stmt: Stmt) -> bool:
+    """Whether it may make a finite slope of the pole's infinite value."""
+    return stmt.op in _SLOW_DECAY or (stmt.op in _FAST_DECAY and pole.op in _LOGARITHMS)

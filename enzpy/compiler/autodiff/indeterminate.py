@@ -1,0 +1,85 @@
+"""Keeps a guard from making up a zero at a pole. See Note [Zero times infinity].
+
+A guarded pole takes every zero for a true one. So an op that may be stationary there also sends NaN straight to the
+pole, unless a branch or a constant factor between the two has cut the path.
+
+    %r = sqrt %x                 %r = sqrt %x
+    %y = cos %r           =>     %0 = cos %r
+                                 %1 = eq %x, 0.0
+                                 %y = indeterminate %0, %r, %1
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import reduce
+
+from enzpy.compiler.analysis.formulas import CHOICES, PRODUCTS
+from enzpy.compiler.analysis.singularities import Cone, singular_operand
+from enzpy.compiler.autodiff.context import Context
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import Function, Stmt, Value
+from enzpy.compiler.ir.rewriter import Rewriter
+
+
+def mark_indeterminate(function: Function, contexts: Sequence[Context]) -> Function:
+    marker = _Marker()
+    for found in (context.singularities for context in contexts):
+        for cone in found.cones:
+            for stmt in cone.stationary:
+                marker.cones[stmt].append(cone)
+        for root, point in found.cusps:
+            marker.cusps[root].append(point)
+    return marker.run(function) if marker.cones or marker.cusps else function
+
+
+class _Marker(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.cones: dict[Stmt, list[Cone]] = defaultdict(list)
+        self.cusps: dict[Stmt, list[Value]] = defaultdict(list)
+
+    def copy(self, stmt: Stmt) -> Sequence[Value]:
+        b, results = self.b, super().copy(stmt)
+        for cone in self.cones.get(stmt, ()):
+            makers = {inner.result: inner for inner in cone.inner}
+            reached = self.reaches(stmt, makers, {cone.apex: self.at_pole(cone.pole, cone.apex)})
+            results = (b.emit(ops.INDETERMINATE, *results, self[cone.apex], reached),)
+        for point in self.values(self.cusps.get(stmt, ())):
+            stationary = b.and_(self.at_pole(stmt, stmt.result), b.eq(point, 0.0))
+            results = (b.emit(ops.INDETERMINATE, *results, point, stationary),)
+        return results
+
+    def at_pole(self, pole: Stmt, apex: Value) -> Value:
+        b, op = self.b, pole.op
+        if op in (ops.DIV, ops.LOG1P, ops.ATANH, ops.LOG, ops.LOG2, ops.LOG10):
+            infinite = b.eq(b.emit(ops.ABS, self[apex]), math.inf)
+            if apex is not pole.result:
+                return infinite
+            return b.and_(infinite, b.le(b.emit(ops.ABS, self[singular_operand(pole)]), 0.0 if op is ops.DIV else 1.0))
+        if apex is not pole.result:  # only its value was kept
+            return b.eq(b.emit(ops.ABS, self[apex]), math.pi / 2 if op is ops.ASIN else 0.0)
+        x = self[pole.args[0]]
+        if op in (ops.ASIN, ops.ACOS, ops.ACOSH):
+            return b.eq(b.emit(ops.ABS, x), 1.0)
+        return b.and_(b.eq(x, 0.0), b.lt(self[pole.args[1]], 1.0)) if op is ops.POW else b.eq(x, 0.0)
+
+    def reaches(self, stmt: Stmt, makers: dict[Value, Stmt], known: dict[Value, Value]) -> Value:
+        """Whether the pole is met, and its infinite slope gets to an operand of the statement."""
+        b, paths = self.b, []
+        for position, x in enumerate(stmt.args):
+            if x in makers and x not in known:
+                known[x] = self.reaches(makers[x], makers, known)
+            if x not in known:
+                continue
+            path = known[x]
+            if stmt.op is ops.SELECT:
+                path = b.and_(path, self[stmt.args[0]] if position == 1 else b.not_(self[stmt.args[0]]))
+            elif stmt.op in CHOICES:
+                path = b.and_(path, b.eq(self[x], self[stmt.result]))
+            elif stmt.op in PRODUCTS and stmt.result in makers:
+                path = b.and_(path, b.ne(self[stmt.args[1 - position]], 0.0))
+            paths.append(path)
+        return reduce(b.or_, paths)
