@@ -10,7 +10,7 @@ import numpy as np
 
 from enzpy.compiler.job import Interface, Parameter
 from enzpy.runtime.arrays import Fitted, checked_shadow, require_writable
-from enzpy.runtime.gpu.device import Loaded, as_array, cupy
+from enzpy.runtime.gpu.device import Loaded, as_array, cupy, hand_back
 from enzpy.runtime.packing import Packing
 from enzpy.structures import is_array
 
@@ -98,6 +98,7 @@ class DeviceFitted(Fitted):
         for k, original in self.originals.items():
             if self.interface.parameters[k].written:
                 original[...] = self.arrays[k]
+        hand_back(self.found[self.interface.parameters[k].step] for k in self.arrays)
 
     def by_step(self) -> dict[int, Any]:
         return {self.interface.parameters[k].step: array for k, array in self.arrays.items()}

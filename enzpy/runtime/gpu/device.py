@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from enzpy.compiler.kernel_abi import STATUS_BYTES, Kernel, Variant
 from enzpy.compiler.launch_shape import OLDEST_GPU, too_much_shared_memory
 from enzpy.errors import CompileError
 
+_LEGACY_STREAM = 1  # as the CUDA Array Interface names it
 _FREE_SHARED_BYTES = 48 << 10  # a kernel must ask for any more
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # the driver's number for that attribute
 
@@ -30,13 +31,41 @@ def using(stream: Any) -> AbstractContextManager[Any]:
 
 @contextmanager
 def _made_current(stream: Any) -> Iterator[None]:
-    """`with stream:` would afterwards forget a stream that the user had chosen by its `use`."""
+    """`with stream:` would afterwards forget a stream that the user had chosen by its `use`.
+
+    CuPy's arrays are made on the current stream and go back to its pool, so each stream waits for the other.
+    """
     before = cupy().cuda.get_current_stream()
-    (stream if hasattr(stream, "ptr") else cupy().cuda.Stream.from_external(stream)).use()
+    own = stream if hasattr(stream, "ptr") else cupy().cuda.Stream.from_external(stream)
+    _order(before, own)
+    own.use()
     try:
         yield
     finally:
         before.use()
+        _order(own, before)
+
+
+def _order(first: Any, then: Any) -> None:
+    """The device waits, not the host."""
+    if first.ptr != then.ptr:
+        then.wait_event(first.record())
+
+
+def hand_back(arrays: Iterable[Any]) -> None:
+    """Make the stream that each foreign array names wait for the current one. With none named, it is the default."""
+    cuda, own = cupy().cuda, cupy().ndarray
+    interfaces = (getattr(x, "__cuda_array_interface__", None) for x in arrays if not isinstance(x, own))
+    for named in {interface.get("stream") for interface in interfaces if interface}:
+        stream = cuda.Stream.null if named in (None, _LEGACY_STREAM) else cuda.Stream.from_external(_Named(named))
+        _order(cuda.get_current_stream(), stream)
+
+
+class _Named(NamedTuple):
+    handle: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
 
 
 def as_array(x: Any) -> Any:
