@@ -11,6 +11,7 @@ from enzpy.compiler.autodiff.expand import Observer, expand, regions_of
 from enzpy.compiler.backend.vecmath import MathLibrary
 from enzpy.compiler.gpu.array_code import prepare_products, spread_array_code
 from enzpy.compiler.gpu.assurance import vouch_for_checks
+from enzpy.compiler.gpu.claims import claim_adjoints
 from enzpy.compiler.gpu.gathering import gather_from_neighbours
 from enzpy.compiler.gpu.kernels import kernels_as_loops
 from enzpy.compiler.gpu.offloading import offload
@@ -50,6 +51,8 @@ from enzpy.compiler.passes.unclamp import unclamp
 from enzpy.compiler.passes.unroll_matrices import unroll_matrices
 from enzpy.compiler.passes.vectorise import vectorise
 from enzpy.compiler.passes.winners import isolate_winners
+from enzpy.compiler.widening.arrays import shadow_parameters, widen_arrays, widen_totals
+from enzpy.compiler.widening.scalars import widen_sums
 
 Pass = Callable[[Function], Function]
 
@@ -62,7 +65,8 @@ _BEFORE_DIFFERENTIATION: Sequence[Pass] = (
 )
 _AFTER_DIFFERENTIATION: Sequence[Pass] = (
     *(ignore_checkpoints, drop_slopes),
-    *(drop_dead_code, simplify, scalarise, trim_fresh_memory, forward_memory, drop_dead_code, hoist_loads),
+    *(drop_dead_code, simplify, claim_adjoints),
+    *(scalarise, trim_fresh_memory, forward_memory, drop_dead_code, hoist_loads),
 )
 
 
@@ -98,16 +102,26 @@ def transform(function: Function, optimise: bool, observe: Observer | None = Non
     last = _LAST_FOR_GPU if function.on_device else _LAST_FOR_CPU
     if not regions_of(function):
         return _run(
-            (drop_slopes, *_BEFORE_DIFFERENTIATION, *last) if optimise else (*_PLAIN, drop_slopes, allocate_results),
+            (drop_slopes, *_BEFORE_DIFFERENTIATION, widen_totals, *last)
+            if optimise
+            else (*_PLAIN, drop_slopes, allocate_results),
             function,
         )
+    shadows = shadow_parameters(function)
+
+    def widen(function: Function) -> Function:
+        return widen_sums(widen_arrays(function, shadows))
+
     while regions := regions_of(function):
         # The pieces of a region were optimised with the rest of it.
         if not any(region.attrs["settings"].piece for region in regions):
             function = _run(_BEFORE_DIFFERENTIATION if optimise else _PLAIN, function)
         function = _run((differentiate, settle_pranges), function)
     assert ops.CUSTOM not in function.body.ops
-    return _run((*_AFTER_DIFFERENTIATION, *last) if optimise else (drop_slopes, allocate_results), function)
+    return _run(
+        (*_AFTER_DIFFERENTIATION, widen, *last) if optimise else (drop_slopes, claim_adjoints, allocate_results),
+        function,
+    )
 
 
 def make_launches(function: Function) -> Function:

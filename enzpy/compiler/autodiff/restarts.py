@@ -224,7 +224,8 @@ def reverse_steps(adjoints: Adjoints, restart: Restart) -> None:
             )
             slot = b.sub(slot, b.cast(b.eq(start, counter), INT))
         lanes = reverse_one(counter, carried, state[1 : 1 + len(seeds)])
-        return [slot, *lanes[: len(seeds)], *map(b.add, state[1 + len(seeds) :], lanes[len(seeds) :])]
+        with b.contracting():
+            return [slot, *lanes[: len(seeds)], *map(b.add, state[1 + len(seeds) :], lanes[len(seeds) :])]
 
     finals = [b.alloc(whole.base.type.pointee, snapshots.size(whole)) for whole in restart.put_back]
     for whole, final in zip(restart.put_back, finals, strict=True):

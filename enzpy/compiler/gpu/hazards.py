@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from enzpy.compiler.gpu.launches import is_phase
 from enzpy.compiler.gpu.sharing import Collisions
 from enzpy.compiler.gpu.storage import Home, Storage
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import Block, Stmt, zero
+from enzpy.compiler.ir.nodes import Block, Stmt
 
 Pending = frozenset[Stmt]  # the accesses since the last barrier
 
@@ -24,32 +22,10 @@ class Hazards:
         updates = [stmt for stmt in self._visible if stmt.op in (ops.ACCUMULATE, ops.ATOMIC)]
         self._visible.update(stmt for stmt in launch.walk() if stmt.op is ops.CHECK)
         # A kernel has no races, so what one thread loads or stores no other adds to meanwhile. Nor has its adjoint.
-        self.contended = {a for a in updates if a.op is ops.ATOMIC or any(self._collide(a, b) for b in updates)}
-        self.claims = dict(self._claims(launch))
+        collide = self.sharing.collide
+        self.contended = {a for a in updates if a.op is ops.ATOMIC or any(collide(a, b) for b in updates)}
         self.barriers: set[Stmt] = set()  # one goes before each
         self._follow(launch.body, frozenset())
-
-    def _claims(self, launch: Stmt) -> Iterator[tuple[Stmt, Stmt]]:
-        """Each load, with the store that then zeroes its element, that must be one indivisible step.
-
-        People let all of a block's threads store one value in one place. Only one may take the adjoint of that.
-        """
-        for block in (block for stmt in launch.walk() for block in stmt.blocks):
-            accesses = [stmt for stmt in block.stmts if not stmt.op.pure]
-            for k, load in enumerate(accesses):
-                if load.op is ops.LOAD and load.result.type.is_float and load in self._visible:
-                    later = (stmt for stmt in accesses[k + 1 :] if load.args[0] in stmt.free)
-                    store = next(later, load) if self.sharing.is_common(load) else load
-                    if store.op is ops.STORE and store.args == (*load.args, zero(load.result.type)):
-                        yield from [(load, store)] * self._collide(store, store)
-
-    def _collide(self, first: Stmt, second: Stmt) -> bool:
-        sharing = self.sharing
-        if sharing.never_meet(first, second):
-            return False
-        phase = sharing.phase_of.get(first)
-        at_once = phase is not None and phase is sharing.phase_of.get(second)
-        return not sharing.one_block(first, second) or (at_once and not sharing.one_thread_of_phase(first, second))
 
     def _follow(self, block: Block, pending: Pending) -> Pending:
         for stmt in block.stmts:

@@ -10,6 +10,7 @@ from enzpy.compiler.gpu.extremes import settle_extremes
 from enzpy.compiler.gpu.launches import is_collective, is_launch, is_phase
 from enzpy.compiler.gpu.literals import evaluate, trip_count
 from enzpy.compiler.gpu.phases import cut
+from enzpy.compiler.gpu.races import refuse_races
 from enzpy.compiler.gpu.workspaces import place_workspaces
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.linear import linear
@@ -17,6 +18,7 @@ from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value, const
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import INT
 from enzpy.compiler.passes.dead_code import drop_dead_code
+from enzpy.compiler.passes.memory_forwarding import forward_memory
 
 _MOST_TRIPS, _MOST_STATEMENTS = 32, 2500  # of a loop that is written out
 
@@ -26,7 +28,9 @@ def kernels_as_loops(function: Function) -> Function:
         return function
     function = drop_dead_code(function)
     function = settle_extremes(_Preparation(function).run(function))
-    return drop_dead_code(_Phases(function).run(function))
+    function = drop_dead_code(_Phases(function).run(function))
+    refuse_races(drop_dead_code(forward_memory(function)))
+    return function
 
 
 class _Preparation(Rewriter):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 from enzpy.compiler import kernel_abi as abi
-from enzpy.compiler.backend.text import llvm_type, memory_type
+from enzpy.compiler.backend.text import memory_type
 from enzpy.compiler.gpu import warps
 from enzpy.compiler.gpu.launches import WARP
 from enzpy.compiler.gpu.storage import STACK_BYTES, Home, Place
@@ -138,17 +138,13 @@ class MemoryLowering(ThreadLowering):
         return self.code.let(f"and i32 {self.code.let(f'trunc i64 {self[stmt.args[1]]} to i32')}, {WARP - 1}")
 
     def lower_load(self, stmt: Stmt) -> None:
-        if stmt in self.hazards.claims:
-            address, type_ = self.address(stmt.access), llvm_type(stmt.result.type)
-            self.names[stmt.result] = self.code.let(f"atomicrmw xchg ptr {address}, {type_} 0.0 monotonic")
-            return
         super().lower_load(stmt)
         if stmt in self.storage.exchanges:
             self.names[stmt.result] = warps.shuffle(self.code, "idx", *self.typed(stmt.result), self.source_lane(stmt))
 
     def lower_store(self, stmt: Stmt) -> None:
         # A store that changes nothing is there only for its derivative.
-        if not stmt.attrs.get("unchanged") and stmt not in self.hazards.claims.values():
+        if not stmt.attrs.get("unchanged"):
             with self.once(stmt.args[0]):
                 super().lower_store(stmt)
 

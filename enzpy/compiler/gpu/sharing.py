@@ -45,8 +45,6 @@ class Collisions:
         self._ingredients: dict[Value, list[Value]] = {}
         self._in_phases: set[Value] = {self.thread}
         self._divergent: set[Value] = set()  # what likely differs within a warp
-        self._personal: set[Value] = set()  # what may differ within a block
-        self._picked: set[Stmt] = set()
         self._subscripts: dict[Stmt, list[_Subscript]] = {}
         self._verdicts: dict[Hashable, bool] = {}
         self._scan_nested(launch, None)
@@ -73,13 +71,17 @@ class Collisions:
         """For two accesses in one run of one phase."""
         return self._pins(self.thread, first, second, self._is_fixed_in_phase)
 
+    def collide(self, first: Stmt, second: Stmt) -> bool:
+        """Whether two threads may make these accesses to one element, with no barrier between them."""
+        if self.never_meet(first, second):
+            return False
+        phase = self.phase_of.get(first)
+        at_once = phase is not None and phase is self.phase_of.get(second)
+        return not self.one_block(first, second) or (at_once and not self.one_thread_of_phase(first, second))
+
     def is_likely_uniform(self, access: Stmt) -> bool:
         """Whether the threads of a warp tend to name the same element."""
         return self._divergent.isdisjoint(access.access.args)
-
-    def is_common(self, access: Stmt) -> bool:
-        """Whether it names one element for a whole block, and no condition seems to pick a single thread."""
-        return access in self.phase_of and access not in self._picked and self._personal.isdisjoint(access.access.args)
 
     def _is_outside(self, value: Value) -> bool:
         return value not in self.inside and value is not self.thread
@@ -99,8 +101,7 @@ class Collisions:
                 self._facts.assume(stmt.args[0], k == 0, stretch)
             elif stmt.op in ops.LOOPS:
                 self._facts.assume_nonnegative(linear(stmt.args[0]) - linear(block.params[0]) - 1, stretch)
-                for values in (self._divergent, self._personal) if phase else ():
-                    values.update(block.params[not is_phase(stmt) :])
+                self._divergent.update(block.params[not is_phase(stmt) :] if phase else ())
             if is_phase(stmt):
                 self._canonical[block.params[0]] = self.thread
             self._scan(block, phase, stretch)
@@ -125,15 +126,6 @@ class Collisions:
         by_warp = stmt.op is ops.UNSIGNED_DIV and (literal(stmt.args[1]) or WARP) % WARP == 0  # rows are likely long
         if stmt.blocks or stmt.op is ops.POP or not (by_warp or self._divergent.isdisjoint(stmt.args)):
             self._divergent.update(stmt.results)
-        if stmt.blocks or stmt.op is ops.POP or not self._personal.isdisjoint(stmt.args):
-            self._personal.update(stmt.results)
-        if stmt.op is ops.IF and self._picks(stmt.args[0]):
-            self._picked.update(stmt.walk())
-
-    def _picks(self, condition: Value) -> bool:
-        if both := condition.made_by(ops.AND):
-            return any(map(self._picks, both.args))
-        return condition in self._personal and condition.made_by(ops.EQ) is not None
 
     def _name(self, stmt: Stmt) -> None:
         forms = [self._form(linear(arg)) if arg.serial or arg.type is self.block.type else arg for arg in stmt.args]

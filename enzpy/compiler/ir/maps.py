@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.nodes import ONE, ZERO, Value
 from enzpy.compiler.ir.ops import Op
+from enzpy.compiler.ir.types import F32, F64, Type
 
 Index = tuple[Value, ...]
 
@@ -16,6 +18,14 @@ INDEPENDENT = "independent"  # the iterations meet only in sums
 FILLS = "fills"  # on the outermost loop of a nest whose one store fills a new array, at the loops' own counters
 REDUCTION = "reduction"  # the op, which may be regrouped, that folds each iteration into the one carried value
 MARKS = (INDEPENDENT, FILLS, REDUCTION)
+
+TOTALS = "totals"  # on the allocation of float32 sums that NumPy may make pairwise: see `widening/arrays.py`
+FEW_TERMS = 128  # NumPy's pairwise sum also adds so many in a plain loop
+
+
+def sum_type(term: Type, shape: Sequence[Value]) -> Type:
+    """A long running total in float32 would lose the digits that NumPy keeps."""
+    return F64 if term is F32 and math.prod(extent.high for extent in shape) > FEW_TERMS else term
 
 
 def sweep(b: Builder, shape: Sequence[Value], body: Callable[[Index], object], fills: bool = False) -> None:

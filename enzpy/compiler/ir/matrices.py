@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
+from enzpy.compiler.ir.maps import sum_type
 from enzpy.compiler.ir.nodes import ONE, Access, Stmt, Value, zero
 from enzpy.compiler.ir.ops import Op
 from enzpy.compiler.ir.types import F64, INT, Type
@@ -231,9 +232,9 @@ def product_element(b: Builder, x: Matrix, y: Matrix, product: Product, i: Value
         term = b.mul(*factors)
         for factor, absorbs in zip(factors, product.absorbing, strict=True):
             term = b.select(b.eq(factor, 0.0), 0.0, term) if absorbs else term
-        return [b.emit(ops.SUB if product.negated else ops.ADD, state[0], term)]
+        return [b.emit(ops.SUB if product.negated else ops.ADD, state[0], b.cast(term, state[0].type))]
 
-    return b.loop(x.columns, [zero(x.element)], step)[0]
+    return b.cast(b.loop(x.columns, [zero(sum_type(x.element, [x.columns]))], step)[0], x.element)
 
 
 def matmul_as_loops(b: Builder, c: Matrix, x: Matrix, y: Matrix, product: Product) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value, literal, zero
 from enzpy.compiler.ir.rewriter import Rewriter
+from enzpy.compiler.ir.types import F32
 
 _MOST_ELEMENTS = 64
 _Element = tuple[Value, int]
@@ -63,7 +64,10 @@ class _Scalariser(Rewriter):
                 self.bind(stmt.results, self.read([element]))
             else:
                 value = self[stmt.args[-1]]
-                self.contents[element] = value if stmt.op is ops.STORE else self.b.add(self.read([element])[0], value)
+                if stmt.op is ops.ACCUMULATE:
+                    with self.b.contracting(value.type is F32):  # so that a long sum may still be widened
+                        value = self.b.add(self.read([element])[0], value)
+                self.contents[element] = value
         elif stmt.blocks and (elements := self.changed_by(stmt)):
             results = self.through_if(stmt, elements) if stmt.op is ops.IF else self.through_loop(stmt, elements)
             self.bind(stmt.results, results[: len(stmt.results)])

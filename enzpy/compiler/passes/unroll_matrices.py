@@ -12,6 +12,7 @@ from typing import NamedTuple
 from enzpy.compiler.analysis.aliases import base_of
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
+from enzpy.compiler.ir.maps import sum_type
 from enzpy.compiler.ir.matrices import MATMUL, MATRIX_OPS, Matrix, Options, matmul_as_loops, matrices_in, output_count
 from enzpy.compiler.ir.nodes import FALSE, ONE, ZERO, Access, Function, Stmt, Value, const, literal
 from enzpy.compiler.ir.rewriter import Rewriter
@@ -80,12 +81,14 @@ def _write(b: Builder, matrix: Matrix, rows: Rows) -> None:
 
 
 def _matmul(b: Builder, c: Matrix, x: Matrix, y: Matrix, negated: bool) -> None:
+    start = const(sum_type(c.element, [x.columns]), 0)
+
     def element(i: Value, j: Value) -> None:
         def add(k: Value, state: Sequence[Value]) -> list[Value]:
             term = b.mul(b.load(_at(b, x, i, k)), b.load(_at(b, y, k, j)))
-            return [b.emit(ops.SUB if negated else ops.ADD, state[0], term)]
+            return [b.emit(ops.SUB if negated else ops.ADD, state[0], b.cast(term, start.type))]
 
-        b.accumulate(_at(b, c, i, j), _repeat(b, x.columns, [const(c.element, 0)], add)[0])
+        b.accumulate(_at(b, c, i, j), b.cast(_repeat(b, x.columns, [start], add)[0], c.element))
 
     _repeat(b, c.rows, (), lambda i, _: _repeat(b, c.columns, (), lambda j, _: element(i, j)))
 

@@ -24,6 +24,7 @@ _OUTER_ADVANTAGE = 0.7  # and it must win by this much, as it costs more code
 _MARGIN = 0.85  # at run time, for what the estimate does not know of caches
 _MOST_SCRATCH = 2**23  # bytes, for all lanes together
 _PADDING = 16  # a transposing copy writes whole squares
+_SUMMING = (ops.CAST, ops.ADD, ops.SUB, ops.SELECT, ops.IF, *ops.LOOPS)
 
 
 class _Choice(NamedTuple):
@@ -85,8 +86,11 @@ class _Chooser:
         return cost
 
     def register_lanes(self, loop: Stmt) -> int:
-        types = {result.type for stmt in loop.body.walk() for result in stmt.results}
-        return self.machine.vector_bytes // (4 if F32 in types and F64 not in types else 8)
+        """A float64 sum of float32 terms takes two registers, so that the terms still fill theirs."""
+        stmts = list(loop.body.walk())
+        narrow = any(result.type is F32 for stmt in stmts for result in stmt.results)
+        wide = any(result.type is F64 for stmt in stmts if stmt.op not in _SUMMING for result in stmt.results)
+        return self.machine.vector_bytes // (4 if narrow and not wide else 8)
 
 
 def _registers(lanes: Lanes, nested: bool) -> int:

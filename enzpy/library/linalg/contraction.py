@@ -16,7 +16,7 @@ from enzpy.compiler.frontend.values import DType, Scalar
 from enzpy.compiler.frontend.views import Axis, View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
-from enzpy.compiler.ir.maps import Index, fold, sweep
+from enzpy.compiler.ir.maps import Index, fold, sum_type, sweep
 from enzpy.compiler.ir.matrices import Matrix, matmul
 from enzpy.compiler.ir.nodes import ONE, Value, const
 from enzpy.compiler.ir.types import INT
@@ -100,8 +100,10 @@ def _by_loops(t: Tracer, operands: Sequence[Labelled], output: Labels, extents: 
     def element(outer: Index) -> Value:
         if not summed:
             return term(outer)
-        total = fold(b, [extents[label] for label in summed], convert(t, 0, dtype), plus, lambda k: term((*outer, *k)))
-        return convert(t, Scalar(total, dtype), dtype)
+        shape, own = [extents[label] for label in summed], convert(t, 0, dtype).type
+        start = const(sum_type(own, shape), 0)
+        total = fold(b, shape, start, plus, lambda k: b.cast(term((*outer, *k)), start.type))
+        return convert(t, Scalar(b.cast(total, own), dtype), dtype)
 
     return View.generate(b, dtype, [extents[label] for label in output], element)
 

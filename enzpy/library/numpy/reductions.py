@@ -14,10 +14,10 @@ from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import BOOL8, FLOAT64, INT64, UINT64, DType, Object, Scalar, storage
 from enzpy.compiler.frontend.views import Axis, View
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.maps import Index, fold, sweep, unravel, walk
+from enzpy.compiler.ir.maps import FEW_TERMS, TOTALS, Index, fold, sum_type, sweep, unravel, walk
 from enzpy.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Failure, Value, const
 from enzpy.compiler.ir.ops import Op
-from enzpy.compiler.ir.types import INT, INT_MAX, INT_MIN
+from enzpy.compiler.ir.types import F64, INT, INT_MAX, INT_MIN, pointer
 from enzpy.library.numpy.broadcasting import deliver
 from enzpy.library.numpy.conversion import as_array, as_axes, as_axis, as_dtype, as_flag, call, inexact
 from enzpy.library.numpy.shapes import expand_dims, flat
@@ -74,13 +74,20 @@ def _sum_type(t: Tracer, view: View, dtype: Object) -> DType:
 def _add_rows(reduction: Reduction, dtype: DType) -> View:
     """A sum over outer axes, in the order of memory."""
     t, b, view, kept = reduction.t, reduction.t.b, reduction.view, reduction.kept
-    total = View.empty(b, dtype, [view.shape[k] for k in kept], zeroed=True)
+    shape, working = [view.shape[k] for k in kept], sum_type(storage(dtype), reduction.extents)
+    if working is not storage(dtype) and (size := View.check_shape(b, shape)).high > FEW_TERMS:
+        # So many are widened later, and only if there turn out to be many rows.
+        working, attrs = storage(dtype), {"zeroed": True, TOTALS: True}
+        (memory,) = b.add_stmt(ops.ALLOC, [size], [Value(pointer(working))], attrs=attrs)
+        total = View.dense(b, memory, dtype, shape)
+    else:
+        total = View.empty(b, FLOAT64 if working is F64 else dtype, shape, zeroed=True)
 
     def add(index: Index) -> None:
-        b.accumulate(total.access(b, [index[k] for k in kept]), convert(t, view.load(b, index), dtype))
+        b.accumulate(total.access(b, [index[k] for k in kept]), b.cast(convert(t, view.load(b, index), dtype), working))
 
     sweep(b, view.shape, add)
-    return reduction.finish(total)
+    return reduction.finish(as_array(t, total, dtype))
 
 
 def _combine(op: Op, reduction: Reduction, dtype: DType) -> Object:

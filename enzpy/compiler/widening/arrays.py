@@ -1,0 +1,279 @@
+"""Accumulator widening for arrays: where many float32 terms may meet in one element, they meet in a float64 twin.
+
+    for %i in range(%n):                    %twin = alloc *f64 %m zeroed
+      accumulate %d_b[%k], %term      =>    for %i in range(%n):
+                                              accumulate %twin[%k], (cast %term)
+                                            for %j in range(%m):
+                                              accumulate %d_b[%j], (cast (load %twin[%j]))
+
+Meanwhile an element is the sum of its two parts, so a load reads both and a store clears the twin's. Whether terms do
+meet is often known only at run time, as when an extent of 1 may broadcast. Then the loop also stays as it was, and the
+twin is empty unless it is needed. `scalars.py` does the same for sums in registers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence, Set
+from dataclasses import replace
+from functools import cache, partial, reduce
+
+from enzpy.compiler.analysis.aliases import Aliases
+from enzpy.compiler.analysis.dependence import never_equal
+from enzpy.compiler.analysis.flow import defined_inside, definitions
+from enzpy.compiler.gpu.launches import is_launch, is_phase
+from enzpy.compiler.gpu.sharing import Collisions
+from enzpy.compiler.ir import matrices, ops
+from enzpy.compiler.ir.maps import FEW_TERMS, TOTALS
+from enzpy.compiler.ir.matrices import MATMUL, Matrix
+from enzpy.compiler.ir.nodes import FALSE, ONE, TRUE, Access, Block, Function, Stmt, Value, const, zero
+from enzpy.compiler.ir.regions import Region, flat
+from enzpy.compiler.ir.rewriter import Rewriter
+from enzpy.compiler.ir.types import F32, F64, INT, pointer
+from enzpy.compiler.passes.dead_code import drop_dead_code
+from enzpy.compiler.widening.census import Census
+from enzpy.compiler.widening.repeats import FEW_TERMS_IN_A_BLOCK, Repeats, Site, Term
+from enzpy.compiler.widening.twins import REPEATING, Planner, Twin, adds_float32
+
+_SPARSE, _FEW_SPARSE_TERMS = 8, 4096  # a twin with so many elements for each term is not worth making for so few
+_MOST_DEVICE_PRODUCTS = 1024  # that one is cut into, as each is a call from Python
+
+
+def shadow_parameters(function: Function) -> frozenset[Value]:
+    """To be asked before differentiation."""
+    regions = (Region.of(stmt) for stmt in function.body.walk() if stmt.op in ops.REGIONS)
+    shadows = [x for region in regions for x in flat(region.partners) if x.type is pointer(F32)]
+    return Aliases(replace(function, overlapping=False)).roots_of(shadows) if shadows else frozenset()
+
+
+def widen_totals(function: Function) -> Function:
+    """Where nothing is differentiated, the user's own `+=` stays as it is written."""
+    return _widen(function, {stmt.result for stmt in function.body.walk() if stmt.attrs.get(TOTALS)})
+
+
+def widen_arrays(function: Function, shadows: Collection[Value]) -> Function:
+    """Of the function's parameters, only the `shadows` are treated."""
+    return _widen(function, {*shadows, *(stmt.result for stmt in function.body.walk() if stmt.op is ops.ALLOC)})
+
+
+def _widen(function: Function, roots: Set[Value]) -> Function:
+    if not roots or not any(map(adds_float32, function.body.walk())):
+        return function
+    sites = Planner(function, roots).sites
+    return drop_dead_code(_Widener(function, sites).run(function)) if sites else function
+
+
+def _terms(add: Stmt) -> list[Term]:
+    """Where it adds, from the base of its pointer."""
+    terms = list(zip(add.access.subscripts, add.access.strides, strict=True)) if add.op is ops.ACCUMULATE else []
+    target = add.args[0]
+    while moved := target.made_by(ops.OFFSET):
+        target = moved.args[0]
+        terms.append((moved.args[1], ONE))
+    return terms
+
+
+class _Widener(Rewriter):
+    def __init__(self, function: Function, sites: dict[Stmt, dict[frozenset[Value], Twin]]) -> None:
+        super().__init__()
+        self.sites, self.on_device, self.inside = sites, function.on_device, cache(defined_inside)
+        self.aliases, self.known = Aliases(function), dict[Stmt, Site]()
+        self.collisions = cache(partial(Collisions, aliases=self.aliases))
+        self.parent = {s: stmt for stmt in function.body.walk() for block in stmt.blocks for s in block.stmts}
+        self.twins: dict[Stmt, Twin] = {}  # for the accesses that go to one
+        self.nests: dict[Stmt, set[Stmt]] = {}  # the accesses for whose sake a nest has two versions
+
+    def around(self, stmt: Stmt) -> list[Stmt]:
+        """The statements that hold it, innermost first."""
+        return [self.parent[stmt], *self.around(self.parent[stmt])] if stmt in self.parent else []
+
+    def copy(self, stmt: Stmt) -> Sequence[Value]:
+        twins = self.sites[stmt].values() if stmt in self.sites else ()
+        if twins:
+            census = None if self.on_device else Census(self, stmt, self.aliases)  # the host would wait for it
+            self.known[stmt] = Site(self.inside(stmt), definitions(Block((), (stmt,), ())), census)
+        finishers = [finish for twin in twins for finish in self.begin(twin, stmt)]
+        results = self.versioned(stmt) if stmt in self.nests else self.plain(stmt)
+        self.b.span = stmt.span
+        for finish in finishers:
+            finish()
+        if finishers:
+            self.twins = {access: twin for access, twin in self.twins.items() if twin not in twins}
+        return results
+
+    # Whether a twin is needed.
+
+    def repeating(self, add: Stmt, twin: Twin, site: Stmt) -> list[Stmt]:
+        """The loops over which its terms pile up. One that sweeps over the array, as a time step does, uses them."""
+        loops: list[Stmt] = []
+        for loop in (stmt for stmt in self.within(add, site) if stmt.op in REPEATING):
+            for other in twin.others:
+                path = self.around(other)
+                if loop in path and not (add.op is ops.ACCUMULATE and never_equal(add.access, other.access)):
+                    sweeps = any(stmt.op in REPEATING for stmt in path[: path.index(loop)])
+                    if sweeps or (add.op is ops.ACCUMULATE and other.access == add.access):
+                        return loops
+            loops.append(loop)
+        return loops
+
+    def within(self, stmt: Stmt, site: Stmt) -> list[Stmt]:
+        path = [stmt, *self.around(stmt)]
+        return path[1 : path.index(site) + 1]
+
+    def is_crowded(self, add: Stmt, twin: Twin, site: Stmt, size: Value) -> Value:
+        b, loops, terms = self.b, self.repeating(add, twin, site), _terms(add)
+        launch = next(filter(is_launch, self.around(add)), None)
+        in_block = launch in self.around(site)
+        if launch and add.op is ops.ACCUMULATE:
+            sharing = self.collisions(launch)
+            if in_block or (sharing.one_block(add, add) and sharing.one_thread(add, add)):
+                loops = [loop for loop in loops if not (is_launch(loop) or is_phase(loop))]
+        path = self.within(add, site)
+        for stmt, branch in zip([add, *path], path, strict=False):
+            if branch.op is ops.IF and stmt in branch.body.stmts:
+                terms += ((x, ONE) for x in _pinned(branch.args[0]))
+        repeats = Repeats(self, loops, self.known[site])
+        estimate, bound = repeats.of(terms)
+        crowded: Value = FALSE
+        if bound > (FEW_TERMS_IN_A_BLOCK if in_block else FEW_TERMS):
+            touched = repeats.runs()
+            for extent in add.args[1:3] if add.op is MATMUL else ():
+                touched = b.mul(touched, b.cast(size if extent in self.inside(site) else self[extent], F64))
+            sparse = b.lt(b.mul(touched, _SPARSE), b.cast(size, F64))
+            crowded = b.lt(b.select(sparse, const(F64, _FEW_SPARSE_TERMS), FEW_TERMS), estimate)
+        if add.op is MATMUL and (depth := matrices.operands_of(add)[1].columns).high > (most := _layer_depth(add)):
+            crowded = b.or_(crowded, TRUE if depth in self.inside(site) else b.lt(most, self[depth]))
+        return TRUE if in_block and crowded is not FALSE else crowded
+
+    def stretches(self, twin: Twin, site: Stmt) -> dict[Value, tuple[Value, Value]]:
+        """For each base, the lowest offset and the number of elements that the twin stands for."""
+        b, (base, *_) = self.b, twin.bases
+        # A site that runs many times in the life of its array should not cost the whole array each time.
+        often = any(stmt.op in REPEATING and base not in self.inside(stmt) for stmt in self.around(site))
+        if (often or twin.wholes is None) and len(twin.bases) == 1 and not twin.others:
+            reaches = [reach for add in twin.adds if (reach := self.reach(add, site))]
+            if len(reaches) == len(twin.adds):
+                low, high = reduce(b.min, (x for x, _ in reaches)), reduce(b.max, (x for _, x in reaches))
+                return {base: (low, b.add(b.sub(high, low), 1))}
+        return {whole.base: b.reach(*b.layout(whole.extent, self.__getitem__)) for whole in twin.wholes or ()}
+
+    def reach(self, add: Stmt, site: Stmt) -> tuple[Value, Value] | None:
+        b, loops = self.b, [stmt for stmt in self.within(add, site) if stmt.op in ops.LOOPS]
+        ends = Repeats(self, loops, self.known[site]).reach(_terms(add))
+        if ends is None or add.op is not MATMUL:
+            return ends
+        if not self.inside(site).isdisjoint(add.args[1:5]):
+            return None
+        lowest, elements = b.reach(self.values(add.args[1:3]), self.values(add.args[3:5]))
+        return b.add(ends[0], lowest), b.add(ends[1], b.add(lowest, b.max(b.sub(elements, 1), 0)))
+
+    def begin(self, twin: Twin, site: Stmt) -> Iterator[Callable[[], None]]:
+        """Allocate the twin, and give what adds it back."""
+        b, stretches = self.b, self.stretches(twin, site)
+        if not stretches:
+            return
+        size = reduce(b.max, (elements for _, elements in stretches.values()))
+        tests = {add: test for add in twin.adds if (test := self.is_crowded(add, twin, site, size)) is not FALSE}
+        if not tests:
+            return
+        twin.needed = reduce(b.or_, tests.values())
+        for access in (*tests, *twin.others):
+            self.twins[access] = twin
+            if twin.needed is not TRUE:
+                self.nests.setdefault(self.nest_of(access, site), set()).add(access)
+        for base, (lowest, elements) in stretches.items():
+            count = b.select(twin.needed, b.max(elements, 0), 0)
+            memory = b.alloc(F64, count, zeroed=True, name="twin")
+            twin.origins[base] = b.offset(memory, b.emit(ops.NEG, lowest))
+            yield partial(self.add_back, b.offset(self[base], lowest), memory, count)
+
+    def add_back(self, target: Value, memory: Value, count: Value) -> None:
+        b = self.b
+
+        def element(index: tuple[Value, ...]) -> None:
+            total = b.load(Access(memory, index, (ONE,)))
+            # Where nothing was added there may be no element.
+            b.branch(b.ne(total, 0.0), lambda: b.accumulate(Access(target, index, (ONE,)), b.cast(total, F32)))
+
+        b.nest([count], element)
+
+    # Versions.
+
+    def nest_of(self, access: Stmt, site: Stmt) -> Stmt:
+        """The loops around it that hold no others, or else the outermost that threads share."""
+        loops = [stmt for stmt in self.within(access, site) if stmt.op in ops.LOOPS]
+        if shared := [loop for loop in loops if loop.attrs.get("parallel")]:
+            return shared[-1]
+        nest = access
+        for loop in loops:
+            if any(s.op in ops.LOOPS for s in loop.body.walk() if s not in loops and nest not in self.around(s)):
+                break
+            nest = loop
+        return nest
+
+    def versioned(self, nest: Stmt) -> Sequence[Value]:
+        b, accesses = self.b, [stmt for stmt in nest.walk() if stmt in self.nests[nest] and stmt in self.twins]
+
+        def as_it_was() -> Sequence[Value]:
+            hidden = {access: self.twins.pop(access) for access in accesses}
+            results = self.plain(nest)
+            self.twins |= hidden
+            return results
+
+        tests: list[Value] = [FALSE, *dict.fromkeys(self.twins[access].needed for access in accesses)]
+        return b.branch(reduce(b.or_, tests), partial(self.plain, nest), as_it_was)
+
+    def plain(self, stmt: Stmt) -> Sequence[Value]:
+        twin = self.twins.get(stmt)
+        if twin is None:
+            return super().copy(stmt)
+        return self.b.branch(twin.needed, partial(self.through, stmt, twin), partial(super().copy, stmt))
+
+    def through(self, stmt: Stmt, twin: Twin) -> Sequence[Value]:
+        b, target = self.b, self.rebased(stmt.args[0], twin.origins)
+        if stmt.op is MATMUL:
+            c, x, y = matrices.matrices_in(self.values(stmt.args))
+            self.product(stmt, c.through(target), x, y)
+            return ()
+        access = self.access(stmt).through(target)
+        if stmt.op is ops.ACCUMULATE:
+            b.accumulate(access, b.cast(self[stmt.args[-1]], F64))
+            return ()
+        results = super().copy(stmt)
+        if stmt.op is ops.STORE:
+            b.store(access, zero(F64))
+            return ()
+        return [b.cast(b.add(b.cast(results[0], F64), b.load(access)), F32)]
+
+    def product(self, stmt: Stmt, c: Matrix, x: Matrix, y: Matrix) -> None:
+        """Each layer of the product is made in float32."""
+        b, product = self.b, stmt.attrs["product"]
+        if x.columns is ONE or (self.on_device and any(loop.attrs.get("parallel") for loop in self.around(stmt))):
+            term = partial(matrices.product_element, b, x, y, product)
+            c.each(b, lambda i, j: b.accumulate(c.at(i, j), b.cast(term(i, j), F64)))
+            return
+        depth: Value = const(INT, _layer_depth(stmt))
+        if self.on_device:
+            depth = b.max(depth, b.emit(ops.FLOOR_DIV, x.columns, _MOST_DEVICE_PRODUCTS))
+
+        def layer(index: tuple[Value, ...]) -> None:
+            start = b.mul(index[0], depth)
+            length = b.min(b.sub(x.columns, start), depth)
+            left, right = (z.later_columns(b, start).first_columns(length) for z in (x, y.T))
+            part = Matrix.new(b, F32, *c.T.shape).T if c.runs_by_columns else Matrix.new(b, F32, *c.shape)
+            matrices.matmul(b, part, left, right.T, product)
+            c.each(b, lambda i, j: b.accumulate(c.at(i, j), b.cast(b.load(part.at(i, j)), F64)))
+
+        b.nest([b.emit(ops.FLOOR_DIV, b.add(x.columns, b.sub(depth, 1)), depth)], layer)
+
+
+def _layer_depth(product: Stmt) -> int:
+    """How many terms are left to float32. The kernels for matrices add in blocks, unlike those for vectors."""
+    return 512 if ONE in matrices.operands_of(product)[0].shape else 2048
+
+
+def _pinned(condition: Value) -> list[Value]:
+    """The integers that must each have one value for it to hold, which picks iterations as a subscript does."""
+    if both := condition.made_by(ops.AND):
+        return [x for part in both.args for x in _pinned(part)]
+    test = condition.made_by(ops.EQ)
+    return list(test.args) if test and test.args[0].type is INT else []

@@ -1,0 +1,93 @@
+"""Finds the arrays that float32 terms are added to in loops, and how long each could have a float64 twin."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+from enzpy.compiler.analysis.aliases import Aliases, base_of
+from enzpy.compiler.analysis.extents import Extents, Whole
+from enzpy.compiler.analysis.flow import defined_inside
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.matrices import MATMUL
+from enzpy.compiler.ir.nodes import FALSE, Block, Function, Stmt, Value
+from enzpy.compiler.ir.types import F32, pointer
+
+_ADDING = (ops.ACCUMULATE, MATMUL)
+REPEATING = (*ops.LOOPS, ops.RECURSIVE)
+
+
+def adds_float32(stmt: Stmt) -> bool:
+    return stmt.op in _ADDING and stmt.args[0].type is pointer(F32)
+
+
+@dataclass(eq=False)
+class Twin:
+    """For one array, or for several that a pointer chooses among."""
+
+    bases: frozenset[Value]
+    wholes: list[Whole] | None  # None if their extents are not known
+    others: list[Stmt]  # the loads and stores
+    adds: list[Stmt] = field(default_factory=list)
+    needed: Value = FALSE
+    origins: dict[Value, Value] = field(default_factory=dict)  # what stands for each base
+
+
+class Planner:
+    """Finds the *site* of each twin: the outermost statement that uses its array in no way that it cannot follow."""
+
+    def __init__(self, function: Function, roots: Set[Value]) -> None:
+        self.aliases, self.extents = Aliases(replace(function, overlapping=False)), Extents(function)
+        self.may_overlap = frozenset(roots).intersection(function.body.params) if function.overlapping else ()
+        self.inside, self.touches, self.twin_at = cache(defined_inside), cache(self._touches), cache(self._twin_at)
+        self.sites: dict[Stmt, dict[frozenset[Value], Twin]] = defaultdict(dict)
+        for add, around in _additions(function.body, ()):
+            if self.aliases.roots(add.args[0]) <= roots:
+                self.place(add, [stmt for stmt in around if stmt.op in REPEATING] + [add] * (add.op is MATMUL))
+
+    def place(self, add: Stmt, candidates: Sequence[Stmt]) -> None:
+        for site in candidates:
+            if twin := self.twin_at(site, base_of(add.args[0])):
+                self.sites[site].setdefault(twin.bases, twin).adds.append(add)
+                return
+
+    def _touches(self, site: Stmt) -> dict[Value, list[tuple[Stmt, Value | None]]]:
+        """By root, with the pointer for those that a twin can follow."""
+        found: dict[Value, list[tuple[Stmt, Value | None]]] = defaultdict(list)
+        labels = {stmt.attrs["label"] for stmt in site.walk() if stmt.op is ops.RECURSIVE}
+        for stmt in site.walk():
+            if not stmt.blocks and not (stmt.op is ops.RECURSE and stmt.attrs["label"] in labels):
+                plain = stmt.op in (ops.LOAD, ops.STORE, *_ADDING)
+                factors = self.aliases.roots_of(stmt.args[1:] if stmt.op is MATMUL else ())
+                for root in frozenset().union(*self.aliases.effects(stmt)):
+                    found[root].append((stmt, stmt.args[0] if plain and root not in factors else None))
+        return found
+
+    def _twin_at(self, site: Stmt, base: Value) -> Twin | None:
+        roots, size = self.aliases.roots(base), 0
+        while size != (size := len(roots)):
+            touches = [touch for root in roots for touch in self.touches(site).get(root, ())]
+            pointers = [p for _, p in touches if p is not None]
+            roots |= self.aliases.roots_of(pointers)
+        if len(pointers) < len(touches):
+            return None
+        rivals = self.may_overlap if not roots.isdisjoint(self.may_overlap) else ()
+        if any(p is None or s.op not in _ADDING for root in rivals for s, p in self.touches(site).get(root, ())):
+            return None
+        others = list(dict.fromkeys(stmt for stmt, _ in touches if stmt.op not in _ADDING))
+        wholes = self.extents.of(pointers)
+        if wholes is None:
+            others = [stmt for stmt in others if self.aliases.may_alias(stmt.args[0], base)]
+            return None if others or base in self.inside(site) else Twin(frozenset((base,)), None, [])
+        bases = frozenset(whole.base for whole in wholes)
+        return Twin(bases, wholes, others) if bases.isdisjoint(self.inside(site)) else None
+
+
+def _additions(block: Block, around: tuple[Stmt, ...]) -> Iterator[tuple[Stmt, tuple[Stmt, ...]]]:
+    for stmt in block.stmts:
+        if adds_float32(stmt):
+            yield stmt, around
+        for nested in stmt.blocks if not stmt.ops.isdisjoint(_ADDING) else ():
+            yield from _additions(nested, (*around, stmt))
