@@ -21,6 +21,7 @@ from enzpy.compiler.frontend.trace import Traced, trace
 from enzpy.compiler.gpu import compilation as gpu
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Function
+from enzpy.compiler.ir.size import TooLarge, refuse_too_large, refuse_too_long
 from enzpy.compiler.job import Arguments, Job
 from enzpy.errors import CompileError
 
@@ -40,6 +41,8 @@ def _room_to_work() -> Iterator[None]:
             raise CompileError(
                 "the function is nested too deeply to compile", remedy="split it into flatter parts"
             ) from None
+        except TooLarge as error:
+            raise error.explained() from None
         finally:
             sys.setrecursionlimit(limit)
             gc.set_threshold(*thresholds)
@@ -60,9 +63,11 @@ class Compilation:
         self.job = job
         with _room_to_work():
             traced = trace(job, arguments, fix_globals)
+            refuse_too_long(traced.function)
             traced.interface.differentiates = bool(regions_of(traced.function))
             function = replace(traced.function, on_device=gpu.uses_device(traced.interface))
             self.ir = pipeline.transform(function, job.optimise, observe)
+            refuse_too_large(self.ir, final=True)
             self.interface, self.objects, self._signature = traced.interface, traced.objects, traced.signature
             self._note_writes()
             if job.mode and job.mode.split and job.mode.modified_between is not True:

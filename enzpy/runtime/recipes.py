@@ -51,6 +51,9 @@ class RecipeWriter:
     def _tuple(self, items: Sequence[Any]) -> str:
         return packed(map(self.write, items))
 
+    def _numpy_tuple(self, name: str, items: Sequence[Any]) -> str:
+        return f"tuple.__new__({self.snippet.name(resolve(name))}, {self._tuple(items)})"
+
     def _namedtuple(self, step: int, items: Sequence[Any]) -> str:
         return f"tuple.__new__({self._input(step)}, {self._tuple(items)})"
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from linalg_checks import rand
 
-from enzpy import grad, hessian, hvp, jacobian, jvp
+from enzpy import grad, hessian, hvp, jacobian, jit, jvp, vjp
 from enzpy.testing import check_gradients
 
 pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
@@ -135,6 +135,16 @@ def test_qr_keeps_the_columns_that_are_determined():
 def test_a_truncated_pseudo_inverse_of_deficient_rank():
     left, right = (np.linalg.qr(rand(n, 4))[0] for n in (6, 4))
     check_gradients(lambda a: np.linalg.pinv(a, 0.1), (left * [1.0, 0.01, 0.0, 0.0]) @ right)
+
+
+def test_results_reach_python_as_numpy_and_scipy_give_them():
+    def f(a):
+        return np.linalg.eigh(a), np.linalg.svd(a), np.linalg.qr(a), np.linalg.slogdet(a), linalg.svd(a)
+
+    assert list(map(type, jit(f)(WEIGHTS))) == list(map(type, f(WEIGHTS)))
+    assert jvp(np.linalg.slogdet, (WEIGHTS,), (WEIGHTS,))[1].logabsdet == pytest.approx(3)
+    result, pullback = vjp(np.linalg.slogdet, WEIGHTS)
+    np.testing.assert_allclose(pullback(result._replace(logabsdet=1.0))[0], np.linalg.inv(WEIGHTS))
 
 
 def cofactors(a):

@@ -114,6 +114,8 @@ class Exporter:
                 return self._arrays.get(x) or self._arrays.setdefault(x, self._array(x))
             case tuple() if type(x) is not tuple and type(x) in self.t.importer.classes:
                 return ["namedtuple", self.t.importer.classes[type(x)].step, self.each(x)]
+            case tuple() if type(x).__module__.startswith("numpy."):
+                return ["numpy_tuple", f"{type(x).__module__}.{type(x).__name__}", self.each(x)]
             case tuple():
                 return ["tuple", self.each(x)]
             case Series():

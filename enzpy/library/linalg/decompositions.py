@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, cast
 
 import numpy as np
 
@@ -35,21 +35,8 @@ _NO_SVD = "SVD did not converge"
 _NEGLIGIBLE = 1e-13  # a singular value, relative to the largest
 _NOT_GIVEN = ...
 
-
-class EighResult(NamedTuple):
-    eigenvalues: Object
-    eigenvectors: Object
-
-
-class SVDResult(NamedTuple):
-    U: Object
-    S: Object
-    Vh: Object
-
-
-class QRResult(NamedTuple):
-    Q: Object
-    R: Object
+# NumPy does not export the classes of its results.
+EighResult, SVDResult, QRResult = (cast(Any, type(f(np.eye(1)))) for f in (np.linalg.eigh, np.linalg.svd, np.linalg.qr))
 
 
 def _decompose(
@@ -72,7 +59,7 @@ def eigenpairs(t: Tracer, function: str, a: Object, triangle: Object) -> list[Ob
 
 
 @intrinsic("numpy.linalg.eigh")
-def eigh(t: Tracer, a: Object, UPLO: Object = "L") -> EighResult:
+def eigh(t: Tracer, a: Object, UPLO: Object = "L") -> Object:
     return EighResult(*eigenpairs(t, "eigh", a, UPLO))
 
 

@@ -275,7 +275,8 @@ def svd(
     overwrite_a: Object = False,
     check_finite: Object = True,
 ) -> Object:
-    return decompositions.svd(t, _checked(t, a, check_finite), full_matrices, compute_uv)
+    result = decompositions.svd(t, _checked(t, a, check_finite), full_matrices, compute_uv)
+    return tuple(result) if isinstance(result, tuple) else result
 
 
 @intrinsic("scipy.linalg.svdvals")

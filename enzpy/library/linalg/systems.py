@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -22,10 +22,7 @@ from enzpy.library.linalg.products import matmul
 from enzpy.library.linalg.stacks import as_column, as_square, for_each_matrix, new_outputs, require_success
 from enzpy.library.numpy.conversion import as_array, as_flag
 
-
-class SlogdetResult(NamedTuple):
-    sign: Object
-    logabsdet: Object
+SlogdetResult: Any = type(np.linalg.slogdet(np.eye(1)))
 
 
 def regular(b: Builder, matrix: Matrix) -> System:
@@ -65,7 +62,7 @@ def det(t: Tracer, a: Object) -> Object:
 
 
 @intrinsic("numpy.linalg.slogdet")
-def slogdet(t: Tracer, a: Object) -> SlogdetResult:
+def slogdet(t: Tracer, a: Object) -> Object:
     def one(matrix: Matrix) -> list[Matrix]:
         outputs = new_outputs(t.b, [(), ()])
         compute(t.b, "slogdet", outputs, [matrix, *System.factorise(t.b, matrix)[0].factors])

@@ -1,0 +1,73 @@
+"""A measure of a program that predicts how long it takes to compile. The limit is about a minute's worth."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import Block, Function
+from enzpy.errors import CompileError, Span
+
+MOST_OPERATIONS = 90_000
+_SLACK = 1.25  # what later passes may still remove
+_MOST_BUILT = 3  # times the limit: the values that one pass may make, those that it throws away included
+
+# What each counts for, after LLVM has versioned and vectorised the loops and inlined the elementary functions.
+_LOOP, _ELEMENTARY, _BRANCH = 24, 20, 5
+_INLINED = frozenset((ops.EXP, ops.EXPM1, ops.LOG, ops.LOG1P, ops.TANH))
+_INLINED_IN_LOOPS = _INLINED | {ops.SIN, ops.COS, ops.POW}
+
+
+class TooLarge(Exception):
+    """It is no `CompileError` until it has left the compiler, so that nothing tries again in another way."""
+
+    def __init__(self, weights: Iterable[tuple[Span | None, int]]) -> None:
+        self.weights = weights
+
+    def explained(self) -> CompileError:
+        lines, examples, total = Counter[tuple[str, int]](), {}, 0
+        for span, weight in self.weights:
+            total += weight
+            if span is not None:
+                own = span.in_user_code()[0]
+                lines[own.filename, own.line] += weight
+                examples[own.filename, own.line] = own
+        problem = (
+            "the function is too large to compile: with its calls inlined, its loops over lists and tuples unrolled "
+            f"and its derivatives written out, it has more than {MOST_OPERATIONS} operations"
+        )
+        remedy = (
+            "keep the data in arrays and loop over those with `range`, which compiles a loop's body once; "
+            "or split the function, or take fewer derivatives at once"
+        )
+        for line, weight in lines.most_common(1):
+            return CompileError(f"{problem}, {weight / total:.0%} of them from this line", examples[line], remedy)
+        return CompileError(problem, None, remedy)
+
+
+def _weights(block: Block, in_loop: bool = False) -> Iterator[tuple[Span | None, int]]:
+    inlined = _INLINED_IN_LOOPS if in_loop else _INLINED
+    for stmt in block.stmts:
+        is_loop, is_branch = stmt.op in ops.LOOPS, stmt.op in (ops.IF, ops.CHECK)
+        yield stmt.span, _LOOP if is_loop else _BRANCH if is_branch else _ELEMENTARY if stmt.op in inlined else 1
+        for nested in stmt.blocks:
+            yield from _weights(nested, in_loop or is_loop)
+
+
+def refuse_too_large(function: Function, final: bool = False) -> Function:
+    """For a function whose array expressions have been fused."""
+    if sum(weight for _, weight in _weights(function.body)) > MOST_OPERATIONS * (1 if final else _SLACK):
+        raise TooLarge(_weights(function.body))
+    return function
+
+
+def refuse_too_long(function: Function) -> Function:
+    """For what the front end built, where each array operation is still a loop, and counts for no more than that."""
+    if sum(1 for _ in function.body.walk()) > MOST_OPERATIONS * _SLACK:
+        raise TooLarge((stmt.span, 1) for stmt in function.body.walk())
+    return function
+
+
+def most_values() -> int:
+    return MOST_OPERATIONS * _MOST_BUILT
