@@ -163,7 +163,7 @@ def sumprod(p: Object, q: Object, /) -> Object:
 @overload("math.modf")
 def modf(x: float, /) -> tuple[float, float]:
     fraction = math.copysign(0.0, x) if math.isinf(x) else math.fmod(x, 1.0)
-    return fraction, float(x) - fraction
+    return fraction, math.copysign(float(x) - fraction, x)
 
 
 @overload("math.ldexp")

@@ -112,6 +112,9 @@ class RecipeWriter:
     def _array(self, index: int) -> str:
         return f"made[{index}]"
 
+    def _flat(self, array: Any) -> str:
+        return f"{self.write(array)}.reshape(-1)"
+
     def _collected(self, index: int) -> str:
         return f"tuple(made.pop({index}, ()))"
 

@@ -42,8 +42,7 @@ def is_float(x):
 
 def assert_same(got, want, tolerance):
     got = flattened(got)
-    # enzpy has no float16, and gives float32 in its place.
-    wanted = [(y.shape, np.dtype(np.float32) if y.dtype == np.float16 else y.dtype) for y in want]
+    wanted = [(y.shape, y.dtype) for y in want]
     assert [(x.shape, x.dtype) for x in got] == wanted
     for k, (x, y) in enumerate(zip(got, want)):
         if is_float(y):

@@ -51,7 +51,8 @@ class Context:
         """The minima and maxima that a loop carries. As in a reduction, one of equal values has the derivative."""
         bodies = (stmt.body for stmt in self.body.walk() if stmt.op in ops.LOOPS)
         carried = (pair for body in bodies for pair in zip(body.params[1:], body.results, strict=True))
-        return {y for x, y in carried if (update := y.made_by(*ops.EXTREMES)) and x in update.args}
+        scanned = {stmt.args[-1] for stmt in self.body.walk() if stmt.op is ops.STORE}  # each step is a result
+        return {y for x, y in carried if (update := y.made_by(*ops.EXTREMES)) and x in update.args} - scanned
 
     def touches_derivatives(self, stmt: Stmt) -> bool:
         """Whether the statement has an active result or writes active memory."""

@@ -102,7 +102,9 @@ def _truncated_remainder(t: Tracer, a: Value, c: Value) -> tuple[Value, Value]:
 
 def _float_remainder(t: Tracer, a: Value, c: Value) -> Value:
     rest, opposed = _truncated_remainder(t, a, c)
-    return t.b.select(opposed, t.b.add(rest, c), rest)
+    b = t.b
+    signed_zero = b.emit(ops.WITH_SLOPE, b.emit(ops.COPYSIGN, 0.0, b.emit(ops.STOP, c)), rest)
+    return b.select(opposed, b.add(rest, c), b.select(b.eq(rest, 0.0), signed_zero, rest))
 
 
 def floor_divide(t: Tracer, x: Object, y: Object, checked: bool = True) -> Object:
@@ -110,7 +112,8 @@ def floor_divide(t: Tracer, x: Object, y: Object, checked: bool = True) -> Objec
     if a.type.is_float:
         rest, opposed = _truncated_remainder(t, a, c)
         whole = b.sub(b.emit(ops.RINT, b.emit(ops.DIV, b.sub(a, rest), c)), b.cast(opposed, a.type))
-        return number(b.select(b.eq(c, 0.0), b.emit(ops.FLOOR, b.emit(ops.DIV, a, c)), whole), *type_)
+        rough = b.emit(ops.FLOOR, b.emit(ops.DIV, a, c))  # it has the right sign, even if it is zero
+        return number(b.select(b.eq(c, 0.0), rough, b.emit(ops.COPYSIGN, whole, rough)), *type_)
     if checked:
         b.check(b.ne(c, 0), _BY_ZERO)
     if type_[1] and not t.in_kernel:

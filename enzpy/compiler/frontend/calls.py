@@ -15,6 +15,7 @@ from enzpy.compiler.frontend.classes import instantiate
 from enzpy.compiler.frontend.control import for_each_option, require
 from enzpy.compiler.frontend.custom import call_external, call_with_rules
 from enzpy.compiler.frontend.describe import describe
+from enzpy.compiler.frontend.empty_lists import follow_rows
 from enzpy.compiler.frontend.iteration import Stream
 from enzpy.compiler.frontend.recursion import activate, nested
 from enzpy.compiler.frontend.registry import Intrinsic
@@ -88,7 +89,9 @@ def _call_body(t: Tracer, function: Object, args: Sequence[Object], kwargs: Mapp
             raise CompileError("an exception cannot be given keywords in compiled code")
         return Raised(function, tuple(args))
     if isinstance(function, Known):
-        return registry.in_order(t, function.name, _call_library(t, function.name, args, kwargs), args, kwargs)
+        known, result = len(t.listed_rows), _call_library(t, function.name, args, kwargs)
+        follow_rows(t, function.name, args, known, result)
+        return registry.in_order(t, function.name, result, args, kwargs)
     if isinstance(function, Namespace) and isinstance(function.object, type):
         return instantiate(t, function, args, kwargs)
     if (method := find_method(t, function, "__call__")) is not None:

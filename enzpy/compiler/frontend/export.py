@@ -14,6 +14,7 @@ import numpy as np
 from enzpy.compiler.frontend.cases import Tagged, is_held
 from enzpy.compiler.frontend.control import require
 from enzpy.compiler.frontend.describe import describe
+from enzpy.compiler.frontend.empty_lists import has_no_rows
 from enzpy.compiler.frontend.identities import is_labelled, is_mutable, label_of
 from enzpy.compiler.frontend.inputs import ShadowArray
 from enzpy.compiler.frontend.layouts import same
@@ -47,7 +48,7 @@ from enzpy.compiler.frontend.values import (
 )
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import Value, zero
+from enzpy.compiler.ir.nodes import FALSE, Value, zero
 from enzpy.compiler.ir.types import pointer
 from enzpy.compiler.job import Outcome
 from enzpy.errors import CompileError
@@ -229,7 +230,8 @@ class Exporter:
         else:
             returned, recipe = self._returned.add(view, self._in_row, self.position)
             self._own.append(returned)
-            return recipe
+            no_rows = has_no_rows(t, view)
+            return recipe if no_rows is FALSE else ["choice", self.position(no_rows), [recipe, ["flat", recipe]]]
         return ["sequence", view.sequence.__name__, recipe] if view.sequence else recipe
 
     def _entity(self, x: Entity) -> Recipe:

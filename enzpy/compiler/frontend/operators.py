@@ -17,7 +17,7 @@ from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.iteration import append, fixed_items, for_each
 from enzpy.compiler.frontend.numbers import as_bool, as_index, boolean, cases_of, integer
 from enzpy.compiler.frontend.series import Series
-from enzpy.compiler.frontend.tracer import Tracer
+from enzpy.compiler.frontend.tracer import Retrace, Tracer
 from enzpy.compiler.frontend.values import (
     BOOL8,
     Container,
@@ -33,6 +33,7 @@ from enzpy.compiler.frontend.values import (
     Record,
     Scalar,
     Text,
+    ZeroDimensional,
     is_dict,
     is_list,
     is_number,
@@ -200,6 +201,9 @@ def in_place(t: Tracer, op: type[ast.AST], x: Object, y: Object) -> Object:
     if _may_be_a_number(x) and is_array(y):
         return for_array_and_number(t, x, lambda case: in_place(t, op, case, y))
     x = require(t, x)
+    if isinstance(x, ZeroDimensional):
+        t.lessons.zero_dimensional = True
+        raise Retrace
     if is_array(x):
         t.call(Known(f"numpy.{name}"), x, y, out=x)
     elif _is_any_list(x) and (is_array(y) or (op is not ast.Mult and _is_numpy_number_and_sequence(x, y))):

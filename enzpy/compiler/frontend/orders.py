@@ -132,7 +132,7 @@ def fortran_if(t: Tracer, result: View, condition: Value) -> View:
 
 def note_reshaping(t: Tracer, original: View, result: View) -> None:
     """The result may be a view where NumPy's is a copy, or the reverse. The library's code relies on neither."""
-    if original.nominal and not t.lessons.real_orders and (t.b.span is None or t.b.span.anchor is not None):
+    if original.nominal and not (t.lessons.real_orders or t.in_library):
         t.b.add_stmt(ops.STANDS_IN, (result.pointer, original.pointer, FALSE))
         t.reshapings.append(t.b.scope.stmts[-1])
 

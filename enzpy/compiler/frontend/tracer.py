@@ -73,6 +73,7 @@ class Lessons:
 
     real_orders: bool = False  # whether new arrays are laid out as NumPy's are: see `orders.py`
     labels_objects: bool = False  # see `identities.py`
+    zero_dimensional: bool = False  # whether `np.where` of numbers really gives an array
 
 
 class Tracer:
@@ -101,6 +102,7 @@ class Tracer:
         self.returns_copies = False  # each array in the result is to be its own, in C order, for another framework
         self.sites: dict[Entity, int] = {}  # a number for each object that has needed a label
         self.loop_starts: dict[Scope, int] = {}  # when each loop began, by the clock
+        self.listed_rows: dict[Value, Any] = {}  # arrays made from lists, by their pointers: see `empty_lists.py`
         self.reshapings: list[Stmt] = []  # see `orders.note_reshaping`
         # For each time that two families of cells became kin: by when both had existed.
         self.kinships: list[int] = []
@@ -118,6 +120,11 @@ class Tracer:
 
     def call(self, function: Object, /, *args: Object, **kwargs: Object) -> Object:
         return self._call(self, function, args, kwargs)
+
+    @property
+    def in_library(self) -> bool:
+        """Whether the code being traced is enzpy's own."""
+        return self.b.span is not None and self.b.span.anchor is None
 
     def tick(self) -> int:
         self.clock += 1

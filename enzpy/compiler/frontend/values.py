@@ -72,6 +72,11 @@ class Scalar:
     weak: bool = False  # a Python number, whose type gives way to that of a NumPy number beside it
 
 
+@dataclass(frozen=True, slots=True)
+class ZeroDimensional(Scalar):
+    """A number that is an array in NumPy, which shows only if it is updated in place."""
+
+
 @dataclass(frozen=True)
 class Maybe:
     """A value that, at run time, may instead be None or unassigned; or an array that may instead be a number."""

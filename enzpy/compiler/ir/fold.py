@@ -1,6 +1,6 @@
 """Simplifications of single pure ops, applied as each is built.
 
-None changes a float's value, but for the sign of a zero and the rounding of a small power or of a squared norm.
+None changes a float's value, but for the rounding of a small power or of a squared norm.
 """
 
 from __future__ import annotations
@@ -117,7 +117,21 @@ def _cast(x: Value, type_: Type) -> Value | None:
 
 @_rule(ops.ADD, ops.SUB)
 def _sum(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
-    return x if literal(y) == 0 else None
+    if literal(y) != 0:
+        return None
+    # Adding 0.0 changes -0.0 alone, which is of no account in a derivative.
+    adds_zero = x.type.is_float and (math.copysign(1, literal(y)) > 0) == (op is ops.ADD)
+    return None if adds_zero and not b.contracts and _may_be_minus_zero(x) else x
+
+
+def _may_be_minus_zero(x: Value, depth: int = 3) -> bool:
+    if isinstance(x, Const):
+        return bool(x.value == 0 and math.copysign(1, x.value) < 0)
+    if (total := x.made_by(ops.ADD)) and depth:
+        return all(_may_be_minus_zero(term, depth - 1) for term in total.args)
+    is_square = (product := x.made_by(ops.MUL)) and product.args[0] is product.args[1]
+    is_whole = (cast := x.made_by(ops.CAST)) and not cast.args[0].type.is_float
+    return not (is_square or is_whole or x.made_by(ops.ABS, ops.NORM, ops.EXP))
 
 
 @_rule(ops.MUL)

@@ -156,7 +156,7 @@ SNAPSHOT = Op("snapshot", reads=True, cost=100)
 STANDS_IN = Op("stands_in", reads=True)
 # (pointer, lowest offset, elements): the same memory, through which no derivative passes.
 STOP_ARRAY = Op("stop_array")
-# (pointer, *shape, *strides): hands an array to Python as the result that attribute `index` numbers.
+# (pointer, *shape, *strides, wanted): hands an array to Python as the result that attribute `index` numbers.
 EXPORT = Op("export", reads=True, observable=True)
 NEW_STACK = Op("stack", cost=20)
 # (stack, *values) and (stack) -> values. A push and the pops that may undo it share the attribute `slot`.

@@ -192,6 +192,8 @@ def _of_series(t: Tracer, series: Series, dtype: DType | None) -> View:
         fill_part(t, result, (k,), item)
 
     b.loop(series.length, (), place)
+    if shape and not t.in_library:
+        t.listed_rows[result.pointer] = result
     return result
 
 

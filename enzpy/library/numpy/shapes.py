@@ -8,6 +8,7 @@ from functools import partial, reduce
 from itertools import pairwise
 
 from enzpy.compiler.frontend.describe import describe
+from enzpy.compiler.frontend.empty_lists import require_rows
 from enzpy.compiler.frontend.indexing import get_item
 from enzpy.compiler.frontend.numbers import as_index, integer, static_int, type_of
 from enzpy.compiler.frontend.orders import note_reshaping
@@ -34,9 +35,14 @@ def size(t: Tracer, a: Object, axis: Object = None) -> Object:
     return integer(t.b.product([shape[k] for k in as_axes(t, axis, len(shape))]))
 
 
+def ndim(t: Tracer, a: Object) -> int:
+    require_rows(t, a)
+    return len(_shape(t, a))
+
+
 for _name, _getter in {
     "shape": lambda t, a: tuple(map(integer, _shape(t, a))),
-    "ndim": lambda t, a: len(_shape(t, a)),
+    "ndim": ndim,
     "size": size,
     "real": lambda t, val: val,
     "imag": lambda t, val: call(t, "zeros_like", val),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
@@ -15,7 +15,7 @@ from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.numbers import NumberType, as_bool, convert, floating, promote, type_of
 from enzpy.compiler.frontend.registry import intrinsic
 from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import BOOL8, FLOAT32, FLOAT64, DType, Object, Scalar
+from enzpy.compiler.frontend.values import BOOL8, FLOAT16, FLOAT32, FLOAT64, DType, Object, Scalar
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.nodes import Value
@@ -47,7 +47,7 @@ class Ufunc:
         def kernel(t: Tracer, *numbers: Object) -> Object:
             pairs = zip(numbers, inputs, strict=True)
             result = self.kernel(t, *(Scalar(convert(t, x, dtype), dtype) for x, dtype in pairs))
-            return Scalar(convert(t, result, output), output)
+            return Scalar(_to_half(t.b, result.ir) if output == FLOAT16 else convert(t, result, output), output)
 
         return kernel, output
 
@@ -59,6 +59,8 @@ class Ufunc:
         if out is None:
             if where is not True:
                 raise CompileError("`where` needs `out`, for the elements that it leaves", remedy="use `np.where`")
+            if result_type == FLOAT16:
+                return replace(broadcast(t, kernel, operands, FLOAT32), dtype=FLOAT16)
             return broadcast(t, kernel, operands, result_type)
         target = as_target(out, result_type)
         if any(len(shape_of(x)) > target.ndim for x in operands):
@@ -90,7 +92,17 @@ def _numpy_types(function: np.ufunc, types: tuple[NumberType, ...]) -> Sequence[
         types = tuple((dtype, False) for dtype, _ in types)
     given = tuple(_PYTHON_TYPES.get(dtype.kind, dtype) if weak else dtype for dtype, weak in types)
     resolved = function.resolve_dtypes((*given, None))
-    return [FLOAT32 if dtype == np.float16 else np.dtype(dtype.name) for dtype in resolved]
+    if all(dtype.kind != "f" for dtype, _ in types):  # float32 holds these operands just as well
+        resolved = (*(FLOAT32 if dtype == FLOAT16 else dtype for dtype in resolved[:-1]), resolved[-1])
+    return [np.dtype(dtype.name) for dtype in resolved]
+
+
+def _to_half(b: Builder, x: Value) -> Value:
+    """The nearest float16."""
+    size = b.emit(ops.ABS, x)
+    exponent = b.max(b.emit(ops.FLOOR, b.emit(ops.LOG2, size)), -14.0)
+    unit = b.emit(ops.EXP2, b.sub(exponent, 10.0))
+    return b.select(b.lt(size, 65520.0), b.mul(b.emit(ops.RINT, b.emit(ops.DIV, x, unit)), unit), b.mul(x, math.inf))
 
 
 def ufunc(name: str, *aliases: str) -> Callable[[Kernel], Kernel]:
