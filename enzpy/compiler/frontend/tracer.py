@@ -61,6 +61,7 @@ class Lessons:
     asks_types: bool = False  # whether the code asks if a float is Python's or NumPy's
     unit_axes: bool = False  # whether it is compiled in which axes of the arguments have length 1
     fixed_extents: set[str] = field(default_factory=set)  # the names of the arguments' extents that are compiled in
+    keeps_logs: bool = False  # whether code that is run more than once calls Python: see `logs.py`
     # For each site where an argument is copied: the positions of the arrays whose copies must overlap as they do.
     overlaps: dict[Hashable, set[tuple[int, int]]] = field(default_factory=dict)
     single_objects: set[Hashable] = field(default_factory=set)  # those held twice in an argument that must stay one
@@ -90,6 +91,11 @@ class Tracer:
         # Of the derivatives around the present code, outermost first. None for one that does not look into it.
         self.modes: tuple[str | None, ...] = ()
         self.inert = False  # within an `inactive` function
+        self.higher_order = False  # within a higher derivative, even where `modes` shows only one
+        self.transposing: tuple[tuple[Object, int], ...] = ()  # each such rule, with the level that transposes it
+        self.augmenting: tuple[Object, ...] = ()  # the `augmented` functions of split rules that are being called
+        self.logs: tuple[tuple[Value, int], ...] = ()  # each with how many derivatives are around it, outermost first
+        self.calls_external = False
         self.in_kernel = False  # where integers wrap, and `math` keeps float32
         self.launch: Any = None  # what `library/cuda.py` knows of that kernel
         self.seen_float32 = False
@@ -125,6 +131,11 @@ class Tracer:
     def in_library(self) -> bool:
         """Whether the code being traced is enzpy's own."""
         return self.b.span is not None and self.b.span.anchor is None
+
+    @property
+    def replays(self) -> bool:
+        """Whether the present code may be run again from a log."""
+        return bool(self.logs) and self.lessons.keeps_logs
 
     def tick(self) -> int:
         self.clock += 1
