@@ -55,7 +55,7 @@ class Objective:
     def __call__(self, params: Any) -> tuple[Any, Any]:
         if (placement := self._placement) is None:
             raise ValueError("this objective has been closed")
-        if (packed := shipping.pack(self._function)) != self._packed:
+        if (packed := shipping.pack(self._function, params)) != self._packed:
             self._packed, self._shipped = packed, None
         pickled = shipping.pack_data(params)
         for attempt in range(_ATTEMPTS - 1):

@@ -8,6 +8,7 @@ from typing import Any
 
 import dask
 import distributed
+from dask.base import tokenize
 from dask.sizeof import sizeof
 
 from enzpy.dask.shipping import Whole
@@ -22,6 +23,7 @@ class Placement:
         for k, shard in enumerate(shards):
             if self._ours[k] and shares_within(shard):
                 self.shards[k] = Whole(shard)
+        self._tokens: dict[int, str] = {}  # of each shard as it was first sent
         self.homes: dict[str | None, list[int]] = {}  # the shards on each worker
         self.repair()
 
@@ -43,9 +45,14 @@ class Placement:
                 homes[home].append(k)
                 loads[home] += sizeof(self.shards[k])
         for k in sorted(missing, key=lambda k: -sizeof(self.shards[k])):
-            size = sizeof(self.shards[k])
+            shard = self.shards[k]
+            size, token = sizeof(shard), tokenize(shard.value if isinstance(shard, Whole) else shard)
+            if self._tokens.setdefault(k, token) != token:
+                raise ValueError(
+                    f"shard {k} must be sent again, but has changed since it was given; make a new objective"
+                )
             home = min(loads, key=lambda worker: (loads[worker] + size) / threads[worker])
-            (self.futures[k],) = client.scatter([self.shards[k]], workers=[home], hash=False)
+            (self.futures[k],) = client.scatter([shard], workers=[home], hash=False)
             homes[home].append(k)
             loads[home] += size
         self.homes = dict(homes)

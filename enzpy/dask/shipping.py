@@ -1,11 +1,12 @@
-"""Sends a function to another process with its rules, and views with their memory: pickling would lose both."""
+"""Sends a function to another process with its rules and variables, and views with their memory: pickling would not."""
 
 from __future__ import annotations
 
 import io
+import os
 import pickle
 import sys
-import warnings
+import uuid
 from contextlib import suppress
 from typing import Any
 
@@ -13,29 +14,51 @@ import cloudpickle
 import numpy as np
 from dask.sizeof import sizeof
 
+from enzpy.dask.variables import CompiledReach
 from enzpy.rules import custom
 from enzpy.runtime.packing import Footprint, faithful_copies, has_gaps, overlapping_arrays
 from enzpy.structures import survey
 
+_TOKEN = uuid.uuid4().hex
 
-def pack(f: Any) -> bytes:
-    """The same bytes for as long as nothing that `f` holds has changed."""
-    named = []
+
+def pack(f: Any, params: Any = None) -> bytes:
+    """The same bytes for as long as nothing that `f` holds or reads has changed."""
+    reach, named = CompiledReach([f, params]), []
     # These may be reached through a module, where pickling does not look.
     for function in filter(_is_importable, custom.functions_with_rules()):
         try:
             named.append(_with_rules(function))
         except (pickle.PicklingError, TypeError) as error:
-            warnings.warn(f"the workers will not have the rules of `{function.__name__}`: {error}", stacklevel=4)
-    return pickle.dumps((_with_rules(f), named))
+            if reach.holds(function) or reach.mentions(function.__name__):
+                problem = f"the rules of `{function.__name__}` cannot be sent to the workers: {error}"
+                raise TypeError(f"{problem}; let them capture only what can be pickled") from None
+    values = list(reach.values().items())
+    try:
+        own = _with_rules((f, values))
+    except (pickle.PicklingError, TypeError):  # a variable may hold a lock or a file, which must be the worker's own
+        own = _with_rules((f, [pair for pair in values if _can_pickle(pair)]))
+    return pickle.dumps((own, named, _this_process()))
 
 
-def unpack(packed: bytes) -> Any:
-    own, named = pickle.loads(packed)
+def unpack(packed: bytes) -> tuple[Any, list[Any]]:
+    """The function, and the variables that this process must be given for it."""
+    own, named, sender = pickle.loads(packed)
     for other in named:
         with suppress(ImportError):  # then `f` cannot reach it here either
             _load(other)
-    return _load(own)
+    f, values = _load(own)
+    return f, [] if sender == _this_process() else values
+
+
+def _this_process() -> tuple[str, int]:
+    return _TOKEN, os.getpid()
+
+
+def _can_pickle(x: Any) -> bool:
+    with suppress(pickle.PicklingError, TypeError):
+        return bool(_with_rules(x))
+    return False
 
 
 def pack_data(tree: Any) -> bytes:

@@ -4,24 +4,41 @@ from __future__ import annotations
 
 import functools
 import pickle
+import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from enzpy.dask.shipping import Whole, unpack
+from enzpy.dask.variables import install
+from enzpy.runtime import variants
+from enzpy.runtime.calls import parse
 from enzpy.structures import is_array, leaves, tree_map
 from enzpy.transforms import value_and_grad
 
+_CAPTURED_STATE = threading.Lock()
+
 
 @functools.lru_cache(8)
-def _differentiated(packed: bytes) -> Callable[..., Any]:
-    return value_and_grad(unpack(packed))
+def _differentiated(packed: bytes) -> tuple[Callable[..., Any], list[Any]]:
+    f, values = unpack(packed)
+    return value_and_grad(f), values
 
 
 def differentiate(shard: Any, function: bytes, params: bytes) -> Any:
     """Both arrive pickled, since Dask would take some tuples and strings in them for tasks."""
-    return _differentiated(function)(pickle.loads(params), shard.value if isinstance(shard, Whole) else shard)
+    (g, values), args = (
+        _differentiated(function),
+        (pickle.loads(params), shard.value if isinstance(shard, Whole) else shard),
+    )
+    install(values)
+    call = parse(None, (g, *args))
+    interface = variants.obtain(call.job, call.arguments)[0].interface
+    if not (interface.outcomes[0].updates or any(parameter.written for parameter in interface.parameters)):
+        return g(*args)
+    with _CAPTURED_STATE:  # such as a scratch array, which the worker's threads share
+        return g(*args)
 
 
 def add(*terms: Any) -> Any:
