@@ -16,6 +16,7 @@ from enzpy.rules.custom import RULES
 from enzpy.runtime import variants
 from enzpy.runtime.calls import parse
 from enzpy.runtime.dispatch import Form, fit
+from enzpy.runtime.logs import Log, running_with
 from enzpy.runtime.program import Program
 from enzpy.runtime.shortcuts import MISS
 from enzpy.runtime.tapes import objects_of, run_reverse
@@ -30,17 +31,19 @@ _MODE = ReverseSplitWithPrimal.replace(modified_between=False)
 def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """`(y, pullback)`. The pullback takes a cotangent of `y`, and gives a tuple with one for each primal.
 
-    Its first call uses the tape that was made with `y`. Each later one runs `f` again, on copies of all that `f` saw.
+    Its first call uses the tape that was made with `y`. Each later one runs `f` again, on copies of all that `f` saw,
+    and with what its externals returned.
     """
     args = tuple(map(_annotated, primals))
-    program, start, (tape, y, seeds) = _run_forward(Compiled(f, "unboxed"), args)
+    program, start, log, (tape, y, seeds) = _run_forward(Compiled(f, "unboxed"), args)
     unused, first_shadows = [(tape, seeds)], [arg.shadows for arg in args]
 
     def pullback(cotangent: Any) -> tuple[Any, ...]:
         try:
             (tape, seeds), shadows = unused.pop(), first_shadows
         except IndexError:
-            tape, _, seeds = program.run(program.fit(_detached(program.interface, start, shadows=True)))
+            with running_with(log):
+                tape, _, seeds = program.run(program.fit(_detached(program.interface, start, shadows=True)))
             shadows = tree_map(_zero, first_shadows)
         _seed(seeds, cotangent, "the cotangent")
         run_reverse(tape, None if shadows is first_shadows else [(), *shadows], ())
@@ -49,26 +52,26 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
     return tree_map(with_array_copied, y, whole=RULES), pullback
 
 
-def _run_forward(f: Compiled, args: tuple[Annotation, ...]) -> tuple[Program, list[Any], tuple[Any, ...]]:
-    """The program, a copy of the objects that it started from, and the results of its first pass."""
+def _run_forward(f: Compiled, args: tuple[Annotation, ...]) -> tuple[Program, list[Any], Log | None, tuple[Any, ...]]:
+    """The program, a copy of the objects that it started from, its log, and the results of its first pass."""
     site = f._site
     for shortcut in site.shortcuts:
         results = shortcut(None, f, args)
         if results is not MISS:
             program = site.programs[shortcut]
-            return program, _detached(program.interface, objects_of(results[0])), results
+            return program, _detached(program.interface, objects_of(results[0])), None, results
     call = parse(_MODE, (f, *args), "AnyDuplicated")
     program, fitted = fit(call, *variants.obtain(call.job, call.arguments))
     if _changes_nothing(program):  # so that the copy may wait until it has run
         site.remember(program, fitted, Form(None, (f, *args)))
-    return program, _detached(program.interface, fitted.found), program.run(fitted)
+    with running_with(log := Log()):
+        return program, _detached(program.interface, fitted.found), log, program.run(fitted)
 
 
 def _changes_nothing(program: Program) -> bool:
     interface = program.interface
     writes = any(parameter.written and parameter.shadow_of is None for parameter in interface.parameters)
-    calls_out = any(request.purpose == "external" for request in program.requests)
-    return not (writes or calls_out or interface.outcomes[0].updates)
+    return not (writes or program.calls_python or interface.outcomes[0].updates)
 
 
 def _detached(interface: Interface, found: Sequence[Any], shadows: bool = False) -> list[Any]:

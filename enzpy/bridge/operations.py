@@ -41,6 +41,7 @@ class Operation:
     args: tuple[Any, ...]
     form: Form
     snapshot: Snapshot | None = None  # of the first call, once it has been made
+    log: Any = None  # of that call, if Python holds it. Under `vmap` it is a tuple, with one for each element.
 
     @staticmethod
     def extract(
@@ -50,6 +51,7 @@ class Operation:
         is_operand: Callable[[Any], bool],
         is_weak: Callable[[Any], bool] = lambda x: False,
         narrow: bool = False,
+        log: str | None = None,
     ) -> tuple[Operation, list[Any]]:
         """The operation, and the operands that were in the arguments and in the closure of `f`."""
         operands: list[Any] = []
@@ -65,7 +67,7 @@ class Operation:
         args = substitute(args, is_operand, take)
         # The NumPy arrays that it captures stay where they are, since it may write to them.
         function = substitute(f, lambda x: is_operand(x) and not isinstance(x, np.ndarray), take)
-        form = Form(len(args), tuple(kwargs), tuple(map(is_weak, operands)), function is not f, narrow)
+        form = Form(len(args), tuple(kwargs), tuple(map(is_weak, operands)), function is not f, narrow, log=log)
         return Operation(function, args, form), operands
 
     def __repr__(self) -> str:
@@ -82,7 +84,10 @@ class Operation:
         return self._swept(*self.form.sweeps[:-1]), Sweep(*self.form.sweeps[-1])
 
     def _swept(self, *sweeps: Any) -> Operation:
-        return dataclasses.replace(self, form=self.form._replace(sweeps=sweeps))
+        return self.with_form(sweeps=sweeps)
+
+    def with_form(self, **changes: Any) -> Operation:
+        return dataclasses.replace(self, form=self.form._replace(**changes))
 
     def operand_at(self, step: Step) -> int | None:
         """Which operand a step of the manifest leads to, if it does to any."""
@@ -103,7 +108,8 @@ class Operation:
         native_entry: bool = False,
     ) -> Prepared:
         """Find or compile its code. The operands are arrays or their types, with annotations if there is a mode."""
-        function = _Flattened(self.function, "operation", tuple(self.form))
+        form = self.form if self.form.sweeps or mode else self.form._replace(higher_order=False)
+        function = _Flattened(self.function, "operation", tuple(form))
         call = parse(mode, (function, *self.args, *operands), "AnyDuplicated" if mode else None)
         call = call._replace(job=dataclasses.replace(call.job, native_entry=True)) if native_entry else call
         with self.as_first_called():

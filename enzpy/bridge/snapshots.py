@@ -31,6 +31,10 @@ class Snapshot:
                 self._copies[id(x)] = copied(x)
                 self._written |= {id(x)} if parameter.written else set()
 
+    def originals(self) -> tuple[Interface, Sequence[Any]]:
+        """The first call's manifest, and the very objects that it led to."""
+        return self._interface, self._found
+
     def as_it_was(self, argument: Any) -> Any:
         return self._copies.get(id(argument), argument)
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from enzpy.activities import Val
 
 PUSHFORWARD, PULLBACK = "pushforward", "pullback"
+# How an operation reaches its log: Python has begun it; a last result is its ticket; or the ticket is an operand.
+CALLERS_LOG, KEEP_LOG, FETCH_LOG = "caller's", "keep", "fetch"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,3 +41,5 @@ class Form(NamedTuple):
     captures: bool  # whether the function's closure holds operands
     narrow: bool  # whether results have at most 32 bits
     sweeps: tuple[tuple[str, int, tuple[int, ...], tuple[int, ...]], ...] = ()  # innermost first
+    log: str | None = None
+    higher_order: bool = False  # whether it is part of a higher derivative, however few its sweeps

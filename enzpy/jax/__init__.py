@@ -64,7 +64,9 @@ class _Layer(Wrapper):
         operation, operands = _extract(self.py_func, args, kwargs)
         prepared = calls.prepare(operation, operands)
         results = calls.result_types(prepared, operands, self._shapes)
-        return _structured(prepared, primitive.apply(prepared.remembering(), operands, results))
+        return _structured(
+            prepared, primitive.apply(prepared.remembering(), operands, results, prepared.program.calls_python)
+        )
 
     def _arguments(self) -> tuple[Any, ...]:
         return self.py_func, self._shapes

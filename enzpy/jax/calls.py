@@ -98,14 +98,14 @@ class Binding:
         self._prepared, self._operands, self._in_place = prepared, operands, in_place
         self._attributes = dict(sorted((attributes or {}).items()))  # as XLA orders them
         self._sources: list[Source] = []
-        self._words = bytearray()
+        self._words, self._has_addresses = bytearray(), False
         self.captured: list[Any] = []
         self._refuse_overlap()
         for parameter in prepared.program.interface.parameters:
             self._add(parameter)
         if self._words:
             self.captured.append(np.frombuffer(self._words, np.uint32))
-        self.target = target_for(prepared, tuple(self._sources), operands + len(self.captured))
+        self.target = target_for(prepared, tuple(self._sources), operands + len(self.captured), self._has_addresses)
 
     def _add(self, parameter: Parameter) -> None:
         operation, step = self._prepared.operation, self._prepared.program.interface.steps[parameter.step]
@@ -127,6 +127,7 @@ class Binding:
             if not (isinstance(x, np.ndarray) and x.flags.writeable and x.flags.aligned and x.dtype.isnative):
                 raise ValueError(f"the function writes to `{label}`, which must be a writable, aligned NumPy array")
             array = _WRITTEN[id(x)] = x
+            self._has_addresses = True
             self._add_words(struct.pack("=Q", array.ctypes.data))
         else:
             # As bytes, which JAX leaves alone even when it has 64-bit types turned off.

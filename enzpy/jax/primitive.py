@@ -1,11 +1,13 @@
 """The primitive behind `enzpy.jax.function`. Each of its derivatives is the same primitive, on another operation.
 
-No tape passes through XLA: a pullback runs the function again, and reverses it in the same custom call.
+No tape passes through XLA: a pullback runs the function again, and reverses it in the same custom call. If the
+function calls Python, it is given the ticket of the first run's log, and reads that instead.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,38 +16,48 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from enzpy.bridge.operations import Operation
-from enzpy.compiler.forms import PUSHFORWARD
+from enzpy.compiler.forms import FETCH_LOG, KEEP_LOG, PUSHFORWARD
 from enzpy.jax.calls import Binding, custom_call, not_on_cpu, prepare, vary_alike
+from enzpy.jax.once import run_once
 
-_primitive = Primitive("enzpy")
-_primitive.multiple_results = True
+_PRIMITIVES = {False: Primitive("enzpy"), True: Primitive("enzpy_calling_python")}
+_TICKET = jax.ShapeDtypeStruct((), jnp.int32)
 
 
-def apply(operation: Operation, operands: Sequence[Any], results: Sequence[Any]) -> list[Any]:
-    """`results` has something with the shape and the dtype of each."""
+def apply(operation: Operation, operands: Sequence[Any], results: Sequence[Any], effect: bool = False) -> list[Any]:
+    """`results` has something with the shape and the dtype of each. `effect` is whether it calls Python."""
     types = tuple(jax.ShapeDtypeStruct(y.shape, y.dtype) for y in results)
-    return list(_primitive.bind(*vary_alike(operands), operation=operation, results=types))
+    return list(_PRIMITIVES[effect].bind(*vary_alike(operands), operation=operation, results=types))
 
 
-def _run(*operands: Any, operation: Operation, results: Sequence[Any]) -> list[Any]:
+def _run(*operands: Any, operation: Operation, results: Sequence[Any], effect: bool) -> list[Any]:
     """Only this compiles. Reverse mode makes a pushforward just to transpose it, and `f` may have no forward rule."""
     arrays = [jnp.asarray(x) for x in operands]
     binding = Binding(prepare(operation, arrays), len(arrays))
-    return custom_call(binding.target, [*arrays, *binding.captured], results)
+    return custom_call(binding.target, [*arrays, *binding.captured], results, effect)
 
 
 def _types(*operands: Any, operation: Operation, results: Sequence[Any]) -> Any:
     return jax.make_jaxpr(lambda *arrays: custom_call("enzpy", arrays, results))(*operands).out_avals
 
 
-def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, operation: Operation, results: Sequence[Any]) -> Any:
-    ys = apply(operation, primals, results)
+def _jvp(
+    primals: Sequence[Any], tangents: Sequence[Any], *, operation: Operation, results: Sequence[Any], effect: bool
+) -> Any:
+    again = operation.with_form(higher_order=True)  # any derivative of this one is taken around another
+    operation = again if operation.form.sweeps else operation
+    if effect:
+        types = results if operation.form.log == KEEP_LOG else [*results, _TICKET]
+        ys = apply(again.with_form(log=KEEP_LOG), primals, types, effect)
+        operands, ys, operation = [*primals, ys[-1]], ys[: len(results)], operation.with_form(log=FETCH_LOG)
+    else:
+        operands, ys = list(primals), apply(again, primals, results)
     inputs = [k for k, x in enumerate(primals) if _is_float(x) and type(tangents[k]) is not ad.Zero]
     outputs = [k for k, y in enumerate(ys) if _is_float(y)] if inputs else []
     found = {}
     if outputs:
-        pushforward = operation.pushforward(len(primals), inputs, outputs)
-        derived = apply(pushforward, [*primals, *(tangents[k] for k in inputs)], [results[k] for k in outputs])
+        pushforward = operation.pushforward(len(operands), inputs, outputs)
+        derived = apply(pushforward, [*operands, *(tangents[k] for k in inputs)], [results[k] for k in outputs])
         found = dict(zip(outputs, derived, strict=True))
     return ys, [found[k] if k in found else ad.Zero(jax.typeof(y).to_tangent_aval()) for k, y in enumerate(ys)]
 
@@ -68,10 +80,10 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, operation: Operation, 
     return [found.get(k) for k in range(len(operands))]
 
 
-def _batch(operands: Sequence[Any], axes: Sequence[int | None], **parameters: Any) -> Any:
+def _batch(operands: Sequence[Any], axes: Sequence[int | None], primitive: Any, **parameters: Any) -> Any:
     mapped = {k: jnp.moveaxis(operands[k], axis, 0) for k, axis in enumerate(axes) if axis is not None}
     results = jax.lax.map(
-        lambda slices: _primitive.bind(*(slices.get(k, x) for k, x in enumerate(operands)), **parameters), mapped
+        lambda slices: primitive.bind(*(slices.get(k, x) for k, x in enumerate(operands)), **parameters), mapped
     )
     return results, [0] * len(results)
 
@@ -88,12 +100,15 @@ def _is_float(x: Any) -> bool:
     return bool(jnp.issubdtype(jax.typeof(x).dtype, jnp.floating))
 
 
-_primitive.def_impl(_run)
-_primitive.def_abstract_eval(_types)
-ad.primitive_jvps[_primitive] = _jvp
-ad.primitive_transposes[_primitive] = _transpose
-batching.primitive_batchers[_primitive] = _batch
-mlir.register_lowering(_primitive, mlir.lower_fun(_run, multiple_results=True), platform="cpu")
+for _effect, _each in _PRIMITIVES.items():
+    _each.multiple_results = True
+    _each.def_impl(partial(_run, effect=_effect))
+    _each.def_abstract_eval(_types)
+    ad.primitive_jvps[_each] = partial(_jvp, effect=_effect)
+    ad.primitive_transposes[_each] = _transpose
+    batching.primitive_batchers[_each] = partial(_batch, primitive=_each)
+    mlir.register_lowering(_each, mlir.lower_fun(partial(_run, effect=_effect), multiple_results=True), platform="cpu")
+run_once(_PRIMITIVES[True])
 
 # It changes nothing, but cannot be compiled for another platform: there XLA would only say that a target is missing.
 on_cpu = Primitive("enzpy_on_cpu")
@@ -103,5 +118,5 @@ on_cpu.def_abstract_eval(lambda *types: types)
 batching.primitive_batchers[on_cpu] = lambda values, axes: (on_cpu.bind(*values), axes)
 ad.primitive_jvps[on_cpu] = _refuse_derivative
 mlir.register_lowering(on_cpu, lambda context, *values: values, platform="cpu")
-for _each in (_primitive, on_cpu):
+for _each in (*_PRIMITIVES.values(), on_cpu):
     mlir.register_lowering(_each, lambda context, *_, **__: _refuse(context.module_context.platforms[0]))

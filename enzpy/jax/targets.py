@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
-import itertools
 import re
 import threading
 import traceback
+import uuid
 import weakref
 from collections.abc import Hashable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from types import CodeType
+from typing import Any, NamedTuple
 
 import jax
 
@@ -24,6 +25,7 @@ from enzpy.jax.writing import Result, Source, write_handler
 from enzpy.runtime import loader
 from enzpy.runtime.program import Program
 from enzpy.runtime.recipes import RecipeWriter
+from enzpy.runtime.shared_state import SharedState
 from enzpy.runtime.snippets import Snippet
 
 _NATIVELY_ANSWERED = ("fail", "raise", "array")
@@ -31,16 +33,27 @@ _EXPORTS = ("handle", "answer", "never_interrupted", "entry", "floating_environm
 # XLA cannot forget a target, so what each one needs is kept for good.
 _REGISTERED: dict[str, tuple[Any, ...]] = {}
 _NAMES: weakref.WeakKeyDictionary[Program, dict[Hashable, str]] = weakref.WeakKeyDictionary()
-_serials = itertools.count()
 
 
-def target_for(prepared: Prepared, sources: tuple[Source, ...], operands: int) -> str:
-    """The name of the custom call that runs the program."""
+def target_for(prepared: Prepared, sources: tuple[Source, ...], operands: int, has_addresses: bool) -> str:
+    """The name of the custom call that runs the program. `has_addresses` is whether its operands hold any."""
     program, found = prepared.program, prepared.found
     requests = program.interface.requests
     for_python = [k for k, request in enumerate(requests) if request["what"][0] not in _NATIVELY_ANSWERED]
     objects = {step: found[step] for k in for_python for step in _steps_read(requests[k]["what"])}
-    key = (sources, operands, *map(id, objects.values()))
+    # An error names the line.
+    objects |= {
+        step: _Code(found[step].__code__) for k in for_python for step, _ in requests[k]["where"] if step not in objects
+    }
+    shared = _shared_states(prepared)
+    watched = (place for state in shared.values() for place in state.identity())
+    key = (
+        sources,
+        operands,
+        has_addresses,
+        *(id(x.code if type(x) is _Code else x) for x in objects.values()),
+        *watched,
+    )
     with llvm.lock:
         names = _NAMES.setdefault(program, {})
         if key not in names:
@@ -52,11 +65,23 @@ def target_for(prepared: Prepared, sources: tuple[Source, ...], operands: int) -
             # Named by content, so that JAX's own disk cache can be hit by a later process.
             digest = hashlib.blake2b(text.encode() + program.binary, digest_size=12).hexdigest()
             name = f"enzpy_{re.sub(r'[^A-Za-z0-9]+', '_', program.interface.name).strip('_')}_{digest}"
-            name += f"_{next(_serials)}" if for_python else ""
+            # What needs this process's objects must not be found by a program that another has saved.
+            name += f"_{uuid.uuid4().hex}" if for_python or has_addresses else ""
             if name not in _REGISTERED:
-                _register(name, text, program, _Interpreter(program, objects) if for_python else None)
+                _register(name, text, program, _Interpreter(program, objects, shared) if for_python else None)
             names[key] = name
         return names[key]
+
+
+def _shared_states(prepared: Prepared) -> dict[Any, SharedState]:
+    """For each call of an external. The code may have copies, so these are of the objects that the first call met."""
+    snapshot, program, states = prepared.operation.snapshot, prepared.program, {}
+    interface, found = snapshot.originals() if snapshot else (program.interface, prepared.found)
+    for request, plain in zip(program.requests, program.interface.requests, strict=True):
+        if request.purpose == "external":
+            *given, external = (prepared.found[step] for step in _steps_read(plain["what"]))
+            states[SharedState, request] = SharedState(interface, found, external, given)
+    return states
 
 
 def _register(name: str, text: str, program: Program, interpreter: _Interpreter | None) -> None:
@@ -92,6 +117,16 @@ def _minor_version() -> int:
     return int(version["MINOR"])
 
 
+class _Code(NamedTuple):
+    """Stands for a function without keeping alive what it captured."""
+
+    code: CodeType
+
+    @property
+    def __code__(self) -> CodeType:
+        return self.code
+
+
 class _StepsRead(RecipeWriter):
     def __init__(self) -> None:
         super().__init__(Snippet(), "")
@@ -104,29 +139,36 @@ class _StepsRead(RecipeWriter):
 
 def _steps_read(what: Sequence[Any]) -> list[int]:
     reader = _StepsRead()
-    reader.write(what[1])
+    for recipe in what[1:2]:
+        reader.write(recipe)
     return [*reader.steps, *([what[2]] if what[0] == "external" else [])]
 
 
 class _Interpreter:
     """Answers what the function itself asks of Python: `print`, and calls of an `external`."""
 
-    def __init__(self, program: Program, objects: dict[int, Any]) -> None:
-        self.program, self.objects = program, objects
+    def __init__(self, program: Program, objects: dict[int, Any], shared: dict[Any, SharedState]) -> None:
+        self.program, self.objects, self.shared = program, objects, shared
         # What the code of each thread may still read. A `threading.local` would not outlast one call from XLA.
         self.held: dict[int, Any] = {}
         self.callback = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)(self.ask)
         self.address = ctypes.cast(self.callback, ctypes.c_void_p).value or 0
 
     def ask(self, request: int, slots: int, size: int) -> int:
-        made = self.held[threading.get_ident()] = {}
+        thread = threading.get_ident()
+        made = self.held.get(thread) or self.held.setdefault(thread, dict(self.shared))
         try:
             answer = self.program.handler(self.objects, made)(request, ctypes.string_at(slots, size))  # type: ignore[arg-type]
         except BaseException as error:
-            words = "".join(traceback.format_exception_only(error)).strip().encode(errors="backslashreplace")
-            made[None] = message = ctypes.create_string_buffer(words)
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            text = "".join(traceback.format_exception_only(error)).strip()
+            words = f"{text}\n  in `{place.name}` at {place.filename}:{place.lineno}".encode(errors="backslashreplace")
+            message = ctypes.create_string_buffer(words)
+            self.held[thread] = {**self.shared, None: message}
             ctypes.c_void_p.from_address(slots).value = ctypes.addressof(message)
             return 1
+        if self.program.requests[request].purpose == "finish":
+            del self.held[thread]
         if answer:
             ctypes.memmove(slots, answer, len(answer))
         return 0

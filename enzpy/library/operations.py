@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
 
-from enzpy.compiler.forms import PUSHFORWARD, Form, Operand, Sweep
+from enzpy.compiler.forms import CALLERS_LOG, FETCH_LOG, KEEP_LOG, PUSHFORWARD, Form, Operand, Sweep
 from enzpy.compiler.frontend.copies import independent_copy
 from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.numbers import convert, type_of
+from enzpy.compiler.frontend.logs import logged, logged_by_caller, open_log
+from enzpy.compiler.frontend.numbers import as_ir, convert, integer, type_of
 from enzpy.compiler.frontend.registry import intrinsic, primitive
 from enzpy.compiler.frontend.series import Series, contents_of
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.trees import is_branch, map_leaves
 from enzpy.compiler.frontend.values import FLOAT64, INT64, Annotated, Known, Object, Record, Scalar, is_number
 from enzpy.compiler.frontend.views import View
+from enzpy.compiler.ir.logs import ask_for_number
 from enzpy.errors import CompileError
 from enzpy.library.sweeps import pull_back, push_forward
 
 Flat = Callable[[Sequence[Object]], list[Object]]  # of numbers and arrays
+_TICKET = np.dtype(np.int32)
 
 
 @intrinsic("enzpy.apply_operation", lenient=True)
@@ -31,18 +35,26 @@ def apply_operation(t: Tracer, f: Object, form: Object, /, *given: Object) -> Ob
     positional = form.arguments - len(form.keywords)
 
     def call(values: Sequence[Object]) -> list[Object]:
-        fill = partial(_filled, t, [_argument(t, x, weak) for x, weak in zip(values, form.weak, strict=True)])
+        fill = partial(_filled, t, [_argument(t, x, weak) for x, weak in zip(values, form.weak, strict=False)])
         args = independent_copy(t, fill(templates))
         keywords = dict(zip(form.keywords, args[positional:], strict=True))
-        y = t.call(fill(f) if form.captures else f, *args[:positional], **keywords)
+        log = open_log(t) if form.log == KEEP_LOG else None
+        if form.log == FETCH_LOG:
+            log = integer(ask_for_number(t.b, "fetch_log", convert(t, values[-1], INT64)))
+        with logged_by_caller(t) if form.log == CALLERS_LOG else logged(t, log) if form.log else nullcontext():
+            y = t.call(fill(f) if form.captures else f, *args[:positional], **keywords)
         results: list[Object] = []
         structures.append(map_leaves(t, partial(_numbered, t, results, form.narrow), y, opens=_has_fixed_parts))
+        if form.log == KEEP_LOG:
+            ticket = 0 if log is None else integer(ask_for_number(t.b, "keep_log", as_ir(t, log)))
+            results.append(Scalar(convert(t, ticket, _TICKET), _TICKET))
         return results
 
     flat: Flat = call
     for sweep in form.sweeps:
         flat = partial(_differentiated, t, flat, Sweep(*sweep))
-    results = flat([x if x.ndim else x.load(t.b, ()) for x in operands])
+    with t.setting(higher_order=form.higher_order):
+        results = flat([x if x.ndim else x.load(t.b, ()) for x in operands])
     arrays: list[Object] = []
     for x in results:
         is_new = isinstance(x, View) and t.inputs.position_of(x.pointer) is None

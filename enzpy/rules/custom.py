@@ -7,8 +7,6 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
 from enzpy.signatures import specimen, typeof
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -37,16 +35,6 @@ class External:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.__wrapped__(*args, **kwargs)
 
-    def function(self, /, *args: Any, **kwargs: Any) -> Any:
-        """What compiled code calls. The arrays are copies, so a change to one would be lost."""
-        given = (*args, *kwargs.values())
-        parts = (part for x in given for part in (x if type(x) in (tuple, list) else (x,)))
-        arrays = [(x, x.tobytes()) for x in parts if type(x) is np.ndarray]
-        result = self.__wrapped__(*args, **kwargs)
-        if any(array.tobytes() != before for array, before in arrays):
-            raise ValueError(f"{self!r} changed an array that it was given; have it return a new one instead")
-        return result
-
     def __repr__(self) -> str:
         return f"external({self.__name__})"
 
@@ -54,7 +42,7 @@ class External:
 def external(function: Callable[..., Any] | None = None, *, returns: Any) -> Callable[..., Any]:
     """Wrap a function that cannot be compiled. `returns` is the type of its result, or None.
 
-    It must not change the arrays that it is given, and is differentiable once it has a rule.
+    It must not change what it is given, or what compiled code reads. It is differentiable once it has a rule.
     Without `function` it is a decorator.
     """
     if function is None:

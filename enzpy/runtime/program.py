@@ -34,7 +34,12 @@ class Program:
 
     @cached_property
     def requests(self) -> list[Request]:
-        return [Request(**request) for request in self.interface.requests]
+        return [Request(self.interface, **request) for request in self.interface.requests]
+
+    @cached_property
+    def calls_python(self) -> bool:
+        """Whether the function itself does: by an external, a `print` or a warning."""
+        return any(request["what"][0] in ("external", "print", "warn") for request in self.interface.requests)
 
     @cached_property
     def finishers(self) -> list[Callable[..., Any]]:

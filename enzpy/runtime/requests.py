@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ast
 import builtins
+import itertools
 import struct
 import warnings
+import zlib
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from types import CodeType
@@ -13,18 +15,35 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from enzpy.compiler.job import Interface
+from enzpy.rules.custom import External
+from enzpy.runtime.logs import ARCHIVE, Answer, Cursor, Log, cursors_of
 from enzpy.runtime.recipes import RecipeWriter
+from enzpy.runtime.shared_state import SharedState
 from enzpy.runtime.snippets import Snippet
 from enzpy.signatures import ArrayType
 
 Made = dict[Any, Any]  # what one call has had Python make, which must live as long as the call
 Place = tuple[str, str, int]  # a file, a function and a line
+_HANDLES = itertools.count(1)
+_NUMBER = struct.Struct("=q")
+_DIVERGED = (
+    "a derivative ran the function again, and it called {!r} where the first run had not, so there is no result to "
+    "reuse; call the external outside any branch that rounding may decide"
+)
+_DROPPED = (
+    "enzpy no longer has what the externals returned in the forward pass, since too many later calls have taken its "
+    "room; take the derivative sooner, or call the external outside and pass its result in"
+)
 
 
 class Request:
     """One thing that a program may ask for. Its method of that name answers."""
 
-    def __init__(self, what: Sequence[Any], args: str, results: str, where: Sequence[Sequence[int]]) -> None:
+    def __init__(
+        self, interface: Interface, what: Sequence[Any], args: str, results: str, where: Sequence[Sequence[int]]
+    ) -> None:
+        self.interface = interface
         self.purpose, self.details, self.where = what[0], what[1:], where
         self.args, self.results = struct.Struct(f"={args}"), struct.Struct(f"={results}")
         self.answer: Callable[[tuple[Any, ...], Sequence[Any], Made], Any] = getattr(self, f"_{self.purpose}")
@@ -61,10 +80,13 @@ class Request:
         return array
 
     def _print(self, numbers: tuple[Any, ...], found: Sequence[Any], made: Made) -> None:
-        values, sep, end, flush = self._built(numbers, found, made)
-        print(*values, sep=sep, end=end, flush=flush)
+        if self._logs(numbers, made)[0] is None:
+            values, sep, end, flush = self._built(numbers, found, made)
+            print(*values, sep=sep, end=end, flush=flush)
 
     def _warn(self, numbers: tuple[Any, ...], found: Sequence[Any], made: Made) -> None:
+        if self._logs(numbers, made)[0] is not None:
+            return
         message, category = self._built(numbers, found, made)
         code, offset = found[self.where[0][0]].__code__, self.where[0][1]
         warnings.warn_explicit(
@@ -75,11 +97,77 @@ class Request:
         made.setdefault(self.details[1], []).append(self._built(numbers, found, made))
 
     def _external(self, numbers: tuple[Any, ...], found: Sequence[Any], made: Made) -> bytes:
-        external, (args, keywords) = found[self.details[1]], self._built(numbers, found, made)
+        external, size = found[self.details[1]], self.results.size
+        reading, writing = self._logs(numbers, made)
+        if reading is None:
+            answer = self._call(external, numbers, found, made, copy=bool(writing))
+        elif (answer := reading.read(_tag(external), size) if size else Answer(b"", ())) is None:  # type: ignore[assignment]
+            self._throw(RuntimeError(_DIVERGED.format(external)), found)
+        for cursor in writing if size else ():
+            cursor.write(_tag(external), answer)
+        made[self] = answer.arrays  # the code copies them at once
+        return answer.numbers
+
+    def _call(
+        self, external: External, numbers: tuple[Any, ...], found: Sequence[Any], made: Made, copy: bool
+    ) -> Answer:
+        """With `copy`, the answer's arrays are its own: an external may return the same buffer each time."""
+        args, keywords = self._built(numbers, found, made)
+        given = (*args, *keywords.values())
+        shared = self._shared_state(external, given, found, made)
+        before = shared.observe(given)
+        result = external.__wrapped__(*args, **keywords)
+        if problem := shared.find_change(before):
+            self._throw(problem, found)
         kept: list[Any] = []
-        answer = _flattened(external.function(*args, **keywords), external.returns, repr(external), kept)
-        made[self] = kept  # the code copies them at once
-        return self.results.pack(*answer)
+        answer = _flattened(result, external.returns, repr(external), kept, copy)
+        return Answer(self.results.pack(*answer), kept if isinstance(external.returns, ArrayType | tuple) else ())
+
+    def _shared_state(self, external: External, given: Sequence[Any], found: Sequence[Any], made: Made) -> SharedState:
+        watched: dict[Request, tuple[SharedState, Any]] = made.setdefault(Request, {})
+        if self not in watched:
+            shared = made.get((SharedState, self)) or SharedState(self.interface, found, external, given)
+            if shared.stale:
+                self._throw(shared.stale_error(), found)
+            watched[self] = shared, shared.observe_large()
+        return watched[self][0]
+
+    def _finish(self, numbers: tuple[Any, ...], found: Sequence[Any], made: Made) -> None:
+        """The end of a call, or of its first pass."""
+        for request, (shared, before) in made.pop(Request, {}).items():
+            if problem := shared.find_large_change(before):
+                request._throw(problem, found)
+
+    # Logs: see `compiler/ir/logs.py`.
+
+    def _logs(self, numbers: tuple[Any, ...], made: Made) -> tuple[Cursor | None, list[Cursor]]:
+        return cursors_of(numbers[-count:], made) if (count := self.details[-1]) else (None, [])
+
+    def _open_log(self, numbers: tuple[Any, ...], found: Sequence[Any], made: Made) -> bytes:
+        return _opened(Log(), made)
+
+    def _begin_run(self, numbers: tuple[Any, ...], found: Sequence[Any], made: Made) -> None:
+        made[Log, numbers[0]].begin(numbers[1])
+
+    def _close_log(self, numbers: tuple[Any, ...], found: Sequence[Any], made: Made) -> None:
+        del made[Log, numbers[0]]
+
+    def _keep_log(self, numbers: tuple[Any, ...], found: Sequence[Any], made: Made) -> bytes:
+        return _NUMBER.pack(ARCHIVE.keep(made[Log, numbers[0]].log))
+
+    def _fetch_log(self, numbers: tuple[Any, ...], found: Sequence[Any], made: Made) -> bytes:
+        if (log := ARCHIVE.fetch(numbers[0])) is None:
+            raise RuntimeError(_DROPPED)
+        return _opened(log, made)
+
+
+def _opened(log: Log, made: Made) -> bytes:
+    made[Log, (handle := next(_HANDLES))] = Cursor(log)
+    return _NUMBER.pack(handle)
+
+
+def _tag(external: External) -> bytes:
+    return zlib.crc32(f"{external.__name__} {external.signature}".encode()).to_bytes(4)
 
 
 def serve(requests: Sequence[Request], found: Sequence[Any], made: Made, number: int, data: bytes) -> Any:
@@ -115,7 +203,7 @@ def _passed_through(error: BaseException, place: Place) -> BaseException:
     raise AssertionError("the statement raises")
 
 
-def _flattened(value: Any, declared: Any, source: str, kept: list[Any]) -> list[Any]:
+def _flattened(value: Any, declared: Any, source: str, kept: list[Any], copy: bool) -> list[Any]:
     """An external's result as the numbers that compiled code expects."""
 
     def mismatch(wanted: str) -> TypeError:
@@ -127,13 +215,13 @@ def _flattened(value: Any, declared: Any, source: str, kept: list[Any]) -> list[
     if isinstance(declared, tuple):
         if not isinstance(value, tuple | list) or len(value) != len(declared):
             raise mismatch(f"a tuple of {len(declared)}")
-        return [x for pair in zip(value, declared, strict=True) for x in _flattened(*pair, source, kept)]
+        return [x for pair in zip(value, declared, strict=True) for x in _flattened(*pair, source, kept, copy)]
     is_array = isinstance(declared, ArrayType)
     dtype, ndim = (declared.dtype, declared.ndim) if is_array else (np.dtype(type(declared)), 0)
     array = np.asarray(value)
     if array.ndim != ndim or not np.can_cast(array.dtype, dtype, "same_kind"):
         raise mismatch(repr(declared) if is_array else type(declared).__name__)
-    kept.append(array := np.require(array, dtype, ("C", "A")))
+    kept.append(array := np.require(array.copy() if copy and is_array else array, dtype, ("C", "A")))
     if is_array:
         return [array.ctypes.data, *array.shape]
     return [array.view(np.int64).item() if dtype == np.uint64 else array.item()]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import uuid
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -14,13 +14,13 @@ except ImportError as error:
 
 from enzpy.bridge.operations import Operation, filled
 from enzpy.bridge.wrappers import Wrapper
+from enzpy.compiler.forms import CALLERS_LOG
 from enzpy.torch import eager, graphs
 from enzpy.torch.tensors import is_tensor
 
 __all__ = ["function"]
 
 _LAYERS: weakref.WeakValueDictionary[str, _Layer] = weakref.WeakValueDictionary()
-_keys = itertools.count()
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -35,7 +35,7 @@ class _Layer(Wrapper):
     def __init__(self, f: Callable[..., Any]) -> None:
         super().__init__(f)
         # A graph is reused for any closure of the same code, and an int may be left open, but a string is checked.
-        self._key = str(next(_keys))
+        self._key = uuid.uuid4().hex
         _LAYERS[self._key] = self
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -57,17 +57,21 @@ def _can_be_operator(key: str) -> bool:
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _inside_graph(key: str, /, *args: Any, **kwargs: Any) -> Any:
+    if key not in _LAYERS:
+        raise graphs.unknown_function()
     return _in_graph(_LAYERS[key].py_func, args, kwargs)
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _outside_graph(layer: _Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return filled(*eager.apply(*Operation.extract(layer.py_func, args, kwargs, is_tensor)))
+    return filled(*eager.apply(*Operation.extract(layer.py_func, args, kwargs, is_tensor, log=CALLERS_LOG)))
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _in_graph(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    operation, tensors = Operation.extract(f, graphs.concrete(args), graphs.concrete(kwargs), is_tensor)
+    operation, tensors = Operation.extract(
+        f, graphs.concrete(args), graphs.concrete(kwargs), is_tensor, log=CALLERS_LOG
+    )
     if all(type(x) in (torch.Tensor, torch.nn.Parameter) for x in tensors):  # the graph is being run as it is
         return filled(*eager.apply(operation, tensors))
     return graphs.apply(operation, tensors)

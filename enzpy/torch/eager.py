@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -14,18 +15,25 @@ from enzpy.torch.runs import Run
 
 
 class Node:
-    """What one application of `_Function` computes."""
+    """What one application of `enzpy_function` computes."""
 
     def __init__(self, run: Run, compute: Callable[[Sequence[Any]], list[Any]] | None = None) -> None:
         """`compute` is a quicker way to the results of `run`."""
-        self.run, self.compute = run, compute or run
+        self.run, self._compute, self._used = run, compute, False
+
+    def compute(self, tensors: Sequence[Any]) -> list[Any]:
+        if self._used:  # `torch.jit.trace` keeps the node, but each call needs a tape and a log of its own
+            self.run, self._compute = Run(self.run.operation, self.run.taped), None
+        self._used = True
+        return (self._compute or self.run)(tensors)
 
 
 def apply(operation: Operation, tensors: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
     """The structure of the result, and its tensors."""
     run = Run(operation, needing_gradients(tensors))
     if is_transformed():
-        results = _Function.apply(Node(run), *tensors)
+        run.operation = operation.with_form(higher_order=_is_higher_order(run))
+        results = enzpy_function.apply(Node(run), *tensors)
     elif run.taped:
         results = _PlainFunction.apply(run, *tensors)
     else:
@@ -43,6 +51,14 @@ def is_transformed() -> bool:
     return bool(torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0 or torch.jit.is_tracing())
 
 
+def _is_higher_order(run: Run) -> bool:
+    """Whether derivatives of the call are being taken one inside another."""
+    kinds = torch._C._functorch.TransformType
+    levels = [level.key() for level in torch._C._functorch.get_interpreter_stack() or ()]
+    nested = sum(kind in (kinds.Grad, kinds.Jvp) for kind in levels) > 1
+    return nested or bool(run.taped and forward_ad._current_level >= 0)
+
+
 def _reverse(run: Run, inputs: Sequence[int], outputs: Sequence[int], operands: Sequence[Any]) -> list[Any]:
     count = len(operands) - len(outputs)
     return run.reverse(operands[:count], inputs, outputs, operands[count:])
@@ -53,7 +69,9 @@ def _spread(values: Sequence[Any], positions: Sequence[int], count: int) -> list
     return [given.get(k) for k in range(count)]
 
 
-class _Function(torch.autograd.Function):  # type: ignore[misc]
+class enzpy_function(torch.autograd.Function):  # type: ignore[misc]
+    """PyTorch shows this name, as when it refuses to save a trace."""
+
     @staticmethod
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(node: Node, *tensors: Any) -> tuple[Any, ...]:
@@ -81,7 +99,7 @@ class _Function(torch.autograd.Function):  # type: ignore[misc]
             )
         if torch.is_grad_enabled() or is_transformed():
             pullback = Run(run.operation.pullback(len(tensors), inputs, outputs))
-            gradients = _Function.apply(Node(pullback, partial(_reverse, run, inputs, outputs)), *tensors, *seeds)
+            gradients = enzpy_function.apply(Node(pullback, partial(_reverse, run, inputs, outputs)), *tensors, *seeds)
         else:
             gradients = run.reverse(tensors, inputs, outputs, seeds)
         return (None, *_spread(gradients, inputs, len(tensors)))
@@ -92,19 +110,23 @@ class _Function(torch.autograd.Function):  # type: ignore[misc]
         inputs = [k for k, tangent in enumerate(tangents) if tangent is not None]
         outputs = [k for k, is_float in enumerate(ctx.floats) if is_float]
         node = Node(Run(ctx.run.operation.pushforward(len(tensors), inputs, outputs)))
-        found = _Function.apply(node, *tensors, *(tangents[k] for k in inputs)) if outputs else ()
+        found = enzpy_function.apply(node, *tensors, *(tangents[k] for k in inputs)) if outputs else ()
         return tuple(_spread(found, outputs, len(ctx.floats)))
 
     @staticmethod
     def vmap(info: Any, axes: Sequence[int | None], node: Node, *tensors: Any) -> tuple[Any, ...]:
         if not info.batch_size:
             raise ValueError(f"`{node.run.operation}` cannot be mapped over an empty batch")
-        rows = []
+        rows, logs, operation = [], [], node.run.operation
+        own_logs = any(axis is not None for axis in axes[1 : 1 + len(operation.form.weak)])
         for k in range(info.batch_size):
             row = [x if axis is None else x.select(axis, k) for x, axis in zip(tensors, axes[1:], strict=True)]
-            run = Run(node.run.operation, needing_gradients(row))
-            rows.append(_Function.apply(Node(run), *row))
+            log = operation.log[k] if own_logs and type(operation.log) is tuple else operation.log
+            run = Run(dataclasses.replace(node.run.operation, log=log), needing_gradients(row))
+            rows.append(enzpy_function.apply(Node(run), *row))
+            logs.append(run.operation.log)
             node.run.operation, node.run.structure = run.operation, run.structure
+        node.run.operation = dataclasses.replace(node.run.operation, log=tuple(logs) if own_logs else logs[0])
         return tuple(map(torch.stack, zip(*rows, strict=True))), (0,) * len(rows[0])
 
 
@@ -114,7 +136,7 @@ class _PlainFunction(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, run: Run, *tensors: Any) -> tuple[Any, ...]:
         results = tuple(run(tensors))
-        _Function.setup_context(ctx, (Node(run), *tensors), results)
+        enzpy_function.setup_context(ctx, (Node(run), *tensors), results)
         return results
 
-    backward = staticmethod(_Function.backward)
+    backward = staticmethod(enzpy_function.backward)

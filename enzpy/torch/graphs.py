@@ -2,11 +2,15 @@
 
 A graph holds only tensors and plain values. So an operation is named by a key, and a run by a ticket: a tensor
 that keeps the run, with its tape, alive for as long as the graph keeps the tensor.
+
+Graphs are saved and cached, so a key is a digest of what the operation computes: it never means another one.
 """
 
 from __future__ import annotations
 
+import hashlib
 import itertools
+import uuid
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -14,15 +18,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from enzpy.bridge.operations import Operation, filled
+from enzpy.bridge.operations import Operation, Prepared, filled
 from enzpy.bridge.shapes import predict_shapes
 from enzpy.bridge.templates import substitute
 from enzpy.errors import CompileError
+from enzpy.rules.custom import RULES
 from enzpy.torch.eager import needing_gradients
 from enzpy.torch.runs import Run
 from enzpy.torch.tensors import array_type
 
-_OPERATIONS: list[Operation] = []  # by key; graphs may use them at any time
+_OPERATIONS: dict[str, Operation] = {}  # by key; graphs may use them at any time
 _RUNS: dict[int, Run] = {}  # by ticket
 _tickets = itertools.count()
 
@@ -30,9 +35,40 @@ _tickets = itertools.count()
 def apply(operation: Operation, tensors: Sequence[Any]) -> Any:
     if operation.form.captures:
         raise TypeError(f"`{operation}` has come to capture a tensor, which a graph would not see; pass it instead")
-    _OPERATIONS.append(operation)
-    results = torch.ops.enzpy.forward(len(_OPERATIONS) - 1, list(tensors), needing_gradients(tensors))
-    return filled(operation.prepare(list(map(array_type, tensors))).structure(), results)
+    prepared = operation.prepare(list(map(array_type, tensors)))
+    digest = _digest(prepared)
+    # Two functions that are alike now may capture different variables, so each use has an entry of its own.
+    keys = (f"{digest}-{k}" for k in itertools.count())
+    key = next(key for key in keys if _OPERATIONS.setdefault(key, operation) is operation)
+    return filled(prepared.structure(), torch.ops.enzpy.forward(key, list(tensors), needing_gradients(tensors)))
+
+
+def _digest(prepared: Prepared) -> str:
+    """Of the code and the captured values. It would not show externals or rules, so with those it is unique."""
+    interface = prepared.program.interface
+    if RULES or any(step.kind[0] == "external" for step in interface.steps):
+        return uuid.uuid4().hex
+    digest = hashlib.blake2b(repr((prepared.call.job.key, interface.steps)).encode(), digest_size=16)
+    for parameter in interface.parameters:
+        if prepared.operation.operand_at(interface.steps[parameter.step]) is None:
+            x = prepared.found[parameter.step]
+            if hasattr(x, "__cuda_array_interface__"):
+                return uuid.uuid4().hex
+            digest.update(repr(np.shape(x)).encode() + np.asarray(x, parameter.dtype).tobytes())
+    return digest.hexdigest()
+
+
+def unknown_function() -> Exception:
+    return RuntimeError(
+        "this graph calls a function of `enzpy.torch` that it cannot carry out of the process that made it; "
+        "save the model's `state_dict`, and build and export or compile the model in this process"
+    )
+
+
+def _operation(key: str) -> Operation:
+    if key not in _OPERATIONS:
+        raise unknown_function()
+    return _OPERATIONS[key]
 
 
 def concrete(tree: Any) -> Any:
@@ -41,16 +77,16 @@ def concrete(tree: Any) -> Any:
     return substitute(tree, lambda x: type(x) in types, lambda x: types[type(x)](x))
 
 
-def _forward(key: int, tensors: list[Any], taped: list[int]) -> list[Any]:
-    run, ticket = Run(_OPERATIONS[key], taped, remembers=bool(taped)), np.array([next(_tickets)])
+def _forward(key: str, tensors: list[Any], taped: list[int]) -> list[Any]:
+    run, ticket = Run(_operation(key), taped, remembers=bool(taped)), np.array([next(_tickets)])
     results = run(tensors)
     _RUNS[int(ticket[0])] = run
     weakref.finalize(ticket, _RUNS.pop, int(ticket[0]))
     return [*results, torch.from_numpy(ticket)]
 
 
-def _forward_types(key: int, tensors: list[Any], taped: list[int]) -> list[Any]:
-    prepared = _OPERATIONS[key].prepare(list(map(array_type, tensors)))
+def _forward_types(key: str, tensors: list[Any], taped: list[int]) -> list[Any]:
+    prepared = _operation(key).prepare(list(map(array_type, tensors)))
     shapes = predict_shapes(prepared, [tuple(map(int, x.shape)) for x in tensors])
     if None in shapes:
         raise CompileError(
@@ -85,7 +121,7 @@ def _differentiate(ctx: Any, cotangents: Sequence[Any]) -> tuple[Any, ...]:
 
 
 _forward_op = torch.library.custom_op(
-    "enzpy::forward", _forward, mutates_args=(), schema="(int key, Tensor[] tensors, int[] taped) -> Tensor[]"
+    "enzpy::forward", _forward, mutates_args=(), schema="(str key, Tensor[] tensors, int[] taped) -> Tensor[]"
 )
 _forward_op.register_fake(_forward_types)
 _forward_op.register_autograd(_differentiate, setup_context=_save)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -12,6 +13,7 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from enzpy.activities import Duplicated
 from enzpy.bridge.operations import Operation
 from enzpy.modes import Mode, ReverseSplitWithPrimal
+from enzpy.runtime.logs import Log, running_with
 from enzpy.runtime.tapes import run_reverse
 from enzpy.structures import make_zero
 from enzpy.torch.tensors import as_array, as_tensor, on_device_of
@@ -45,7 +47,10 @@ class Run:
         prepared = self.operation.prepare(operands, mode)
         if self.remembers:
             self.operation = prepared.remembering()
-        result = prepared.program.run(prepared.program.fit(prepared.found))
+            if not self.operation.form.sweeps:
+                self.operation = dataclasses.replace(self.operation, log=Log())
+        with running_with(self.operation.log):
+            result = prepared.program.run(prepared.program.fit(prepared.found))
         if self.taped:
             tape, result, (seeds, _) = result
             shadows = prepared.call.arguments.shadows

@@ -8,6 +8,7 @@ from functools import reduce
 
 from enzpy.compiler.analysis.activity import governs
 from enzpy.compiler.autodiff.context import PRIMAL, Context, Key
+from enzpy.compiler.autodiff.split_rules import refuse_flat_augmented
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder, Kind
 from enzpy.compiler.ir.nodes import ZERO, Block, Stmt, Value, zero
@@ -122,6 +123,8 @@ class Companions(Rewriter):
             self.through_stack(stmt)
         elif governs(stmt, self.context.settings.level):
             self.context.refuse_incomplete_rule(stmt)
+            if self.context.touches_derivatives(stmt):
+                refuse_flat_augmented(stmt, self.context.aliases)
             self.through_rule(stmt)
         elif op is ops.CUSTOM:
             self.bind(stmt.results, self.primal_only().copy(stmt))

@@ -12,8 +12,10 @@ from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.export import Exporter
 from enzpy.compiler.frontend.iteration import Stream, collect
 from enzpy.compiler.frontend.layouts import Horizon, same
+from enzpy.compiler.frontend.logs import logs_around, logs_around_rule
 from enzpy.compiler.frontend.numbers import as_bool, as_ir, convert, number, type_of
 from enzpy.compiler.frontend.tracer import Tracer, Unreachable
+from enzpy.compiler.frontend.transposed_rules import can_transpose, transpose
 from enzpy.compiler.frontend.trees import has_derivative, is_float, leaves, like, map_leaves, moved
 from enzpy.compiler.frontend.values import (
     DEAD,
@@ -39,6 +41,7 @@ from enzpy.rules.custom import Rules
 from enzpy.signatures import ArrayType
 
 Body = Callable[..., Object]
+Seeds = Sequence[tuple[Value, Object]]  # for each float and array: whether it has a derivative, and that
 
 
 def call_with_rules(
@@ -47,20 +50,36 @@ def call_with_rules(
     if rules.inactive:
         return _call_inactive(t, args, body)
     for_mode = {"forward": rules.forward, "reverse": rules.reverse or rules.split, None: None}
-    levels = [level for level, mode in enumerate(t.modes) if for_mode[mode] is not None]
+    levels = [k for k, mode in enumerate(t.modes) if for_mode[mode] or (mode and can_transpose(t, rules, k))]
     if not levels:
-        return body(*args)
+        # Runs that share a log must make the same calls, and some of them may be in reverse mode.
+        shares_log = rules.split and t.replays and not kwargs and not any(rules.split[0] is f for f in t.augmenting)
+        return _pair(name, _augmented(t, rules, args), "an augmented function", 2)[0] if shares_log else body(*args)
     if any(map(has_derivative, leaves(t, tuple(kwargs.values())))):
         raise CompileError(f"`{name}` has a rule, so its floats and arrays must be passed by position")
 
     def primal(*inner: Object) -> Object:
         if rules.split and mode == "reverse":
-            return t.call(rules.split[0], *inner)
+            return _augmented(t, rules, inner)
         return call_with_rules(t, name, rules, inner, kwargs, body), None
 
     level = levels[-1]
     mode = t.modes[level]
-    return _RuledCall(t, name, level, rules).trace(args, primal)
+    with t.setting(higher_order=t.higher_order or sum(map(bool, t.modes)) > 1):
+        return _RuledCall(t, name, level, rules).trace(args, primal)
+
+
+def _augmented(t: Tracer, rules: Rules, args: Sequence[Object]) -> Object:
+    assert rules.split
+    with t.setting(augmenting=(*t.augmenting, rules.split[0])):
+        return t.call(rules.split[0], *args)
+
+
+def _pair(name: str, value: Object, source: str, count: int) -> Sequence[Object]:
+    value = value.cell.value if is_list(value) else value
+    if not isinstance(value, tuple) or len(value) != count:
+        raise CompileError(f"{source} of `{name}` must return a tuple of {count}, not {describe(value)}")
+    return value
 
 
 def _call_inactive(t: Tracer, args: Sequence[Object], body: Body) -> Object:
@@ -147,7 +166,7 @@ class _RuledCall:
             copies: dict[Entity | Cell, Object] = {}
             given = map_leaves(t, lambda x: moved(x, next(params)) if has_derivative(x) else x, self.args, made=copies)
             with self.guarding([x for x in copies.values() if isinstance(x, Entity)]):
-                y, saved = self.pair(primal(*given), "an augmented function", 2)
+                y, saved = _pair(self.name, primal(*given), "an augmented function", 2)
             y = _fill(t, y, lambda leaf: self.copied(leaf) if isinstance(leaf, View) else leaf)
             outputs.extend(_operand(t, leaf) for leaf in leaves(t, y) if has_derivative(leaf))
             t.assign(self.state, (y, _frozen(t, (y, saved)) if self.reverse else (y, None)))
@@ -158,10 +177,11 @@ class _RuledCall:
         self.meeting = Meeting(t, [path], horizon)
         self.holes = [*(Value(output.type) for output in outputs), *self.meeting.holes()]
         self.outputs = len(outputs)
-        with t.setting(modes=(*t.modes[:level], *(None for _ in t.modes[level:]))):
+        with t.setting(modes=(*t.modes[:level], *(None for _ in t.modes[level:])), logs=logs_around_rule(t, level)):
             rule = self.rule_block(path.raises)
         changes = [k for k, operand in enumerate(operands) if operand.type.is_pointer and self.split]
-        attrs = {"rule": Rule(self.name, level, self.outputs), "changes": tuple(changes)}
+        further = tuple(k for k in range(level) if t.modes[k] and self.split)
+        attrs = {"rule": Rule(self.name, level, self.outputs), "changes": tuple(changes), "further": further}
         b.add_stmt(ops.CUSTOM, operands, self.holes, (scope.block([*outputs, *self.meeting.yields[0]]), rule), attrs)
         if path.raises:
             raise Unreachable(b)
@@ -200,12 +220,6 @@ class _RuledCall:
         (y, for_rule), outputs = self.state.value, iter(results)
         return _fill(self.t, y, lambda leaf: like(leaf, next(outputs))), for_rule
 
-    def pair(self, value: Object, source: str, count: int) -> Sequence[Object]:
-        value = value.cell.value if is_list(value) else value
-        if not isinstance(value, tuple) or len(value) != count:
-            raise CompileError(f"{source} of `{self.name}` must return a tuple of {count}, not {describe(value)}")
-        return value
-
     def rule_block(self, unreachable: bool) -> Block:
         t, outputs = self.t, self.holes[: self.outputs]
         operands = [_operand(t, leaf) for leaf in self.inputs]
@@ -227,16 +241,40 @@ class _RuledCall:
             yielded = [zero(x.type) for x in ([x for x in operands if x.type.is_float] if self.reverse else outputs)]
         return scope.block(yielded)
 
-    def derivative(self, leaf: Object, exists: Value, ir: Value) -> Object:
-        """A tangent or adjoint for a rule to read: zero if there is none."""
-        if not isinstance(leaf, View):
-            return like(leaf, ir)
-        return branch(self.t, exists, lambda: like(leaf, ir), lambda: leaf.zeros_like(self.t.b))
+    def derivatives(self, tree: Object, wanted: Iterator[Value], given: Iterator[Value]) -> tuple[Object, Seeds]:
+        """The tangents or adjoints for a rule to read, which are zero where there is none: as a tree, and flat."""
+        t, seeds = self.t, []
+
+        def derivative(leaf: Object) -> Object:
+            exists, x = next(wanted), like(leaf, next(given))
+            seeds.append(
+                (exists, branch(t, exists, lambda: x, lambda: leaf.zeros_like(t.b)) if isinstance(leaf, View) else x)
+            )
+            return seeds[-1][1]
+
+        return _fill(t, tree, derivative, _zero_number), seeds
+
+    def call_forward(self, args: Object, y: Object, tangents: Object) -> Object:
+        return self.t.call(self.rules.forward, *_read_only(self.t, (args, y, tangents)))
+
+    def call_reverse(self, args: Object, y: Object, dy: Object) -> Sequence[Object]:
+        cotangents = self.t.call(self.rules.reverse, *_read_only(self.t, (args, y)), dy)
+        return _pair(self.name, cotangents, "the rule", len(self.args))
+
+    def transposed(self, rule: Object, apply: Callable[[Object], list[Object]], tree: Object, seeds: Seeds) -> Object:
+        """A derivative of the tree, by way of the rule that takes one."""
+        t = self.t
+
+        def rebuilt(values: Sequence[Object]) -> Object:
+            remaining = iter(values)
+            return _fill(t, tree, lambda _: next(remaining), _zero_number)
+
+        floats = list(filter(has_derivative, leaves(t, tree)))
+        return rebuilt(transpose(t, self.name, rule, lambda values: apply(rebuilt(values)), floats, seeds))
 
     def push_forward(self, y: Object, wanted: Iterator[Value], given: Iterator[Value]) -> list[Value]:
         t, yielded = self.t, []
-        tangents = _fill(t, self.args, lambda leaf: self.derivative(leaf, next(wanted), next(given)), _zero_number)
-
+        tangents, seeds = self.derivatives(self.args, wanted, given)
         self.idle = _all_zero(t, tangents)
 
         def collect(leaf: Object, tangent: Object) -> None:
@@ -247,7 +285,15 @@ class _RuledCall:
                 self.add_into(fresh, tangent)
                 yielded.append(fresh.pointer)
 
-        map_leaves(t, collect, y, t.call(self.rules.forward, *_read_only(t, (self.args, y, tangents))))
+        if self.rules.forward:
+            map_leaves(t, collect, y, self.call_forward(self.args, y, tangents))
+        else:
+
+            def cotangents(dy: Object) -> list[Object]:
+                pairs = zip(self.args, self.call_reverse(self.args, y, dy), strict=True)
+                return [leaf for pair in pairs for leaf in _beside(t, *pair)]
+
+            map_leaves(t, collect, y, self.transposed(self.rules.reverse, cotangents, y, seeds))
         return yielded
 
     def pull_back(
@@ -255,7 +301,7 @@ class _RuledCall:
     ) -> list[Value]:
         t, yielded = self.t, []
         places = [(next(wanted), next(given) if isinstance(leaf, View) else None) for leaf in self.inputs]
-        dy = _fill(t, y, lambda leaf: self.derivative(leaf, next(wanted), next(given)), _zero_number)
+        dy, seeds = self.derivatives(y, wanted, given)
         remaining = iter(places)
         self.idle = FALSE if self.rules.split else _all_zero(t, dy)
 
@@ -265,9 +311,16 @@ class _RuledCall:
 
         shadows = _fill(t, self.args, shadow, lambda _: None)
         if self.rules.split:
-            cotangents = t.call(self.rules.split[1], self.remembered, shadows, saved, dy)
+            returned = t.call(self.rules.split[1], self.remembered, shadows, saved, dy)
+            cotangents = _pair(self.name, returned, "the rule", len(self.args))
+        elif self.rules.reverse:
+            cotangents = self.call_reverse(self.remembered, seen, dy)
         else:
-            cotangents = t.call(self.rules.reverse, *_read_only(t, (self.remembered, seen)), dy)
+
+            def tangents(dx: Object) -> list[Object]:
+                return _beside(t, y, self.call_forward(self.remembered, seen, dx))
+
+            cotangents = self.transposed(self.rules.forward, tangents, self.args, seeds)
 
         def collect(leaf: Object, target: Object, cotangent: Object = None) -> None:
             if is_float(leaf):
@@ -275,9 +328,7 @@ class _RuledCall:
             elif has_derivative(leaf):
                 when(t, target.present, lambda: self.add_into(target.value, cotangent))
 
-        for arg, target, cotangent in zip(
-            self.args, shadows, self.pair(cotangents, "the rule", len(self.args)), strict=True
-        ):
+        for arg, target, cotangent in zip(self.args, shadows, cotangents, strict=True):
             map_leaves(t, collect, arg, target, *([] if cotangent is None else [cotangent]))
         return yielded
 
@@ -305,6 +356,18 @@ class _RuledCall:
             target.shape,
             lambda i: b.accumulate(target.access(b, i), self.cleaned(convert(t, source.load(b, i), target.dtype))),
         )
+
+
+def _beside(t: Tracer, tree: Object, derivative: Object) -> list[Object]:
+    """For each float and array of the tree, its part of the derivative."""
+    found: list[Object] = []
+
+    def note(leaf: Object, part: Object = None) -> None:
+        if has_derivative(leaf):
+            found.append(part)
+
+    map_leaves(t, note, tree, *([] if derivative is None else [derivative]))
+    return found
 
 
 def _zero_number(leaf: Object) -> Object:
@@ -335,6 +398,7 @@ def call_external(t: Tracer, function: Foreign, args: Sequence[Object], kwargs: 
         return lambda: number(ir, dtype, weak)
 
     build = receive(function.object.returns)
-    attrs = {"request": ("external", recipe, function.step), "writes": (), "name": function.object.__name__}
-    b.add_stmt(ops.CALLBACK, exporter.values, results, attrs=attrs)
+    logs, t.calls_external = logs_around(t), True
+    attrs = {"request": ("external", recipe, function.step, len(logs)), "writes": (), "name": function.object.__name__}
+    b.add_stmt(ops.CALLBACK, [*exporter.values, *logs], results, attrs=attrs)
     return build()

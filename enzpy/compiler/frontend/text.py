@@ -8,9 +8,11 @@ from typing import NoReturn
 from enzpy.compiler.frontend.control import require
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.export import Exporter
+from enzpy.compiler.frontend.logs import logs_around
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import Compound, Known, Maybe, Namespace, Object, Scalar, Text
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.logs import LOGGED
 from enzpy.compiler.ir.nodes import Failure
 from enzpy.errors import CompileError
 
@@ -63,5 +65,8 @@ def call_python(t: Tracer, purpose: str, value: Object, *details: object) -> Non
     """Hand a copy of a value to the runtime, which does with it what `purpose` says."""
     exporter = Exporter(t, lending=True)
     recipe = exporter.recipe(value)
+    if purpose in LOGGED:
+        exporter.values += (logs := logs_around(t))
+        details = (*details, len(logs))
     attrs = {"request": (purpose, recipe, *details), "writes": (), "inactive": True}
     t.b.add_stmt(ops.CALLBACK, exporter.values, attrs=attrs)

@@ -31,11 +31,11 @@ class DeviceProgram(Program):
 
     @cached_property
     def requests(self) -> list[Request]:
-        return [DeviceRequest(**request) for request in self.interface.requests]
+        return [DeviceRequest(self.interface, **request) for request in self.interface.requests]
 
     @cached_property
     def failures(self) -> list[Request]:
-        return [Request(**request) for request in self.device.failures]
+        return [Request(self.interface, **request) for request in self.device.failures]
 
     def loaded(self, aligned: bool = True) -> Loaded:
         key = cupy().cuda.get_device_id(), aligned

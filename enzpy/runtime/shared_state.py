@@ -1,0 +1,129 @@
+"""Refuses an external that shares changing state with compiled code.
+
+Compiled code reads Python's variables once, writes them back when it returns, and keeps array elements in registers. So
+neither side would see what the other changed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from enzpy.compiler import manifest
+from enzpy.compiler.job import Interface
+from enzpy.rules.custom import External
+from enzpy.runtime.packing import shares_memory
+from enzpy.runtime.reach import Reach, is_installed
+
+_SMALL = 2**14  # bytes; a larger array is compared once for each call of the program, not of the external
+_ACCESSES = ("attr", "get", "item", "cell", "class attr")
+_NUMBERS = (int, float, str, np.generic)
+_PASS_IT = "pass the value to the external as an argument"
+_RETURN_IT = "have the external return the new value"
+
+
+class SharedState:
+    """What both one external and the program can get at."""
+
+    def __init__(self, interface: Interface, found: Sequence[Any], external: External, args: Sequence[Any]) -> None:
+        self.external, self.originals = external, set(map(id, found))
+        reach, labels = Reach([external, *args], is_installed, self.originals), interface.labels
+        self.places: list[tuple[str, str, Any, Any]] = []  # the label, the access, the owner and the key of each
+        self.small: list[tuple[str, Any]] = []  # arrays, lists and dicts
+        self.large: list[tuple[str, Any]] = []
+        self.stale: list[str] = []  # what the program changes
+        for (access, parent, key, kind), x, label in zip(interface.steps, found, labels, strict=True):
+            if access in _ACCESSES and kind[0] not in ("module", "known") and reach.includes(found[parent], key):
+                self.places.append((label, access, found[parent], key))
+            if kind[0] in ("list", "dict", "numbers") and reach.holds(x):
+                (self.large if 8 * len(x) > _SMALL else self.small).append((label, x))
+        for parameter in (p for p in interface.parameters if p.ndim is not None):
+            x, label = found[parameter.step], labels[parameter.step]
+            shared = isinstance(x, np.ndarray) and any(x is y or shares_memory(x, y) for y in reach.arrays)
+            if parameter.written and (shared or reach.holds(x)):
+                self.stale.append(label)
+            elif shared:
+                (self.large if x.nbytes > _SMALL else self.small).append((label, x))
+        for step, access, key, _ in (update for outcome in interface.outcomes for update in outcome.updates):
+            whole = access in ("cell", "contents")
+            if reach.holds(found[step]) if whole else reach.includes(found[step], key):
+                self.stale.append(labels[step] if whole else key)
+
+    def identity(self) -> tuple[int, ...]:
+        return (*(id(place[2]) for place in self.places), *(id(x) for _, x in (*self.small, *self.large)))
+
+    def stale_error(self) -> ValueError:
+        problem = f"{self.external!r} uses `{self.stale[0]}`, which compiled code changes, and may see an old value"
+        return ValueError(f"{problem}; {_PASS_IT}")
+
+    def _changed(self, label: str) -> ValueError:
+        return ValueError(
+            f"{self.external!r} changed `{label}`, which compiled code reads and would not see change; {_RETURN_IT}"
+        )
+
+    def observe(self, args: Sequence[Any]) -> tuple[Any, ...]:
+        """What `find_change` needs, from before a call of the external."""
+        values = [manifest.follow(*place[1:]) for place in self.places]
+        return values, [_contents(x) for _, x in self.small], _copies_in(args, self.originals)
+
+    def find_change(self, before: tuple[Any, ...]) -> ValueError | None:
+        values, contents, copies = before
+        for (label, access, owner, key), old in zip(self.places, values, strict=True):
+            if not _is_same(_follow(access, owner, key), old):
+                return self._changed(label)
+        for (label, x), old in zip(self.small, contents, strict=True):
+            if not _is_unchanged(x, old):
+                return self._changed(label)
+        for x, old in copies:
+            if not _is_unchanged(x, old):
+                what = "an array" if isinstance(x, np.ndarray) else f"a `{type(x).__name__}`"
+                return ValueError(
+                    f"{self.external!r} changed {what} that it was given; have it return a new one instead"
+                )
+        return None
+
+    def observe_large(self) -> list[Any]:
+        return [_contents(x) for _, x in self.large]
+
+    def find_large_change(self, before: Sequence[Any]) -> ValueError | None:
+        pairs = zip(self.large, before, strict=True)
+        return next((self._changed(label) for (label, x), old in pairs if not _is_unchanged(x, old)), None)
+
+
+def _follow(access: str, owner: Any, key: Any) -> Any:
+    try:
+        return manifest.follow(access, owner, key)
+    except LookupError as error:
+        return error
+
+
+def _is_same(new: Any, old: Any) -> bool:
+    return new is old or (type(new) is type(old) and isinstance(new, _NUMBERS) and bool(new == old))
+
+
+def _contents(x: Any) -> Any:
+    if isinstance(x, np.ndarray):
+        return x.tobytes()
+    parts = x if isinstance(x, list | tuple | dict) else vars(x)
+    return [*parts, *parts.values()] if isinstance(parts, dict) else list(parts)
+
+
+def _is_unchanged(x: Any, old: Any) -> bool:
+    new = _contents(x)
+    return bool(new == old) if isinstance(new, bytes) else len(new) == len(old) and all(map(_is_same, new, old))
+
+
+def _copies_in(values: Sequence[Any], originals: Collection[int]) -> list[tuple[Any, Any]]:
+    """The arrays and objects that were made for the external, each with its contents. A change to one would be lost."""
+    found: list[tuple[Any, Any]] = []
+    for x in values:
+        if isinstance(x, _NUMBERS) or id(x) in originals or callable(x):
+            continue
+        if isinstance(x, np.ndarray):
+            found.append((x, x.tobytes()))
+        elif isinstance(x, list | tuple | dict) or hasattr(x, "__dict__"):
+            contents = _contents(x)
+            found += [(x, contents), *_copies_in(contents, originals)]
+    return found
