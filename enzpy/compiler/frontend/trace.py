@@ -13,6 +13,7 @@ from enzpy.compiler.frontend.export import Exporter
 from enzpy.compiler.frontend.importer import ARGUMENT, CAPTURED, SHADOW, STATIC, Importer
 from enzpy.compiler.frontend.inputs import NativeInputs
 from enzpy.compiler.frontend.kinds import convert
+from enzpy.compiler.frontend.logs import finish
 from enzpy.compiler.frontend.orders import retrace_if_order_shows
 from enzpy.compiler.frontend.overlaps import review
 from enzpy.compiler.frontend.regions import Request
@@ -94,6 +95,7 @@ class _Entry:
         exporter = Exporter(t)
         try:
             self.outcomes.append(exporter.outcome(self.differentiate(annotated) if job.mode else self.call(annotated)))
+            finish(t)
         except Unreachable as unreachable:
             unreachable.end_at(t.b.root)
         self.outcomes += [_NOTHING] * (1 + bool(job.mode and job.mode.split) - len(self.outcomes))
@@ -140,6 +142,7 @@ class _Entry:
         return (derived.derivatives[1:],)
 
     def pause(self, result: Object, shadow: Object) -> list[Value]:
+        finish(self.t)
         exporter = Exporter(self.t)
         self.outcomes[:] = [exporter.outcome((result, shadow))]
         return exporter.values
