@@ -48,7 +48,7 @@ def call(t: Tracer, function: Object, args: Sequence[Object], kwargs: Mapping[st
     function = require(t, function)
     if isinstance(function, Either):
         return for_each_option(t, function, lambda option: call(t, option, args, kwargs))
-    rules = _rules_of(t, function) if any(t.modes) or t.rules_met is not None else None
+    rules = _rules_of(t, function) if any(t.modes) or t.rules_met is not None or t.replays else None
     if rules is None:
         return _call_body(t, function, args, kwargs)
     if t.rules_met is not None:
