@@ -13,6 +13,7 @@ from enzpy.compiler.frontend.declared_floats import as_float, is_integer, with_d
 from enzpy.compiler.frontend.derivatives import autodiff_result
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.iteration import fixed_items
+from enzpy.compiler.frontend.logs import close_log, logged, logged_by_caller, open_log
 from enzpy.compiler.frontend.numbers import as_bool, static_int, type_of
 from enzpy.compiler.frontend.regions import Request
 from enzpy.compiler.frontend.registry import intrinsic, primitive
@@ -206,8 +207,9 @@ def vjp(t: Tracer, f: Object, *primals: Object) -> Object:
     def call() -> Object:
         return t.call(f, *(private_copy(t, x, (k, "again")) for k, x in enumerate(primals)))
 
-    pullback = Partial(primitive(_pullback), (Preserved.of(t, f, call), primals, chosen))
-    return call(), pullback
+    preserved, log = Preserved.of(t, f, call), open_log(t)
+    with logged(t, log):
+        return call(), Partial(primitive(_pullback), (preserved, log, primals, chosen))
 
 
 def _is_data(x: Object) -> bool:
@@ -215,14 +217,19 @@ def _is_data(x: Object) -> bool:
 
 
 def _pullback(
-    t: Tracer, preserved: Preserved, primals: Sequence[Object], chosen: Sequence[int], cotangent: Object
+    t: Tracer, preserved: Preserved, log: Object, primals: Sequence[Object], chosen: Sequence[int], cotangent: Object
 ) -> Object:
     seed = independent_copy(t, cotangent)
     with preserved.resumed(t) as f:
         flat, point, inputs = _on_leaves(t, f, primals, chosen, {})
-        _, (adjoints,) = pull_back(t, flat, inputs, cotangents=lambda _: [seed])
+        _, (adjoints,) = pull_back(t, Partial(primitive(_run_again), (log, flat)), inputs, cotangents=lambda _: [seed])
     found = dict(zip(chosen, _with_leaves(t, point, adjoints, _nothing), strict=True))
     return tuple(found.get(k) for k in range(len(primals)))
+
+
+def _run_again(t: Tracer, log: Object, f: Object, *args: Object) -> Object:
+    with logged(t, log):
+        return t.call(f, *args)
 
 
 @intrinsic("enzpy.apply_unboxed", lenient=True)
@@ -252,13 +259,20 @@ def apply_unboxed(t: Tracer, f: Object, sharing: tuple[int, ...], /, *given: Obj
         elif k in patterns or any(map(has_derivative, every_leaf(t, x))):
             whole = private_copy(t, patterns[k], k) if k in patterns else x
             args[k] = reunited(t, whole, every_leaf(t, x), k, complete)
-    return t.call(f, *args[:count])
+    with logged_by_caller(t):
+        return t.call(f, *args[:count])
 
 
 def _jacobian(
-    t: Tracer, f: Object, argnums: Object, args: Sequence[Object], kwargs: dict[str, Object], forward: bool | None
+    t: Tracer,
+    f: Object,
+    argnums: Object,
+    args: Sequence[Object],
+    kwargs: dict[str, Object],
+    forward: bool | None,
+    log: Object,
 ) -> Object:
-    """It runs `f` many times, each time on a copy of what `f` captures."""
+    """It runs `f` many times, each time on a copy of what `f` captures. Only the first run calls Python."""
     chosen = _positions(t, argnums, len(args))
     _, point, inputs = _on_leaves(t, f, args, chosen, kwargs)
 
@@ -267,7 +281,7 @@ def _jacobian(
         preserved = Preserved.of(t, f, partial(_call_for_effects, t, f, argnums, args, kwargs))
 
     def at(t: Tracer, values: Sequence[Object]) -> Object:
-        with preserved.resumed(t) as resumed:
+        with preserved.resumed(t) as resumed, logged(t, log):
             flat, _, _ = _on_leaves(t, resumed, args, chosen, kwargs)
             return t.call(flat, *(independent_copy(t, value) for value in values))
 
@@ -288,7 +302,8 @@ def _jacobian(
 
         def block(k: int) -> Object:
             part = primitive(lambda t, x: leaves(t, at(t, [*inputs[:k], x, *inputs[k + 1 :]]))[j])
-            return jacobian_of(t, part, inputs[k], output, forward)
+            with t.setting(higher_order=t.higher_order or len(one_sided) > 1):  # then either direction lacks a rule
+                return jacobian_of(t, part, inputs[k], output, forward)
 
         found = _with_leaves(t, point, [block(k) for k in range(len(inputs))], _nothing)
         return found if isinstance(argnums, tuple) else found[0]
@@ -304,15 +319,21 @@ def _call_for_effects(t: Tracer, f: Object, argnums: Object, args: Sequence[Obje
 
 @intrinsic("enzpy.apply_jacobian", lenient=True)
 def apply_jacobian(t: Tracer, f: Object, argnums: Object, /, *args: Object, **kwargs: Object) -> Object:
-    jacobian = _jacobian(t, f, argnums, args, kwargs, forward=None)
-    _call_for_effects(t, f, argnums, args, kwargs)
+    jacobian = _jacobian(t, f, argnums, args, kwargs, None, log := open_log(t))
+    with logged(t, log):
+        _call_for_effects(t, f, argnums, args, kwargs)
+    close_log(t, log)
     return jacobian
 
 
 @intrinsic("enzpy.apply_hessian", lenient=True)
 def apply_hessian(t: Tracer, f: Object, argnums: Object, /, *args: Object, **kwargs: Object) -> Object:
-    hessian = _jacobian(t, Partial(Known("enzpy.apply_grad"), (f, argnums)), argnums, args, kwargs, forward=True)
-    _call_for_effects(t, f, argnums, args, kwargs)
+    gradient, log = Partial(Known("enzpy.apply_grad"), (f, argnums)), open_log(t)
+    with t.setting(higher_order=True):
+        hessian = _jacobian(t, gradient, argnums, args, kwargs, True, log)
+        with logged(t, log):  # it has the calls that rules made too
+            _call_for_effects(t, f if log is None else gradient, argnums, args, kwargs)
+    close_log(t, log)
     return hessian
 
 
