@@ -17,7 +17,8 @@ from enzpy.compiler.analysis.extents import Extents, Whole
 from enzpy.compiler.analysis.lists import refuse_lists_of_arrays
 from enzpy.compiler.autodiff.companions import RuleDropper
 from enzpy.compiler.autodiff.context import Context
-from enzpy.compiler.ir import ops
+from enzpy.compiler.autodiff.replays import Replays
+from enzpy.compiler.ir import logs, ops
 from enzpy.compiler.ir.builder import Builder, Kind
 from enzpy.compiler.ir.nodes import FOREVER, ONE, TRUE, ZERO, Access, Failure, Stmt, Value
 from enzpy.compiler.ir.regions import Region, grouped
@@ -65,13 +66,8 @@ class Restart:
         self.carried = [Value(pointer(result.type), "snapshots") for result in loop.results]
         self.steps, self.last, self.room = Value(pointer(INT), "steps"), Value(INT, "slot"), Value(INT, "slots")
         self.values = [*self.arrays, *self.carried, self.steps, self.last, self.room]
-
-
-class _Replay(RuleDropper):
-    """Copies the loop's body, without what must be seen to happen only once."""
-
-    def copy(self, stmt: Stmt) -> Sequence[Value]:
-        return () if stmt.op is ops.CALLBACK and not stmt.results else super().copy(stmt)
+        self.replays = Replays(loop)
+        self.values += [self.replays.log] if self.replays.log else []
 
 
 class Snapshots:
@@ -88,6 +84,8 @@ class Snapshots:
         budget = loop.args[0].made_by(ops.BUDGET)
         room = b.max(count if restart.every_step or not budget else b.min(self.get(budget.args[1]), count), 1)
         bind(restart.room, room)
+        if restart.replays.log:
+            bind(restart.replays.log, logs.ask_for_number(b, "open_log"))
         for value, size in zip(
             restart.values, [*map(self.size, restart.state), *[ONE] * (len(loop.results) + 1)], strict=False
         ):
@@ -183,7 +181,7 @@ def _first_stretch(b: Builder, steps: Value, slots: Value) -> Value:
 
 
 def reverse_steps(adjoints: Adjoints, restart: Restart) -> None:
-    b, loop, body, context = adjoints.b, restart.loop, restart.loop.body, adjoints.context
+    b, loop, body, context = adjoints.b, restart.loop, restart.replays.later, adjoints.context
     described = (value for whole in (*restart.state, *restart.put_back) for value in whole.values)
     known = {value: adjoints.primal(value) for value in (loop.args[0], *body.free, *described, *restart.values)}
     snapshots, count = Snapshots(restart, b, lambda value: known.get(value, value)), known[loop.args[0]]
@@ -193,8 +191,8 @@ def reverse_steps(adjoints: Adjoints, restart: Restart) -> None:
     guarded = any(map(adjoints.active.guarded, (*pick(body.results), *adjoints.written(loop, pointers))))
     settings = replace(context.settings, piece=True, large=True, guarded=guarded, split=False)
 
-    def copier(drops_rules: bool) -> _Replay:
-        replay = _Replay(lambda stmt: drops_rules and governs(stmt, settings.level), b)
+    def copier(drops_rules: bool) -> RuleDropper:
+        replay = RuleDropper(lambda stmt: drops_rules and governs(stmt, settings.level), b)
         replay.env = dict(known)
         return replay
 
@@ -233,5 +231,7 @@ def reverse_steps(adjoints: Adjoints, restart: Restart) -> None:
     _, *finish = b.loop(count, [known[restart.last], *seeds, *adjoints.read(outer)], iteration)
     for whole, final in zip(restart.put_back, finals, strict=True):
         snapshots.transfer(whole, final, ZERO, saving=False)
+    if restart.replays.log:
+        logs.ask(b, "close_log", known[restart.replays.log])
     adjoints.write(outer, finish[len(seeds) :])
     adjoints.add_each(pick(loop.args[1:]), finish[: len(seeds)])

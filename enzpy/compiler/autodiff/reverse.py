@@ -119,7 +119,7 @@ class _Augmented(Companions):
             self.bind([column.memory], [self.b.alloc(column.memory.type.pointee, size)])
         if restart := self.plan.fusion.restarts.get(stmt):
             snapshots = Snapshots(restart, self.b, self.__getitem__)
-            step = partial(self.primal_only().inline, stmt.body)
+            step = partial(self.primal_only().inline, restart.replays.first)
             self.bind(stmt.results, snapshots.forward(step, lambda old, new: self.bind([old], [new])))
         elif stmt.op is ops.IF:
             self.through_if(stmt, [self.tape.exported.get(block, ()) for block in stmt.blocks])
