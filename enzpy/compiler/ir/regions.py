@@ -35,6 +35,7 @@ class Settings:
     piece: bool = False  # it is one iteration or branch of a larger region, so its tape stays in cache
     large: bool = False  # it is a piece, but a whole time step, whose tape may not stay in cache
     guarded: bool = False  # it is such a piece, and its seeds may be zeros from a branch not taken
+    inert: bool = False  # it is in an `inactive` function, so what it stores has no further derivative
     zeros: TrueZeros | None = None  # for a piece: what was found of the whole region
 
     @property
