@@ -13,6 +13,7 @@ from enzpy.compiler.autodiff.indeterminate import mark_indeterminate
 from enzpy.compiler.autodiff.kinks import keep_curvature
 from enzpy.compiler.autodiff.reverse import Plan, reverse
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.builder import Kind
 from enzpy.compiler.ir.nodes import Function, Stmt, Value
 from enzpy.compiler.ir.rewriter import Rewriter
 
@@ -64,4 +65,21 @@ class _Expander(Rewriter):
         plan = Plan(context) if stmt.op is ops.REVERSE else None
         if self.observe:
             self.observe(context, plan)
-        return reverse(plan, self) if plan else forward(context, self)
+        if not context.settings.inert:
+            return reverse(plan, self) if plan else forward(context, self)
+        with self.b.inside(self.b.open(Kind.SEALED)) as scope:
+            derivative = scope.block(reverse(plan, self) if plan else forward(context, self))
+        return _Inert(self.b).inline(derivative)
+
+
+class _Inert(Rewriter):
+    """Stops the derivative of each value that is stored. The regions that remain are pieces, whose turn will come."""
+
+    def copy(self, stmt: Stmt) -> Sequence[Value]:
+        if stmt.op in ops.REGIONS:
+            plain = Rewriter(self.b)
+            plain.env = self.env
+            return plain.copy(stmt)
+        if stmt.op in (ops.STORE, ops.ACCUMULATE) and stmt.args[-1].type.is_float:
+            stmt = stmt.replace(args=(*stmt.args[:-1], self.b.emit(ops.STOP, self[stmt.args[-1]])))
+        return super().copy(stmt)
