@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from enzpy.compiler.frontend.cases import untagged
 from enzpy.compiler.frontend.control import Meeting, require, trace_path
@@ -18,6 +19,7 @@ from enzpy.compiler.frontend.trees import (
     with_children,
 )
 from enzpy.compiler.frontend.values import DEAD, Annotated, Maybe, Object
+from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Kind
 from enzpy.compiler.ir.nodes import Block, Value
@@ -78,7 +80,7 @@ class Differentiation(ABC):
         ]
         self.result, self.outer = t.cell(DEAD), b.scope
         horizon, scope = Horizon.here(t), b.open(Kind.SEALED, inputs.params)
-        with t.setting(modes=(*t.modes, "reverse" if self.mode.reverse else "forward")):
+        with t.setting(modes=(*t.modes, "reverse" if self.mode.reverse else "forward"), inert=False):
             path = trace_path(t, scope, lambda: self.body([inside for inside, _ in taken]))
         if path.raises:
             self.outputs, self.seeds = [], []
@@ -87,6 +89,8 @@ class Differentiation(ABC):
         lanes = self.emit(scope.block([*self.outputs, *yields]), meeting)
         if path.raises:
             raise Unreachable(t.b)
+        if t.inert and self.mode.reverse:
+            self.stop_shadows()
         for finish in inputs.afterwards:
             finish()
         derivatives = self.finish(lanes, [structure for _, structure in taken])
@@ -103,7 +107,7 @@ class Differentiation(ABC):
                 for output, lanes in zip(self.outputs, self.seeds, strict=False)
             )
         )
-        settings = Settings(self.width, self.level, mode.strong_zero, mode.split)
+        settings = Settings(self.width, self.level, mode.strong_zero, mode.split, inert=t.inert)
         region = Region(settings, tuple(inputs.operands), tuple(inputs.partners), len(self.outputs), seeds)
         passed = [Value(ir.type) for ir in self.paused] if mode.split else meeting.holes()
         derived = [param for param in inputs.params if param.type.is_float] if mode.reverse else self.outputs
@@ -163,8 +167,17 @@ class Differentiation(ABC):
     def finish(self, lanes: Sequence[Lanes], structures: Sequence[Object]) -> Object:
         """Update the shadows' slots, and give the derivatives to return. `structures` are those of `Inputs.take`."""
 
+    def stop_shadows(self) -> None:
+        """What an inactive function adds to an array leaves that with no derivative."""
+        for shadow in (shadow for lanes in self.inputs.shadow_of.values() for shadow in lanes if shadow.is_float):
+            self.t.b.nest(shadow.shape, partial(_stop_element, self.t, shadow))
+
     def pack(self, lanes: Sequence[Object]) -> Object:
         return tuple(lanes) if self.batched else lanes[0]
+
+
+def _stop_element(t: Tracer, array: View, index: Sequence[Value]) -> None:
+    t.b.store(array.access(t.b, index), t.b.emit(ops.STOP, t.b.load(array.access(t.b, index))))
 
 
 def map_own_leaves(x: Object, old: Object, transform: Callable[[Object, Object], Object]) -> Object:
