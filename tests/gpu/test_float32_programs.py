@@ -40,3 +40,25 @@ def test_a_parameter_that_every_thread_reads(put, f):
     x = np.full(N, 0.1, np.float32)
     gradient = fetch(grad(f)(put(np.ones(1, np.float32)), put(x)))
     assert gradient[0] == pytest.approx(np.sum(x, dtype=float), rel=5e-6)
+
+
+@cuda.jit
+def in_rounds(w, x, y):
+    own, tile, t = cuda.local.array(2, np.float32), cuda.shared.array(2, np.float32), cuda.threadIdx.x
+    own[0], own[1], total = w[t, 0], w[t, 1], np.float32(0)
+    for start in range(0, x.size, 2):
+        tile[t] = x[start + t]
+        cuda.syncthreads()
+        total += own[start // 2 % 2] * tile[0] + w[t, 2] * tile[1]
+        cuda.syncthreads()
+    y[t] = total
+
+
+def test_a_threads_own_sums_across_barriers(put):
+    def f(w, x):
+        y = np.empty(2, np.float32)
+        in_rounds[1, 2](w, x, y)
+        return np.sum(y)
+
+    gradient = fetch(grad(f)(put(np.ones((2, 3), np.float32)), put(np.full(N // 4, 0.1, np.float32))))
+    np.testing.assert_allclose(gradient, np.tile([1, 1, 2], (2, 1)) * N / 160, rtol=1e-6)

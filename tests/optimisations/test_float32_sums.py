@@ -116,6 +116,16 @@ def on_the_diagonal(w, x):
     return np.sum(w[k, k.copy()] * x) + TOTAL * (w[0, 1] + w[1, 0])
 
 
+def held_at_an_edge(index):
+    def f(w, x):
+        total = 0.0
+        for i in range(len(x)):
+            total += w[index(i, len(w))] * x[i]
+        return total
+
+    return f
+
+
 def small_state(w, x):
     own = np.empty(2, np.float32)
     own[0], own[1] = w[0], w[1]
@@ -179,6 +189,14 @@ def test_a_tangent_of_many_terms(name):
 def test_one_common_index_among_rare_ones(common):
     index = np.random.default_rng(0).permutation(np.concatenate([np.arange(-N, 0), np.full(common, 5)]))
     close(grad(lambda w, index: np.sum(w[index] * TENTH))(ones(N), index), np.bincount(index % N) * float(TENTH))
+
+
+@pytest.mark.parametrize(
+    "index", [lambda i, n: min(i, n - 1), lambda i, n: max(i - n, 0), lambda i, n: i if i < n else 0]
+)
+def test_an_index_that_is_held_for_half_the_loop(index):
+    counts = np.bincount([index(i, N) for i in range(2 * N)])
+    close(grad(held_at_an_edge(index))(ones(N), tenths(2 * N)), counts * float(TENTH))
 
 
 def test_second_order():
@@ -263,6 +281,7 @@ REDUCTIONS = {
     "einsum": lambda x: np.einsum("ij,ij->j", x, x),
     "small product": lambda x: x.reshape(-1, 2).T @ x.reshape(-1, 2),
     "average": lambda x: np.average(x[:, 0], weights=x[:, 1]),
+    "convolve": lambda x: np.convolve(x[:, 0], x[:, 1], "valid"),
     "trapezoid": lambda x: np.trapezoid(x, axis=0),
 }
 

@@ -33,6 +33,7 @@ from enzpy.compiler.passes.dead_code import drop_dead_code
 from enzpy.compiler.widening.census import Census
 from enzpy.compiler.widening.repeats import FEW_TERMS_IN_A_BLOCK, Repeats, Site, Term
 from enzpy.compiler.widening.twins import REPEATING, Planner, Twin, adds_float32
+from enzpy.compiler.widening.workspaces import widen_workspaces
 
 _SPARSE, _FEW_SPARSE_TERMS = 8, 4096  # a twin with so many elements for each term is not worth making for so few
 _MOST_DEVICE_PRODUCTS = 1024  # that one is cut into, as each is a call from Python
@@ -59,7 +60,10 @@ def _widen(function: Function, roots: Set[Value]) -> Function:
     if not roots or not any(map(adds_float32, function.body.walk())):
         return function
     sites = Planner(function, roots).sites
-    return drop_dead_code(_Widener(function, sites).run(function)) if sites else function
+    if not sites:
+        return function
+    widener = _Widener(function, sites)
+    return widen_workspaces(drop_dead_code(widener.run(function)), widener.workspaces)
 
 
 def _terms(add: Stmt) -> list[Term]:
@@ -81,6 +85,7 @@ class _Widener(Rewriter):
         self.parent = {s: stmt for stmt in function.body.walk() for block in stmt.blocks for s in block.stmts}
         self.twins: dict[Stmt, Twin] = {}  # for the accesses that go to one
         self.nests: dict[Stmt, set[Stmt]] = {}  # the accesses for whose sake a nest has two versions
+        self.workspaces: set[Value] = set()  # the new arrays of kernels, which are widened whole
 
     def around(self, stmt: Stmt) -> list[Stmt]:
         """The statements that hold it, innermost first."""
@@ -142,7 +147,7 @@ class _Widener(Rewriter):
             crowded = b.lt(b.select(sparse, const(F64, _FEW_SPARSE_TERMS), FEW_TERMS), estimate)
         if add.op is MATMUL and (depth := matrices.operands_of(add)[1].columns).high > (most := _layer_depth(add)):
             crowded = b.or_(crowded, TRUE if depth in self.inside(site) else b.lt(most, self[depth]))
-        return TRUE if in_block and crowded is not FALSE else crowded
+        return crowded
 
     def stretches(self, twin: Twin, site: Stmt) -> dict[Value, tuple[Value, Value]]:
         """For each base, the lowest offset and the number of elements that the twin stands for."""
@@ -174,6 +179,9 @@ class _Widener(Rewriter):
         size = reduce(b.max, (elements for _, elements in stretches.values()))
         tests = {add: test for add in twin.adds if (test := self.is_crowded(add, twin, site, size)) is not FALSE}
         if not tests:
+            return
+        if launch := next(filter(is_launch, self.around(site)), None):
+            self.workspaces.update(self.values(self.inside(launch).intersection(twin.bases) if twin.wholes else ()))
             return
         twin.needed = reduce(b.or_, tests.values())
         for access in (*tests, *twin.others):

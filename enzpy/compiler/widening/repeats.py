@@ -22,6 +22,7 @@ from enzpy.compiler.widening.census import Census
 
 FEW_TERMS_IN_A_BLOCK = 1024  # of a kernel, where float64 is dear: a whole tile
 _UNKNOWN_COUNT = 2**20
+_EDGE = 16
 
 Term = tuple[Value, Value]  # a subscript and its stride
 
@@ -128,10 +129,9 @@ class Repeats:
             return self._of_parameter(atom, self._params[atom])
         if census and atom in census.readings and self.counts.keys() >= set(loops := census.readings[atom].loops):
             return _Spread((census.distinct(atom),), frozenset(loops), counted=True)
-        if stmt and stmt.op in (ops.SELECT, ops.IF):  # a choice by position mends an edge; one by data may not vary
+        if stmt and stmt.op in (ops.SELECT, ops.IF):
             cases = [arm.results[stmt.results.index(atom)] for arm in stmt.blocks] or stmt.args[1:]
-            one, other = map(self._spread, cases)
-            return self._widest(one, other) if one.loops == other.loops or _is_edge(stmt.args[0]) else _Spread()
+            return self._of_choice(stmt.args[0], *map(self._spread, cases))
         if stmt is None or not stmt.op.pure or any(arg.type is not INT for arg in stmt.args):
             return _Spread()
         moving = [arg for arg in stmt.args if self._spread(arg).factors]
@@ -142,11 +142,15 @@ class Repeats:
         spread, fixed = self._spread(moving[0]), stmt.args[stmt.args[0] is moving[0]]
         if stmt.op is ops.MUL:
             return self._scaled(spread, fixed)
-        if stmt.op in (ops.WRAP_INDEX, ops.MAX, ops.XOR, *ops.WRAPPING.values()):
+        if stmt.op in (ops.WRAP_INDEX, ops.XOR, *ops.WRAPPING.values()):
             return spread
         if fixed in self.inside:
             return _Spread()
         number, operand = self._number(spread), self.outer[fixed]
+        if stmt.op in (ops.MIN, ops.MAX):
+            smaller, larger = (fixed, moving[0]) if stmt.op is ops.MIN else (moving[0], fixed)
+            if held := self._at_most(smaller, larger):
+                return self._piled(spread, held)
         if stmt.op in (ops.MIN, ops.AND):
             return spread._replace(factors=(b.min(number, b.add(b.min(operand, 2**62), 1)),))
         if stmt.op in (ops.MOD, ops.UNSIGNED_MOD):
@@ -154,6 +158,29 @@ class Repeats:
         if stmt.op in (ops.FLOOR_DIV, ops.UNSIGNED_DIV, ops.SHIFT_RIGHT) and fixed is stmt.args[1]:
             return spread._replace(factors=(b.emit(stmt.op, number, operand),))
         return _Spread()
+
+    def _at_most(self, smaller: Value, larger: Value) -> Value | None:
+        """For how many values of a moving integer the first may be no larger than the second."""
+        low, high = self._ends(smaller), self._ends(larger)
+        return low and high and self.b.add(self.b.sub(high[1], low[0]), 1)
+
+    def _piled(self, spread: _Spread, pile: Value) -> _Spread:
+        """When so many of its values become one, as at a clamp. A few, as at the edge of a stencil, do not count."""
+        if pile.high <= _EDGE:
+            return spread
+        return spread._replace(factors=(self.b.emit(ops.FLOOR_DIV, self._number(spread), self.b.max(pile, 1)),))
+
+    def _of_choice(self, condition: Value, then: _Spread, otherwise: _Spread) -> _Spread:
+        if then.loops == otherwise.loops:
+            return self._widest(then, otherwise)
+        test, stiller_first = condition.made_by(ops.LT, ops.LE, ops.EQ, ops.NE), then.loops < otherwise.loops
+        if test is None or test.args[0].type is not INT or not any(self._spread(x).loops for x in test.args):
+            return _Spread()
+        moving = otherwise if stiller_first else then
+        if test.op in (ops.EQ, ops.NE):
+            return moving if stiller_first == (test.op is ops.EQ) else _Spread()
+        pile = self._at_most(*test.args[:: 1 if stiller_first else -1])
+        return self._piled(moving, pile) if pile else _Spread()
 
     def _of_parameter(self, param: Value, loop: Stmt) -> _Spread:
         if loop.op not in ops.LOOPS:
@@ -167,12 +194,16 @@ class Repeats:
 
     def reach(self, terms: Sequence[Term]) -> tuple[Value, Value] | None:
         """The lowest and highest offsets that the access may have, if those can be told."""
-        b, low, high = self.b, ZERO, ZERO
+        b = self.b
+        low: Value = ZERO
+        high: Value = ZERO
         for subscript, stride in terms:
             if stride in self.inside or (ends := self._ends(subscript)) is None:
                 return None
-            first, last = (b.mul(end, self.outer[stride]) for end in ends)
-            low, high = b.add(low, b.min(first, last)), b.add(high, b.max(first, last))  # type: ignore[assignment]
+            step = self.outer[stride]
+            first, last = (b.mul(end, step) for end in ends)
+            low = b.add(low, b.select(b.le(0, step), first, last))
+            high = b.add(high, b.select(b.le(0, step), last, first))
         return low, high
 
     def _ends(self, value: Value) -> tuple[Value, Value] | None:
@@ -183,7 +214,7 @@ class Repeats:
             parts = [(atom, const(INT, coefficient)) for atom, coefficient in form.terms.items()]
             return self.reach([*parts, (const(INT, form.constant), ONE)])
         if (loop := self._params.get(value)) and loop.op is ops.FOR and value is loop.body.params[0]:
-            return (ends := self._ends(loop.args[0])) and (ZERO, b.max(b.sub(ends[1], 1), 0))
+            return (ends := self._ends(loop.args[0])) and (ZERO, b.sub(ends[1], 1))
         if stmt and stmt.op in (ops.WRAP_INDEX, ops.MOD, ops.UNSIGNED_MOD) and stmt.args[1] not in self.inside:
             return ZERO, b.max(b.sub(self.outer[stmt.args[1]], 1), 0)
         if stmt and stmt.op is ops.MUL:
@@ -202,8 +233,3 @@ def _may_be_zero(factor: Value) -> bool:
     if stmt := factor.made_by(ops.MUL):
         return any(map(_may_be_zero, stmt.args))
     return factor.source is not None or factor.low < 0 or not factor.serial
-
-
-def _is_edge(condition: Value) -> bool:
-    test = condition.made_by(ops.LT, ops.LE, ops.EQ, ops.NE)
-    return test is not None and test.args[0].type is INT

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from enzpy.compiler.frontend.control import require
@@ -12,8 +14,9 @@ from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import BOOL8, Object, is_number
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.maps import Index, fold
+from enzpy.compiler.ir.maps import FEW_TERMS, Index, fold, sum_type, sweep
 from enzpy.compiler.ir.nodes import FALSE, ONE, ZERO, Failure, Value
+from enzpy.compiler.ir.types import Type
 from enzpy.errors import CompileError
 from enzpy.library.numpy.conversion import as_array, as_axis, as_option, call
 from enzpy.library.numpy.shapes import at_least, flip
@@ -132,17 +135,28 @@ def _convolution(t: Tracer, first: View, second: View, mode: Object, late: Value
         start, count = ZERO, b.sub(b.add(n, m), 1)
     add = ops.ADD if dtype.kind == "f" else ops.OR if dtype == BOOL8 else ops.WRAPPING_ADD
 
-    def element(index: Index) -> Value:
+    nothing = convert(t, 0, dtype)
+    own, wide = nothing.type, sum_type(nothing.type, [shorter])
+
+    def total(index: Index, working: Type) -> Value:
         k = b.add(index[0], start)
         lowest = b.max(b.add(b.sub(k, m), 1), 0)
 
         def term(inner: Index) -> Value:
             j = b.add(inner[0], lowest)
-            return kernel(t, first.load(b, [j]), second.load(b, [b.sub(k, j)])).ir  # type: ignore[no-any-return]
+            return b.cast(kernel(t, first.load(b, [j]), second.load(b, [b.sub(k, j)])).ir, working)
 
-        return fold(b, [b.sub(b.min(b.add(k, 1), n), lowest)], convert(t, 0, dtype), add, term)
+        return b.cast(fold(b, [b.sub(b.min(b.add(k, 1), n), lowest)], b.cast(nothing, working), add, term), own)
 
-    return View.generate(b, dtype, [count], element)
+    if wide is own:
+        return View.generate(b, dtype, [count], partial(total, working=own))
+    result = View.empty(b, dtype, [count])
+
+    def fill(working: Type) -> None:
+        sweep(b, [count], lambda index: b.store(result.access(b, index), total(index, working)))
+
+    b.branch(b.lt(FEW_TERMS, shorter), partial(fill, wide), partial(fill, own))  # short filters keep their speed
+    return result
 
 
 @intrinsic("numpy.convolve")
