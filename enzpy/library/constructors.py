@@ -34,9 +34,9 @@ def derive_attributes(t: Tracer, original: Entity, twin: Entity) -> None:
     inherited = twin.fetch
 
     def fetch(name: str) -> Cell | None:
-        cell = original.cell(name)
-        is_derived = cell and derived_names(t, original, [name])
-        return Cell(outdated(twin, name), twin.born, name) if is_derived else inherited(name)
+        if original.cell(name) and derived_names(t, original, [name]):
+            return Cell(outdated(twin, name), twin.born, name)
+        return inherited(name) if inherited else None
 
     twin.fetch = inherited and fetch
     for name in derived_names(t, original, twin.attributes):
@@ -108,7 +108,7 @@ def _require_as_stored(t: Tracer, original: Record, twin: Record, name: str, val
         tolerance = {"float64": 1e-11, "float32": 1e-5}.get(type_of(old)[0].name, 0.0)
         t.b.check(as_bool(t, t.call(t.importer.own(_agree), new, old, tolerance)), failure)
 
-    stored = original.cell(name).value
+    stored = original.attributes[name].value
     if not any(isinstance(leaf, Outdated) for leaf in leaves(t, stored)):
         map_leaves(t, compare, value, stored)
     if original.step is not None and original.others().get(name) is False:

@@ -144,7 +144,7 @@ def faithful_copies(objects: Sequence[Any], wide: bool = False) -> dict[int, Any
 
     If `wide`, float32 becomes float64.
     """
-    arrays, copies = list({id(x): x for x in objects if is_array(x)}.values()), {}
+    arrays, copies = list({id(x): x for x in objects if is_array(x)}.values()), dict[int, Any]()
     for group in overlapping_arrays(arrays):
         members = [as_array(arrays[k]) for k in group]
         together = _copied_together(members, wide and all(map(_is_single, members)))

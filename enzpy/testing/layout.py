@@ -122,11 +122,14 @@ class Layout:
 
         return tree_map(fill, start)
 
+    def _entries(self, slot: Slot) -> NDArray[np.intp]:
+        return np.arange(slot.span.start, slot.span.stop) if isinstance(slot.span, slice) else slot.span
+
     def shared_out(self, vector: Vector) -> Vector:
         """The vector with each entry divided by the number of slots that hold it."""
         holders = np.zeros(self.size)
         for slot in self.slots:
-            np.add.at(holders, slot.span, 1.0)
+            np.add.at(holders, self._entries(slot), 1.0)
         return vector / holders
 
     def add_up(self, shares: Any) -> Vector:
@@ -134,7 +137,7 @@ class Layout:
         vector = np.zeros(self.size)
         for path, leaf, _ in walk(shares):
             if leaf is not None and path in self._slot_at:
-                np.add.at(vector, self._slot_at[path].span, np.ravel(_to_host(leaf)))
+                np.add.at(vector, self._entries(self._slot_at[path]), np.ravel(_to_host(leaf)))
         return vector
 
     def read(self, structure: Any, scalars_only: bool = False) -> Vector:
@@ -148,7 +151,7 @@ class Layout:
 
     def locate(self, index: int) -> tuple[Path, str]:
         """The path of the leaf that holds an entry of the vector, and the subscript within it."""
-        held = ((slot, np.arange(self.size)[slot.span]) for slot in self.slots)
+        held = ((slot, self._entries(slot)) for slot in self.slots)
         slot, entries = max((pair for pair in held if index in pair[1]), key=lambda pair: len(pair[1]))
         position = np.unravel_index(np.argmax(entries == index), slot.shape)
         return slot.path, f"[{', '.join(map(str, position))}]" if position else ""

@@ -8,7 +8,7 @@ from enzpy.compiler.frontend.copies import independent_copy, snapshot, with_arra
 from enzpy.compiler.frontend.overlaps import rejoined, site_of
 from enzpy.compiler.frontend.tracer import Parting, Tracer
 from enzpy.compiler.frontend.trees import map_leaves
-from enzpy.compiler.frontend.values import Entity, Object, Record
+from enzpy.compiler.frontend.values import Cell, Entity, Object, Record
 from enzpy.compiler.frontend.views import View
 from enzpy.structures import cached_names
 
@@ -31,7 +31,7 @@ def private_copy(t: Tracer, x: Object, name: Hashable) -> Object:
 
 
 def _all_arrays(t: Tracer, tree: Object) -> list[View]:
-    def cells_of(x: Entity) -> Object:
+    def cells_of(x: Object) -> Object:
         cached = cached_names(x.cls.object) if isinstance(x, Record) else ()
         return {**x.state(), **{name: cell for name in cached if (cell := x.cell(name))}}
 
@@ -75,7 +75,8 @@ def reunited(
         if first is not twin and key in t.lessons.single_objects:
             return first
         complete(original, twin)
-        for part in (first, twin, *first.cells().values(), *twin.cells().values()) if first is not twin else ():
+        parts: list[Entity | Cell] = [first, twin, *first.cells().values(), *twin.cells().values()]
+        for part in parts if first is not twin else ():
             t.parted[part] = t.parted.get(part, frozenset()) | {key}
         return twin
 

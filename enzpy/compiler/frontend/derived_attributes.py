@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import is_dataclass
+from functools import partial
 
 from enzpy.compiler.frontend.importer import GLOBAL
 from enzpy.compiler.frontend.tracer import Tracer
@@ -28,7 +29,8 @@ def derived_names(t: Tracer, x: Record, candidates: Collection[str]) -> list[str
         return []
     if not (names := [name for name in candidates if name not in (*given, *cached_names(x.cls.object))]):
         return []
-    dependencies = Dependencies(lambda name: _definitions(t, x.cls, name))
+    assert isinstance(x.cls, Namespace)
+    dependencies = Dependencies(partial(_definitions, t, Host(x.cls.object, x.cls.step)))
     varying = {name for name in given if declares_float(x.cls.object, name) or _holds_floats(t, x, name)}
 
     def follows(name: str) -> bool:
@@ -54,7 +56,7 @@ def _holds_floats(t: Tracer, x: Record, name: str) -> bool:
     return any(has_derivative(leaf) or isinstance(leaf, Record | Outdated) for leaf in found)
 
 
-def _definitions(t: Tracer, cls: Namespace, name: str) -> list[Definition]:
+def _definitions(t: Tracer, cls: Host, name: str) -> list[Definition]:
     """Each is read through the manifest, since an edit may change the answer."""
     importer, found = t.importer, []
     for k, base in enumerate(cls.object.__mro__):
@@ -62,11 +64,11 @@ def _definitions(t: Tracer, cls: Namespace, name: str) -> list[Definition]:
         is_generated = getattr(getattr(member, "__code__", None), "co_filename", "").startswith(("<string>", "<attrs"))
         if member is None or is_library(base.__module__) or (is_generated and name in ("__init__", "__setattr__")):
             continue
-        order = importer.pass_through(Host(cls.object, cls.step), "attr", "__mro__")
+        order = importer.pass_through(cls, "attr", "__mro__")
         own = importer.pass_through(importer.pass_through(order, "item", k), "attr", "__dict__")
         found += _trees(importer.load(own, "get", name, GLOBAL, name))
     if not found and name == "__post_init__":
-        importer.load(Host(cls.object, cls.step), "class attr", name, GLOBAL)  # in case it is given one
+        importer.load(cls, "class attr", name, GLOBAL)  # in case it is given one
     return found
 
 

@@ -147,7 +147,7 @@ def _tuple(importer: Importer, host: Host, kind: Kind, role: str) -> Object:
     if problem := odd_tuple(type(host.object)):
         return problem
     cls = tuple_class(type(host.object))
-    importer.load(host, *(("attr", "__class__") if cls is type(host.object) else ("tuple class", None)), role)
+    importer.load(host, "attr" if cls is type(host.object) else "tuple class", "__class__", role)
     return tuple.__new__(cls, items)
 
 

@@ -238,7 +238,7 @@ class Inputs:
             for name in (*cached_names(x.cls.object), *x.others()):
                 if stand_in := x.detached(name):
                     self._detached[x.cell(name) or new_attribute(t, x, name)] = stand_in
-            self._detached.update((x.cell(name), outdated(x, name)) for name in self._derived(x))
+            self._detached.update((x.attributes[name], outdated(x, name)) for name in self._derived(x))
         for name, cell in x.cells().items():
             others = [shadow.cells()[name] for shadow in shadows]
             where = label if name is None else f"{label}.{name}"
@@ -270,7 +270,7 @@ class Inputs:
     def _derived(self, x: Record) -> list[str]:
         return [] if self.rebuilds else derived_names(self.t, x, [*x.cells(), *x.others()])
 
-    def _without_derived(self, x: Record, twin: Record) -> Record:
+    def _without_derived(self, x: Object, twin: Object) -> Object:
         twin.attributes.update((name, self.t.cell(outdated(x, name), name)) for name in self._derived(x))
         return twin
 
