@@ -207,7 +207,7 @@ def reverse_steps(adjoints: Adjoints, restart: Restart) -> None:
             inner.bind(body.params, [counter, *carried])
             inner.bind(olds, scope.params)
             block = scope.block(pick(inner.inline(body, inner.values(body.params))))
-        b.span = loop.span
+        b.span, region = loop.span, region.knowing(context.zeros.renamed(inner.__getitem__))
         lanes = [Value(value.type) for value in olds if value.type.is_float for _ in context.lanes]
         b.add_stmt(ops.REVERSE, region.args, [*(x.like() for x in block.results), *lanes], (block,), region.attrs)
         return lanes
