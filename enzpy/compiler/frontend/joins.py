@@ -8,6 +8,8 @@ from enum import Enum
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from enzpy.compiler.frontend.cases import Form, Home, NumberType, Tagged, unite
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.identities import is_mutable
@@ -169,6 +171,8 @@ def _forms(layout: Layout) -> tuple[NumberType, Sequence[Form]] | None:
 def _join_numbers(t: Tracer, a: Layout, b: Layout) -> Number | None:
     if not ((first := _forms(a)) and (second := _forms(b))):
         return None
+    if t.numba:
+        return Number(np.promote_types(first[0][0], second[0][0]), first[0][1] and second[0][1])
     type_ = promote(first[0], second[0])
     return _number(t, type_, [form.moved(old[0], type_[0]) for old, forms in (first, second) for form in forms])
 

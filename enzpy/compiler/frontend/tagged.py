@@ -80,6 +80,14 @@ def beside_arrays(t: Tracer, x: Object, dtypes: Sequence[DType]) -> Object:
     return Scalar(convert(t, x, widest), widest)
 
 
+def as_one_number(t: Tracer, x: Object) -> Object:
+    """For a derivative, which takes one IR value for a number: in Python's type, if the holder would lose a case."""
+    if is_held(x):
+        return x
+    dtype = FLOAT64 if x.dtype.kind == "f" else INT64
+    return number(convert(t, x, dtype), dtype, weak=True)
+
+
 def _sample(x: Object) -> Object:
     return Scalar(Value(x.ir.type), x.dtype, x.weak) if isinstance(x, Tagged) else x
 

@@ -15,6 +15,7 @@ from enzpy.errors import CompileError, Span
 if TYPE_CHECKING:
     from enzpy.compiler.frontend.importer import Importer
     from enzpy.compiler.frontend.inputs import NativeInputs
+    from enzpy.compiler.frontend.numba_types import Dispatcher
     from enzpy.compiler.frontend.views import View
     from enzpy.rules.custom import Rules
 
@@ -98,6 +99,7 @@ class Tracer:
         self.calls_external = False
         self.in_kernel = False  # where integers wrap, and `math` keeps float32
         self.launch: Any = None  # what `library/cuda.py` knows of that kernel
+        self.numba: Dispatcher | None = None  # where numbers have Numba's types
         self.seen_float32 = False
         self.made_floats = False  # see `Lessons.shadows_make_floats`
         self.list_hazards: set[str] = set()  # see `series.note_hazard`
