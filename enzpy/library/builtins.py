@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import keyword
+import sys
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -27,6 +28,7 @@ from enzpy.compiler.frontend.control import branch, for_each_option, require, sw
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.importer import GLOBAL
 from enzpy.compiler.frontend.iteration import Items, Stream, collect, for_each, items_of, iterator
+from enzpy.compiler.frontend.labelled import Labelled
 from enzpy.compiler.frontend.numbers import as_bool, as_index, boolean, integer, value_of
 from enzpy.compiler.frontend.registry import intrinsic, overload
 from enzpy.compiler.frontend.series import Series
@@ -215,6 +217,8 @@ def _python_type(x: Object) -> type:
         return type(x.dtype.type(0).item()) if x.weak else x.dtype.type
     if isinstance(x, View):
         return x.sequence or np.ndarray
+    if isinstance(x, Labelled):
+        return sys.modules["pandas"].Series  # type: ignore[no-any-return]
     if isinstance(x, Record | Container):
         return x.cls.object if isinstance(x, Record) else x.cls
     if isinstance(x, Known | Namespace | Foreign):

@@ -138,16 +138,17 @@ class Fitted:
         self.values[k] = packing.copy(self.values[k], self.interface.parameters[k].dtype)
 
     def _check_series(self) -> None:
-        """A Series is read as its values, so refuse those that pandas would plainly read in another way."""
+        """Compiled code takes the Series of one length to have the same labels, and numeric labels to be positions."""
         steps, labels = self.interface.steps, self.interface.labels
         given = [(labels[k], self.found[k]) for k in range(len(steps)) if steps[k].kind[0] == "series"]
+        firsts = {len(series): (label, series) for label, series in reversed(given)}
         for label, series in given:
-            index, (first_label, first) = series.index, given[0]
+            index, (first_label, first) = series.index, firsts[len(series)]
             if index.dtype.kind in "iuf" and not np.array_equal(index, np.arange(len(index))):
                 problem = "has numbers for labels that are not its positions"
             elif series.hasnans:
-                problem = "has missing values, which pandas would skip"
-            elif len(index) == len(first) and not index.equals(first.index):
+                problem = "has missing values"
+            elif not index.equals(first.index):
                 problem = f"has other labels than `{first_label}`, with which pandas would align it"
             else:
                 continue

@@ -14,6 +14,7 @@ from enzpy.compiler.frontend import registry
 from enzpy.compiler.frontend.control import branch, for_each_option, require
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.importer import GLOBAL, STATIC
+from enzpy.compiler.frontend.labelled import PREFIX, Labelled
 from enzpy.compiler.frontend.text import Raised
 from enzpy.compiler.frontend.tracer import Retrace, Tracer
 from enzpy.compiler.frontend.values import (
@@ -97,6 +98,8 @@ def _bind(t: Tracer, found: Object, x: Object, cls: Namespace, name: str) -> Obj
 
 def find_method(t: Tracer, x: Object, name: str) -> Object:
     """A method that the user's class defines in Python, bound to `x`; else None."""
+    if isinstance(x, Labelled):
+        return Partial(Known(PREFIX + name), (x,)) if PREFIX + name in registry.FUNCTIONS else None
     cls = None if isinstance(x, Enum) else class_of(t, x)
     found = cls and class_attribute(t, cls, name)
     return Partial(found, (x,)) if _is_method(found) else None
@@ -191,6 +194,8 @@ def _other_attribute(t: Tracer, x: Object, name: str) -> Object:
     if type(x) in (int, float, str) and name in ("name", "value") and (members := t.importer.mixed_in.get(x)):
         answers = {getattr(member, name) for member in members}
         return answers.pop() if len(answers) == 1 else UNBOUND
+    if isinstance(x, Labelled):
+        return t.call(find_method(t, x, "__getattr__"), name)
     if isinstance(x, Super):
         return _inherited(t, x, name)
     if (cls := class_of(t, x)) and not _is_tuple_method(t, cls, name):

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from enzpy.compiler.frontend import registry
+from enzpy.compiler.frontend import numba_calls, registry
 from enzpy.compiler.frontend.attributes import find_method
 from enzpy.compiler.frontend.binding import bind
 from enzpy.compiler.frontend.cases import Tagged
@@ -17,12 +17,14 @@ from enzpy.compiler.frontend.custom import call_external, call_with_rules
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.empty_lists import follow_rows
 from enzpy.compiler.frontend.iteration import Stream
+from enzpy.compiler.frontend.labelled import PREFIX, REMEDY, holds_labelled
+from enzpy.compiler.frontend.numba_types import Dispatcher
 from enzpy.compiler.frontend.recursion import activate, nested
 from enzpy.compiler.frontend.registry import Intrinsic
 from enzpy.compiler.frontend.scopes import variables
 from enzpy.compiler.frontend.series import contents_of
 from enzpy.compiler.frontend.statements import Executor
-from enzpy.compiler.frontend.tagged import beside_arrays, in_holders_type
+from enzpy.compiler.frontend.tagged import as_one_number, beside_arrays, in_holders_type
 from enzpy.compiler.frontend.text import Raised
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
@@ -43,6 +45,10 @@ from enzpy.compiler.identities import resolve
 from enzpy.errors import CompileError, Span
 from enzpy.rules.custom import Rules
 
+_OF_ARRAYS = ("numpy.", "scipy.", "ndarray.")
+
+_DIFFERENTIATING = ("enzpy.stop_gradient", "enzpy.apply_grad", "enzpy.apply_value_and_grad", "enzpy.Active")
+
 
 def call(t: Tracer, function: Object, args: Sequence[Object], kwargs: Mapping[str, Object]) -> Object:
     function = require(t, function)
@@ -51,15 +57,21 @@ def call(t: Tracer, function: Object, args: Sequence[Object], kwargs: Mapping[st
     rules = _rules_of(t, function) if any(t.modes) or t.rules_met is not None or t.replays else None
     if rules is None:
         return _call_body(t, function, args, kwargs)
+    args = [as_one_number(t, x) for x in args]
     if t.rules_met is not None:
         t.rules_met.append(rules)
     if isinstance(function, Function):
         a = function.tree()[0].args
         if not (a.vararg or a.kwarg or a.kwonlyargs):
             args, kwargs = tuple(bind(t, function, args, kwargs).values()), {}
-    return call_with_rules(
-        t, describe(function).strip("`"), rules, args, kwargs, lambda *a: _call_body(t, function, a, kwargs)
-    )
+    numba = t.numba
+
+    def body(*args: Object) -> Object:
+        with t.setting(numba=numba):
+            return _call_body(t, function, args, kwargs)
+
+    with t.setting(numba=None):  # the rules are plain Python
+        return call_with_rules(t, describe(function).strip("`"), rules, args, kwargs, body)
 
 
 def _rules_of(t: Tracer, function: Object) -> Rules | None:
@@ -77,13 +89,19 @@ def _call_body(t: Tracer, function: Object, args: Sequence[Object], kwargs: Mapp
         return call(t, function.function, (*function.args, *args), {**dict(function.keywords), **kwargs})
     if isinstance(function, Function):
         arguments = bind(t, function, args, kwargs)
+        if t.numba and function.step is not None and function is not t.numba.function:
+            numba_calls.refuse_overloaded(function)
         if variables(function.tree()[0]).is_generator:
-            return Stream(t, run=partial(_generate, t, function, arguments, t.b.span))
+            return Stream(t, run=partial(_generate, t, function, arguments, t.b.span, t.numba))
         return activate(t, function, arguments, lambda values: Executor(t, function, values).run())
     if isinstance(function, Intrinsic):
         return function.run(t, function.handler.__name__, args, kwargs)
     if isinstance(function, Foreign):
+        if _meets_series(args, kwargs):
+            raise CompileError("a pandas Series cannot be passed to an `external` function", remedy=REMEDY)
         return call_external(t, function, args, kwargs)
+    if isinstance(function, Known) and function.name.startswith(_OF_ARRAYS) and _meets_series(args, kwargs):
+        return call(t, Known(f"{PREFIX}__array_function__"), (function.name, *args), kwargs)
     if isinstance(function, Known | Namespace) and _is_exception(function.object):
         if kwargs:
             raise CompileError("an exception cannot be given keywords in compiled code")
@@ -102,15 +120,21 @@ def _call_body(t: Tracer, function: Object, args: Sequence[Object], kwargs: Mapp
     raise CompileError(f"cannot call {describe(function)}", remedy=remedy if isinstance(function, Record) else None)
 
 
+def _meets_series(args: Sequence[Object], kwargs: Mapping[str, Object]) -> bool:
+    return holds_labelled((*args, *kwargs.values()))
+
+
 def _generate(
     t: Tracer,
     function: Function,
     arguments: Mapping[str, Object],
     caller: Span | None,
+    numba: Dispatcher | None,
     consume: Callable[[Object], object],
     until: Cell | None,
 ) -> None:
-    executor = Executor(t, function, arguments)
+    with t.setting(numba=numba):
+        executor = Executor(t, function, arguments)
     executor.caller = caller
     with nested(t):
         executor.generate(consume, until)
@@ -123,6 +147,10 @@ def _is_exception(cls: object) -> bool:
 def _call_library(t: Tracer, name: str, args: Sequence[Object], kwargs: Mapping[str, Object]) -> Object:
     if name not in registry.FUNCTIONS:
         raise registry.unknown(name)
+    if name.startswith(_DIFFERENTIATING):
+        args = [as_one_number(t, x) for x in args]
+    if t.numba:
+        return numba_calls.call_library(t, name, args, kwargs, partial(_run_library, t, name))
     if name.startswith(("numpy.", "scipy.")) and any(map(_has_tags, args)):
         return _call_with_tags(t, name, args, kwargs)
     return _run_library(t, name, args, kwargs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from enum import Enum
 
+from enzpy.compiler.frontend.labelled import Labelled
 from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.values import (
     Absent,
@@ -34,6 +35,8 @@ def describe(x: Object) -> str:
             return _PYTHON_NAMES[x.dtype.kind] if x.weak else f"a number of type {x.dtype}"
         case View():
             return f"a long {x.sequence.__name__}" if x.sequence else f"a {x.ndim}-dimensional array of {x.dtype}"
+        case Labelled():
+            return "a pandas Series"
         case tuple():
             return f"a tuple of {len(x)}"
         case Series():

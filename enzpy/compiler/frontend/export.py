@@ -17,6 +17,7 @@ from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.empty_lists import has_no_rows
 from enzpy.compiler.frontend.identities import is_labelled, is_mutable, label_of
 from enzpy.compiler.frontend.inputs import ShadowArray
+from enzpy.compiler.frontend.labelled import Labelled
 from enzpy.compiler.frontend.layouts import same
 from enzpy.compiler.frontend.numbers import value_of
 from enzpy.compiler.frontend.returned import Recipe, Returned, ReturnedArrays, export
@@ -121,6 +122,8 @@ class Exporter:
                 return ["tuple", self.each(x)]
             case Series():
                 return self._series(x)
+            case Labelled():
+                return self.recipe(x.values)
             case Entries():
                 return ["dict", self.each(x.keys), self.each(x.values)]
             case Range():

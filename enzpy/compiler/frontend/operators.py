@@ -5,16 +5,18 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Iterable
+from dataclasses import replace
 from enum import Enum
 
 import numpy as np
 
-from enzpy.compiler.frontend import arithmetic
+from enzpy.compiler.frontend import arithmetic, numba_types
 from enzpy.compiler.frontend.attributes import find_method, get_attribute
 from enzpy.compiler.frontend.classes import compared_fields
 from enzpy.compiler.frontend.control import branch, for_array_and_number, for_each_option, require
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.iteration import append, fixed_items, for_each
+from enzpy.compiler.frontend.labelled import Labelled
 from enzpy.compiler.frontend.numbers import as_bool, as_index, boolean, cases_of, integer
 from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.tracer import Retrace, Tracer
@@ -74,6 +76,7 @@ _REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": 
 _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 _LONGEST_REPEAT = 64  # a longer list is kept in memory
 _NOT_COMPARED = (Record, Container, View, Text, Range, Series)
+_NO_IDENTITY = (Scalar, View, Labelled, Entity, DictView, tuple, float, Maybe, Series)
 _AMBIGUOUS = Failure("ValueError", "the truth value of an array of {} elements is ambiguous; use a.any() or a.all()")
 
 
@@ -88,7 +91,7 @@ def binary(t: Tracer, op: type[ast.AST], x: Object, y: Object) -> Object:
     if _may_be_a_number(y) and (is_array(x) or is_number(x)):
         return for_array_and_number(t, y, lambda case: binary(t, op, x, case))
     own_equality = op in (ast.Eq, ast.NotEq) and any(
-        isinstance(z, Record) and not compared_fields(z.cls.object) for z in (x, y)
+        isinstance(z, Labelled) or (isinstance(z, Record) and not compared_fields(z.cls.object)) for z in (x, y)
     )
     if own_equality and (overloaded := _by_method(t, op, x, y)) is not NotImplemented:
         return overloaded
@@ -98,7 +101,7 @@ def binary(t: Tracer, op: type[ast.AST], x: Object, y: Object) -> Object:
         return boolean(same if op is ast.Eq else t.b.not_(same))
     x, y = require(t, x), require(t, y)
     if is_number(x) and is_number(y) and name in arithmetic.BINARY:
-        return arithmetic.binary(t, name, x, y)
+        return (numba_types.binary if t.numba else arithmetic.binary)(t, name, x, y)
     if (overloaded := _by_method(t, op, x, y)) is not NotImplemented:
         return overloaded
     if op is ast.BitOr and all(map(_is_class, classes := (*_union(x), *_union(y)))):
@@ -204,6 +207,8 @@ def in_place(t: Tracer, op: type[ast.AST], x: Object, y: Object) -> Object:
     if isinstance(x, ZeroDimensional):
         t.lessons.zero_dimensional = True
         raise Retrace
+    if is_array(x) and isinstance(y, Labelled):  # the array changes, and the variable becomes a Series of it
+        return replace(y, values=in_place(t, op, x, y.values))
     if is_array(x):
         t.call(Known(f"numpy.{name}"), x, y, out=x)
     elif _is_any_list(x) and (is_array(y) or (op is not ast.Mult and _is_numpy_number_and_sequence(x, y))):
@@ -224,7 +229,7 @@ def in_place(t: Tracer, op: type[ast.AST], x: Object, y: Object) -> Object:
 def unary(t: Tracer, op: type[ast.AST], x: Object) -> Object:
     (name, special), x = UNARY[op], require(t, x)
     if is_number(x):
-        return arithmetic.UNARY[name](t, x)
+        return numba_types.unary(t, name, x) if t.numba else arithmetic.UNARY[name](t, x)
     if (method := find_method(t, x, f"__{special}__")) is not None:
         return t.call(method)
     if not is_array(x):
@@ -326,7 +331,7 @@ def identical(t: Tracer, x: Object, y: Object) -> Value:
         return FALSE  # since Python 3.13, a dataclass's `__eq__` begins by asking this
     if isinstance(x, np.dtype) != isinstance(y, np.dtype):
         return FALSE
-    if any(isinstance(z, Scalar | View | Entity | DictView | tuple | float | Maybe | Series) for z in (x, y)):
+    if any(isinstance(z, _NO_IDENTITY) for z in (x, y)):
         raise CompileError(
             f"`is` is not supported between {describe(x)} and {describe(y)}", remedy="use `==`, or a flag"
         )

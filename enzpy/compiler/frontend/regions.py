@@ -9,6 +9,7 @@ from functools import partial
 
 from enzpy.compiler.frontend.cases import untagged
 from enzpy.compiler.frontend.control import Meeting, require, trace_path
+from enzpy.compiler.frontend.labelled import unlabelled
 from enzpy.compiler.frontend.layouts import Horizon, same
 from enzpy.compiler.frontend.numbers import as_ir
 from enzpy.compiler.frontend.shadows import Inputs, Slot
@@ -125,7 +126,7 @@ class Differentiation(ABC):
         for slot in inputs.slots:
             t.assign(slot.cell, slot.inside)
         with inputs.guarding_shadows(), inputs.detaching():
-            y = t.call(*arguments)
+            y = unlabelled(t.call(*arguments))
         optional = y is None or (isinstance(y, Maybe) and y.absent is None and not self.mode.reverse)
         y = y if self.request.returns == "Const" or optional else require(t, y)
         self.returns_nothing = y is None

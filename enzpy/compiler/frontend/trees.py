@@ -10,6 +10,7 @@ from typing import Any
 from enzpy.compiler.frontend.chosen import as_one_object
 from enzpy.compiler.frontend.control import require
 from enzpy.compiler.frontend.describe import describe
+from enzpy.compiler.frontend.labelled import Labelled, unlabelled
 from enzpy.compiler.frontend.numbers import as_ir, number, type_of
 from enzpy.compiler.frontend.series import Series, contents_of
 from enzpy.compiler.frontend.tracer import Tracer
@@ -86,6 +87,8 @@ def corresponding(x: Object, other: Object, mismatch: Callable[[], Exception]) -
         if not isinstance(other, Entries) or set(x.keys) != set(other.keys):
             raise mismatch()
         return [other.values[other.keys.index(key)] for key in x.keys]
+    if isinstance(x, Labelled) and not isinstance(other, Labelled):  # an array will do for its shadow
+        return [other, x.index, x.rows]
     parts = children(other)
     if parts is None or isinstance(x, tuple) != isinstance(other, tuple) or len(parts) != len(children(x) or ()):
         raise mismatch()
@@ -195,4 +198,4 @@ def with_arrays_for_series(t: Tracer, tree: Object) -> Object:
     def leaf(x: Object) -> Object:
         return contents_of(x).numbers(t.b) if is_series(x) else x
 
-    return map_leaves(t, leaf, tree, opens=lambda x: is_branch(x) and not is_series(x))
+    return map_leaves(t, leaf, unlabelled(tree), opens=lambda x: is_branch(x) and not is_series(x))
