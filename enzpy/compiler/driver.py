@@ -23,6 +23,7 @@ from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Function
 from enzpy.compiler.ir.size import TooLarge, refuse_too_large, refuse_too_long
 from enzpy.compiler.job import Arguments, Job
+from enzpy.compiler.passes.compared_roots import refuse_compared_roots
 from enzpy.errors import CompileError
 
 _RECURSION_LIMIT = 12_000  # the compiler recurses once or more for each level of nesting in the user's code
@@ -66,6 +67,7 @@ class Compilation:
             refuse_too_long(traced.function)
             traced.interface.differentiates = bool(regions_of(traced.function))
             function = replace(traced.function, on_device=gpu.uses_device(traced.interface))
+            refuse_compared_roots(function)
             self.ir = pipeline.transform(function, job.optimise, observe)
             refuse_too_large(self.ir, final=True)
             self.interface, self.objects, self._signature = traced.interface, traced.objects, traced.signature

@@ -1,0 +1,66 @@
+"""The floats that a loop or a recursion keeps from one round to the next, grouped by the cycles that they lie on."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from functools import cached_property
+
+from enzpy.compiler.analysis.influence import Influence, holds_floats
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import Stmt, Value
+from enzpy.compiler.ir.types import BOOL
+
+State = frozenset[Value]  # a strongly connected component of the flow of data, with arithmetic in it
+
+
+class Recurrences:
+    """`varied` holds the nodes that depend on what is differentiated."""
+
+    def __init__(self, loop: Stmt, graph: Influence, varied: Collection[Value]) -> None:
+        self.loop, self.graph, self.varied = loop, graph, varied
+        self.carried = loop.body.params[loop.op in ops.LOOPS :]
+        lasting = graph.aliases.effects(loop).writes - graph.aliases.private_to(loop.body)
+        self.variables = {x for x in (*graph.nodes(self.carried), *lasting) if holds_floats(x)}
+        self.states: list[State] = []
+        seen: set[Value] = set()
+        for variable in sorted(self.variables, key=lambda x: x.serial):
+            if variable not in seen:
+                seen |= (cycle := graph.data.cycle(variable))
+                if not cycle.isdisjoint(graph.makers):
+                    self.states.append(frozenset(cycle))
+
+    def makers(self, nodes: Iterable[Value]) -> list[Stmt]:
+        return [stmt for x in nodes for stmt in self.graph.makers.get(x, ())]
+
+    def fed_by(self, nodes: Collection[Value]) -> list[State]:
+        """The other states that are computed from these nodes."""
+        reached = self.graph.data.onward(nodes)
+        return [state for state in self.states if state.isdisjoint(nodes) and not state.isdisjoint(reached)]
+
+    def increments(self, state: State) -> list[Value] | None:
+        """What is added to it, if nothing else is done to it."""
+        makers = self.makers(state)
+        terms = [x for stmt in makers for x in stmt.args[-1 if stmt.op is ops.ACCUMULATE else 0 :] if x not in state]
+        adds = all(stmt.op in (ops.ADD, ops.SUB, ops.ACCUMULATE) for stmt in makers)
+        return terms if adds and len(terms) == len(makers) else None
+
+    @cached_property
+    def exits(self) -> list[Stmt]:
+        """The comparisons that say whether it goes on, by `break` or by a flag. In a recursion any may."""
+        graph = self.graph
+        if self.loop.op is ops.RECURSIVE:
+            return graph.comparisons
+        deciding = graph.all.back(x for state in self.states for x in state)
+        flags = [x for x in graph.nodes(self.carried) if (x.type.element or x.type) is BOOL and x in deciding]
+        going = self.loop.body.results[: self.loop.op is ops.WHILE]
+        causes = graph.all.back([*going, *flags], lambda x: not holds_floats(x))
+        return [test for test in graph.comparisons if test.result in causes]
+
+    def marches(self, state: State) -> bool:
+        """Whether the loop ends when the state gets to some fixed place, as in `while t < end`."""
+        return self.loop.op in ops.LOOPS and any(
+            test.op in (ops.LT, ops.LE)
+            and not state.isdisjoint(test.args)
+            and not all(x in self.graph.data.before for x in test.args)
+            for test in self.exits
+        )

@@ -1,0 +1,70 @@
+"""Finds the loops that close in on a point by comparisons alone, as bisection and golden-section search do.
+
+Such a loop has a *position*, whose arithmetic takes in nothing of the function that is compared: a bracket, or a point
+that takes shrinking steps. A comparison of some function of the position steers it. A line search is told apart by
+stopping at a point that is merely acceptable, and step control by marching on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from enzpy.compiler.analysis.brackets import Bracket
+from enzpy.compiler.analysis.influence import compared_by
+from enzpy.compiler.analysis.recurrences import Recurrences, State
+from enzpy.compiler.analysis.steps import Steps
+from enzpy.compiler.analysis.tolerances import Tolerances
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import Stmt, Value
+
+
+class Search(NamedTuple):
+    position: State
+    comparisons: list[Stmt]  # those that steer it
+
+
+def searches(recurrences: Recurrences) -> Iterator[Search]:
+    steps = Steps(recurrences)
+    for state in recurrences.states if _follows_one_point(recurrences) else ():
+        if search := _search(recurrences, state, steps.moved_with(state)):
+            yield search
+
+
+def _search(recurrences: Recurrences, state: State, stepped: State | None) -> Search | None:
+    graph, position = recurrences.graph, stepped or state
+    # A sum of the state over time, as a place is of a speed, is no function of the state.
+    integrals = {x for other in recurrences.fed_by(position) if recurrences.increments(other) for x in other}
+    moving, steers = graph.data.onward(position, lambda x: x not in integrals), graph.all.back(state)
+    tests = [test for test in graph.comparisons if not moving.isdisjoint(compared_by(test))]
+    steering = [test for test in tests if test.result in steers and _seeks(test, state, moving, recurrences)]
+    inner = [test for test in steering if test not in recurrences.exits]
+    # A lone test that ends the loop does nothing else to it.
+    if not (inner or (steering and (len(steering if stepped else tests) > 1 or recurrences.loop.op is ops.RECURSIVE))):
+        return None
+    if not (stepped or Bracket(state, recurrences).narrows([x for test in steering for x in compared_by(test)])):
+        return None
+    if Tolerances(graph, position, moving, recurrences.varied).accept_a_stretch(recurrences.exits, tests):
+        return None
+    return Search(position, inner or steering)
+
+
+def _seeks(test: Stmt, state: State, moving: set[Value], recurrences: Recurrences) -> bool:
+    """Nobody searches for a number that is at hand: `middle < x` finds the cell of `x`, unless it is counted."""
+    graph, operands = recurrences.graph, compared_by(test)
+    if not any(x in recurrences.varied for x in operands):
+        return False
+    if any(x in graph.makers and x in moving for x in graph.copies.back(operands) - state):
+        return True
+    between = graph.all.onward(test.results, lambda x: x not in moving) & graph.all.back(state)
+    return any(
+        x.made_by(ops.ADD, ops.WRAPPING_ADD) and x in graph.all.onward(graph.all.after[x], between.__contains__)
+        for x in between
+    )
+
+
+def _follows_one_point(recurrences: Recurrences) -> bool:
+    """A recursion that combines the results of its calls, as adaptive quadrature does, does not."""
+    graph, label = recurrences.graph, recurrences.loop.attrs.get("label")
+    calls = [stmt for stmt in graph.stmts if stmt.op is ops.RECURSE and stmt.attrs["label"] == label]
+    return len(calls) < 2 or all(c.results and graph.data.onward(c.results).isdisjoint(graph.makers) for c in calls)

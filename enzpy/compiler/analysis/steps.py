@@ -1,0 +1,73 @@
+"""Recognises a point to which a loop adds nothing but a step that shrinks geometrically."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from enzpy.compiler.analysis.recurrences import Recurrences, State
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.linear import linear
+from enzpy.compiler.ir.nodes import Value, literal
+
+_SCALINGS = (ops.MUL, ops.DIV, ops.NEG, ops.ABS, ops.COPYSIGN)
+_SHRINKS = 0.7  # a step that is scaled by more is a slow decay, not a search
+
+
+class Steps:
+    def __init__(self, recurrences: Recurrences) -> None:
+        self.recurrences, self.graph, self.loop = recurrences, recurrences.graph, recurrences.loop
+
+    def moved_with(self, state: State) -> State | None:
+        """The state and whatever else its steps advance, if it is such a point."""
+        recurrences, data = self.recurrences, self.graph.data
+        terms = recurrences.increments(state)
+        if terms is None or recurrences.marches(state):
+            return None
+        sources = data.back(terms)
+        lengths = [other for other in recurrences.states if not sources.isdisjoint(other)]
+        points = {x for other in recurrences.states if other not in lengths for x in other}
+        tested = data.back({x for test in recurrences.exits for x in test.args} - points, lambda x: x not in points)
+        until_small = any(not tested.isdisjoint(length) for length in lengths)
+        several = len(state & recurrences.variables) > 1 and not any(x.type.is_pointer for x in state)
+        if not all(self._shrinks(length, several or until_small) for length in lengths):
+            return None
+        starts = {*(x for length in lengths for x in length), *filter(self._is_geometric, sources)}
+        steps = data.onward(starts)
+        reads_data = any(x in recurrences.varied and x not in steps and x in data.before for x in sources)
+        # A step that advances more than the point is an integrator's, unless the loop runs until it is small.
+        followers = recurrences.fed_by(state | starts)
+        if reads_data or not steps.issuperset(terms) or (followers and not until_small):
+            return None
+        return None if any(map(recurrences.marches, followers)) else state.union(*followers)
+
+    def _shrinks(self, length: State, unknown_factors_do: bool) -> bool:
+        copies, factors = self.graph.copies, list[float]()
+        for stmt in self.recurrences.makers(length):
+            if stmt.op not in _SCALINGS or (stmt.op is ops.DIV and stmt.args[1] in length):
+                return False
+            if stmt.op in (ops.MUL, ops.DIV):
+                others = [x for x in stmt.args if x not in length]
+                if not others or others[0] in self.recurrences.varied:
+                    return False
+                for option in copies.back(others).difference(copies.before):
+                    if (factor := literal(option)) is None:
+                        factors.append(_SHRINKS if unknown_factors_do else 1)
+                    elif factor:
+                        factors.append(abs(factor) ** (1 if stmt.op is ops.MUL else -1))
+        return bool(factors) and min(factors) <= _SHRINKS and max(factors) <= 1
+
+    def _is_geometric(self, node: Value) -> bool:
+        """Whether it is `0.5 ** k` or `w / 2 ** k`, for the loop's counter."""
+        if stmt := node.made_by(ops.POW):
+            base = literal(stmt.args[0])
+            return base is not None and not _SHRINKS < base < 1 / _SHRINKS and stmt.args[1] in self._counted
+        if (stmt := node.made_by(ops.DIV)) and (divisor := stmt.args[1].made_by(ops.CAST)):
+            atoms = self._counted.intersection(linear(divisor.args[0]).terms)
+            return any(x is not self.loop.body.params[0] and not x.made_by(ops.MUL) for x in atoms)
+        return bool(node.made_by(ops.EXP2)) and node in self._counted
+
+    @cached_property
+    def _counted(self) -> set[Value]:
+        """What follows from the loop's counter, with no array read."""
+        edges, counter = self.graph.all, self.loop.body.params[: self.loop.op in ops.LOOPS]
+        return edges.onward(counter) - edges.onward(x for x in edges.after if x.type.is_pointer)

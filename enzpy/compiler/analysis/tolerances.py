@@ -1,0 +1,114 @@
+"""Tells a test of convergence, such as `abs(f(x)) < tol`, from a test that a step is good enough, such as Armijo's."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from enzpy.compiler.analysis.influence import Influence
+from enzpy.compiler.analysis.recurrences import State
+from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.nodes import Stmt, Value, literal
+
+_LOOSE = 0.05  # no tolerance is as wide
+_VAST = 1e6  # a test against as much guards against divergence
+_PLAIN = (ops.ADD, ops.SUB, ops.NEG, ops.ABS, ops.MUL, ops.DIV)
+Terms = dict[Value | None, float]  # a sum of floats, with its constant under None
+
+
+class _Test(NamedTuple):
+    quantity: Terms  # what moves with the position
+    threshold: Terms  # for a test of a magnitude, the width of the window that it passes
+    two_sided: bool
+
+
+class Tolerances:
+    """For the comparisons of one loop. `moving` holds what depends on its `position`."""
+
+    def __init__(self, graph: Influence, position: State, moving: set[Value], varied: Collection[Value]) -> None:
+        self.graph, self.position, self.moving, self.varied = graph, position, moving, varied
+
+    def accept_a_stretch(self, exits: Sequence[Stmt], comparisons: Sequence[Stmt]) -> bool:
+        """Whether the loop may stop anywhere in a whole stretch of positions."""
+        tests = {stmt: self._read(stmt) for stmt in comparisons if stmt.op in (ops.LT, ops.LE)}
+        tests = {stmt: test for stmt, test in tests.items() if not self._measures_the_bracket(test.quantity)}
+        return any(
+            self._accepts(tests[stmt], [test for other, test in tests.items() if other is not stmt])
+            for stmt in exits
+            if stmt in tests
+        )
+
+    def _accepts(self, test: _Test, others: Sequence[_Test]) -> bool:
+        if test.two_sided:
+            return self._is_loose(test.threshold, unknown=0)
+        if rivals := [other for other in others if other.quantity == test.quantity]:
+            return any(self._is_a_band(test.threshold, other.threshold) for other in rivals if not other.two_sided)
+        # One test cannot both choose a side and end the search.
+        partners = (other for other in others if not other.two_sided or self._is_loose(other.threshold, unknown=1))
+        return any(partners) and self._is_loose(test.threshold, unknown=1)
+
+    def _is_a_band(self, one: Terms, other: Terms) -> bool:
+        """Whether the thresholds are far apart, as `tol / 10` and `tol` are, or are two separate parameters."""
+        if len(one) == len(other) == 1:
+            ((x, c),), ((y, d),) = one.items(), other.items()
+            if c * d > 0 and (abs(c / d - 1) >= _LOOSE if x is y else x and y and not (x.source or y.source)):
+                return True
+        return self._is_loose(_added(one, other, -1), unknown=0)
+
+    def _read(self, comparison: Stmt) -> _Test:
+        quantity, threshold = self._split(_added(_terms(comparison.args[0]), _terms(comparison.args[1]), -1))
+        sources = self.graph.copies.back(filter(None, quantity))
+        if len(quantity) == 1 and (gap := next(iter(quantity))) and (stmt := gap.source) and _is_a_magnitude(stmt):
+            return _Test(self._split(_terms(stmt.args[0]))[0], threshold, True)
+        return _Test(quantity, threshold, len(quantity) == 1 and any(x.made_by(ops.ABS, ops.NORM) for x in sources))
+
+    def _split(self, terms: Terms) -> tuple[Terms, Terms]:
+        first = min((x for x in terms if x and x in self.moving), key=lambda x: x.serial, default=None)
+        terms = _added({}, terms, -1 if first and terms[first] < 0 else 1)
+        quantity: Terms = {x: c for x, c in terms.items() if x in self.moving}
+        return quantity, _added(terms, quantity, -1)
+
+    def _measures_the_bracket(self, quantity: Terms) -> bool:
+        graph, position = self.graph, self.position
+        parts = graph.data.back(filter(None, quantity.keys() - position), (self.moving - position).__contains__)
+        operands = {x for part in parts for x in graph.data.before[part]}
+        if any(x in self.varied and x not in self.moving for x in operands):
+            return False
+        makers = [stmt for x in parts for stmt in graph.makers.get(x, ())]
+        return all(stmt.op in _PLAIN and not (stmt.op is ops.MUL and self.moving >= set(stmt.args)) for stmt in makers)
+
+    def _is_loose(self, threshold: Terms, unknown: float) -> bool:
+        """`unknown` is the size of a factor that is given at run time: it may be a tolerance, or Wolfe's constant."""
+        sizes = (abs(c) * self._size(x, unknown if x in self.varied else 0) for x, c in threshold.items())
+        return any(_LOOSE <= size < _VAST for size in sizes)
+
+    def _size(self, value: Value | None, unknown: float) -> float:
+        """Roughly. What is differentiated counts as 1."""
+        if value is None or not value.serial:
+            return 1 if value is None else float(abs(literal(value)))
+        if stmt := value.made_by(ops.MUL, ops.ABS, ops.NEG, ops.CAST):
+            return self._size(stmt.args[0], unknown) * (self._size(stmt.args[1], unknown) if stmt.args[1:] else 1)
+        return 1 if value in self.varied else unknown
+
+
+def _is_a_magnitude(stmt: Stmt) -> bool:
+    squares = stmt.op is ops.MUL and stmt.args[0] is stmt.args[1]
+    return stmt.op is ops.ABS or (squares and stmt.args[0].made_by(ops.SUB) is not None)
+
+
+def _terms(value: Value, depth: int = 8) -> Terms:
+    if not value.serial:
+        return _added({}, {None: literal(value)}, 1)
+    if depth and (stmt := value.made_by(ops.ADD, ops.SUB)):
+        x, y = (_terms(arg, depth - 1) for arg in stmt.args)
+        return _added(x, y, 1 if stmt.op is ops.ADD else -1)
+    if depth and (stmt := value.made_by(ops.NEG)):
+        return _added({}, _terms(stmt.args[0], depth - 1), -1)
+    if depth and (stmt := value.made_by(ops.MUL)) and (factor := literal(stmt.args[1])) is not None:
+        return _added({}, _terms(stmt.args[0], depth - 1), factor)
+    return {value: 1.0}
+
+
+def _added(first: Terms, second: Terms, times: float) -> Terms:
+    total = {x: first.get(x, 0.0) + times * second.get(x, 0.0) for x in (*first, *second)}
+    return {x: c for x, c in total.items() if c}
