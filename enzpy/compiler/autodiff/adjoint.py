@@ -254,6 +254,7 @@ class Adjoints:
             self.primal(x) if p in used else zero(x.type) for x, p in zip(stmt.results, rule.params, strict=False)
         ]
         wanted = [const(BOOL, value in self.active) for value in (*stmt.args, *outputs)]
+        wanted.append(const(BOOL, context.has_true_zeros(stmt)))
         copier = self.copier(rule.free)
         per_lane = []
         for lane in context.lanes:

@@ -9,6 +9,7 @@ from enzpy.compiler.analysis.activity import Activity
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import reachable
 from enzpy.compiler.analysis.overwrites import Overwrites
+from enzpy.compiler.analysis.ruled_zeros import results_with_true_zeros
 from enzpy.compiler.analysis.singularities import Singularities
 from enzpy.compiler.analysis.sums import Sums
 from enzpy.compiler.ir import ops
@@ -44,7 +45,15 @@ class Context:
 
     @cached_property
     def zeros(self) -> TrueZeros:
-        return self.singularities.zeros if self.settings.zeros is None else self.settings.zeros
+        if self.settings.zeros is not None:
+            return self.settings.zeros
+        zeros = self.singularities.zeros
+        return zeros._replace(strong=zeros.strong | results_with_true_zeros(self.stmt, self.active))
+
+    def has_true_zeros(self, call: Stmt) -> bool:
+        """Whether a rule's derivative is zero where all that it is given is zero."""
+        given = call.results if self.reverse else call.args
+        return not self.zeros.strong.isdisjoint(call.results) or any(self.active.guarded(x) for x in given if x.serial)
 
     @cached_property
     def running_extremes(self) -> set[Value]:

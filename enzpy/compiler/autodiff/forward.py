@@ -64,6 +64,7 @@ class _Tangents(Companions):
         if not any(output in context.active for output in outputs):
             return
         wanted = [const(BOOL, arg in context.active) for arg in stmt.args]
+        wanted.append(const(BOOL, context.has_true_zeros(stmt)))
         for lane in context.lanes:
             tangents = [self.get((arg, lane)) if arg in context.active else zero(arg.type) for arg in stmt.args]
             derived = self.primal_only().inline(stmt.blocks[1], [*results, *wanted, *tangents])

@@ -106,7 +106,9 @@ class ReverseDifferentiation(Differentiation):
         def add(seed: View) -> None:
             b.nest(view.shape, lambda i: b.accumulate(target.access(b, i), convert(t, seed.load(b, i), view.dtype)))
 
-        with b.inside(b.open(Kind.SEALED, [Value(F64), wanted, Value(BOOL), lane, shadow, Value(F64)])) as scope:
+        with b.inside(
+            b.open(Kind.SEALED, [Value(F64), wanted, Value(BOOL), Value(BOOL), lane, shadow, Value(F64)])
+        ) as scope:
             for k, seed in enumerate(seeds):
                 b.branch(b.and_(wanted, b.eq(lane, k)), partial(add, seed))
         # It has a result only so that activity analysis sees that the array matters.

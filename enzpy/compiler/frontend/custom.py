@@ -14,6 +14,7 @@ from enzpy.compiler.frontend.iteration import Stream, collect
 from enzpy.compiler.frontend.layouts import Horizon, same
 from enzpy.compiler.frontend.logs import logs_around, logs_around_rule
 from enzpy.compiler.frontend.numbers import as_bool, as_ir, convert, number, type_of
+from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.tracer import Tracer, Unreachable
 from enzpy.compiler.frontend.transposed_rules import can_transpose, transpose
 from enzpy.compiler.frontend.trees import has_derivative, is_float, leaves, like, map_leaves, moved
@@ -32,7 +33,7 @@ from enzpy.compiler.frontend.values import (
 )
 from enzpy.compiler.frontend.views import View, require_same_shape
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.builder import Kind
+from enzpy.compiler.ir.builder import Builder, Kind
 from enzpy.compiler.ir.nodes import FALSE, TRUE, Block, Value, zero
 from enzpy.compiler.ir.regions import Rule
 from enzpy.compiler.ir.types import BOOL, INT, MAX_EXTENT, pointer
@@ -100,9 +101,14 @@ def _stop_changes(t: Tracer, value: Object, before: Object) -> Object:
     if same(value, before):
         return value
     if isinstance(value, Entries) and isinstance(before, Entries):
-        old = dict(zip(before.keys, before.values, strict=True))
+        items = dict(zip(before.keys, before.values, strict=True))
         pairs = zip(value.keys, value.values, strict=True)
-        return replace(value, values=tuple(_stop_changes(t, item, old.get(key)) for key, item in pairs))
+        return replace(value, values=tuple(_stop_changes(t, item, items.get(key)) for key, item in pairs))
+    if isinstance(value, Series) and (numbers := value.numbers(t.b)) is not None and numbers.is_float:
+        before = Series.of(t, before, value.item) if type(before) is tuple and all(map(is_number, before)) else before
+        if isinstance(before, Series) and (old := before.numbers(t.b)) is not None and old.dtype == numbers.dtype:
+            _stop_new_items(t.b, numbers, old)
+            return value
     if not (type(value) is type(before) is tuple):
         return stopped(t, value)
     if len(value) == len(before):
@@ -114,6 +120,20 @@ def _stop_changes(t: Tracer, value: Object, before: Object) -> Object:
         return stopped(t, item) if place is None else unmatched.pop(place)
 
     return tuple(map(kept, value))
+
+
+def _stop_new_items(b: Builder, new: View, old: View) -> None:
+    """Of a list whose length is not known. Those that were set in its old memory have been stopped already."""
+    in_place = b.eq(b.emit(ops.DISTANCE, new.pointer, old.pointer), 0)
+    start = b.select(in_place, b.min(old.shape[0], new.shape[0]), 0)
+
+    def item(index: Sequence[Value]) -> None:
+        k = (b.add(start, index[0]),)
+        x = new.load(b, k).ir
+        (kept,) = b.branch(b.lt(k[0], old.shape[0]), lambda: [b.eq(x, old.load(b, k).ir)], lambda: [FALSE])
+        b.store(new.access(b, k), b.select(kept, x, b.emit(ops.STOP, x)))
+
+    b.nest([b.sub(new.shape[0], start)], item)
 
 
 def _operand(t: Tracer, leaf: Object) -> Value:
@@ -227,7 +247,8 @@ class _RuledCall:
         wanted = [Value(BOOL) for _ in (*operands, *(outputs if self.reverse else ()))]
         incoming = [*(x for x in operands if x.type.is_pointer), *outputs] if self.reverse else operands
         derivatives = [Value(x.type) for x in incoming]
-        scope = t.b.open(Kind.SEALED, [*results, *wanted, *[Value(INT)] * self.reverse, *derivatives])
+        self.true_zeros = Value(BOOL)
+        scope = t.b.open(Kind.SEALED, [*results, *wanted, self.true_zeros, *[Value(INT)] * self.reverse, *derivatives])
         yielded: list[Value] = []
 
         def run() -> None:
@@ -340,9 +361,9 @@ class _RuledCall:
         return self.cleaned(convert(t, derivative, type_of(leaf)[0]))
 
     def cleaned(self, derivative: Value) -> Value:
-        """Zeros give zero, since they may come from a branch not taken, where the rule is not finite."""
+        """True zeros give zero, such as those from a branch not taken, where the rule may not be finite."""
         b = self.t.b
-        return b.select(b.and_(self.idle, b.ne(derivative, derivative)), 0.0, derivative)
+        return b.select(b.and_(b.and_(self.true_zeros, self.idle), b.ne(derivative, derivative)), 0.0, derivative)
 
     def add_into(self, target: View, derivative: Object) -> None:
         t, b = self.t, self.t.b

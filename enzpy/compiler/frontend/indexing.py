@@ -281,7 +281,7 @@ def set_item(t: Tracer, x: Object, key: Object, value: Object) -> None:
 def _set_in_series(t: Tracer, cell: Cell, key: Object, value: Object) -> None:
     old = require(t, cell.value)
     series = fitting(t, old, value)
-    series.put(t, checked_index(t.b, as_index(t, key), series.length, "a list"), value)
+    series.set(t, checked_index(t.b, as_index(t, key), series.length, "a list"), value)
     if not any(other.sealed for other in cell.kin or [cell]):
         t.mutate(cell, series)
     elif series == old or (series.columns == old.columns and not t.seen_float32):

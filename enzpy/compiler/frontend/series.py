@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import DEAD, Object, is_list, storage
+from enzpy.compiler.frontend.values import DEAD, Known, Object, is_list, is_number, storage
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
@@ -86,6 +86,10 @@ class Series:
             for column, ir in zip(self.columns, self.item.flatten(t, value), strict=True):
                 t.b.store(_element(column, index), ir)
 
+    def set(self, t: Tracer, index: Value, value: Object) -> None:
+        """`put`, as the program does it."""
+        self.put(t, index, t.call(Known("enzpy.stop_gradient"), value) if t.inert and is_number(value) else value)
+
     def with_room(self, b: Builder, more: Value) -> Series:
         """A copy that can take so many more items."""
         larger = Series.allocate(b, self.item, self.length, b.min(b.add(self.length, more), MAX_EXTENT))
@@ -112,7 +116,7 @@ class Series:
         else:
             capacity, *columns = b.branch(fits, lambda: [self.capacity, *self.columns], grow)
         longer = Series(b.min(b.add(self.length, 1), MAX_EXTENT), capacity, tuple(columns), self.item)
-        longer.put(t, self.length, value)
+        longer.set(t, self.length, value)
         return longer
 
     @property
