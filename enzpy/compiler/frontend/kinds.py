@@ -211,7 +211,7 @@ def _numba_type(importer: Importer, host: Host, kind: Kind, role: str) -> Object
 
 def _numba_ufunc(importer: Importer, host: Host, kind: Kind, role: str) -> Object:
     function = importer.load(host, "attr", "_dispatcher", role, importer.label(host))
-    return Partial(importer.t.call(Known("numpy.vectorize"), function), (), origin=Namespace(*host))
+    return Partial(importer.t.call(Known("numpy.vectorize"), function, ()), (), origin=Namespace(*host))
 
 
 def _configured(importer: Importer, host: Host, kind: Kind, role: str) -> Object:

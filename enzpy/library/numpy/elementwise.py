@@ -6,13 +6,13 @@ import numpy as np
 
 from enzpy.compiler.frontend.arithmetic import choose
 from enzpy.compiler.frontend.iteration import generated
-from enzpy.compiler.frontend.numbers import as_bool, as_index, integer, promote, type_of
+from enzpy.compiler.frontend.numbers import as_bool, as_index, cases_of, integer, promote, type_of
 from enzpy.compiler.frontend.orders import like_ufunc
 from enzpy.compiler.frontend.registry import intrinsic, overload, primitive
 from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import INT64, Known, Object, Partial, Scalar, is_number
+from enzpy.compiler.frontend.values import INT64, Known, Object, Partial, Scalar, ZeroDimensional, is_number
 from enzpy.compiler.frontend.views import View
-from enzpy.compiler.ir.nodes import Value
+from enzpy.compiler.ir.nodes import ZERO, Failure, Value
 from enzpy.compiler.ir.types import INT_MAX
 from enzpy.errors import CompileError
 from enzpy.library.numpy.broadcasting import broadcast, broadcast_shape, deliver, stretched
@@ -26,7 +26,10 @@ def where(t: Tracer, condition: Object, x: Object = None, y: Object = None, /) -
         return call(t, "nonzero", condition)
     operands = [as_operand(t, operand) for operand in (condition, x, y)]
     dtype = promote(*map(type_of, operands[1:]))[0]
-    return broadcast(t, lambda t, c, x, y: choose(t, as_bool(t, c), x, y), operands, dtype)
+    result = broadcast(t, lambda t, c, x, y: choose(t, as_bool(t, c), x, y), operands, dtype)
+    if isinstance(result, View) or t.in_library or t.in_kernel:
+        return result
+    return as_array(t, result) if t.lessons.zero_dimensional else ZeroDimensional(result.ir, result.dtype)
 
 
 def _within_range(t: Tracer, extreme: str, limit: Object, a: Object) -> Object:
@@ -75,8 +78,15 @@ def divmod(x1: Object, x2: Object, /) -> Object:
 
 @overload("numpy.modf")
 def modf(x: Object, /) -> Object:
-    whole = np.trunc(np.multiply(x, 1.0))
-    return np.where(np.isinf(x), 0.0, x - whole), whole
+    y = _as_float(x)
+    return np.where(np.isinf(y), np.copysign(0.0, y), np.fmod(y, 1.0)), np.trunc(y)
+
+
+@primitive
+def _as_float(t: Tracer, x: Object) -> Object:
+    """In the type that a ufunc of floats would work in."""
+    operand = as_operand(t, x)
+    return call(t, "astype", operand, np.result_type(type_of(operand)[0], np.float16), copy=False)
 
 
 @overload("numpy.sinc")
@@ -150,13 +160,14 @@ def piecewise(x: Object, condlist: Object, funclist: Object) -> Object:
 
 @intrinsic("numpy.vectorize")
 def vectorize(t: Tracer, pyfunc: Object, otypes: Object = None) -> Partial:
+    """Given an empty `otypes`, as for Numba's functions, the type is that of all the results together."""
     dtypes = () if otypes is None else as_tuple(t, otypes)
     if len(dtypes) > 1:
         raise CompileError("a vectorized function can have only one result")
-    return Partial(primitive(_each_element), (pyfunc, as_dtype(t, dtypes[0]) if dtypes else None))
+    return Partial(primitive(_each_element), (pyfunc, as_dtype(t, dtypes[0]) if dtypes else None, otypes is None))
 
 
-def _each_element(t: Tracer, function: Object, dtype: Object, /, *args: Object) -> Object:
+def _each_element(t: Tracer, function: Object, dtype: Object, by_first: bool, /, *args: Object) -> Object:
     """In order, since the function may have effects. As in NumPy, it is given Python's numbers."""
     b, operands = t.b, [as_array(t, x) for x in args]
     shape = broadcast_shape(b, [x.shape for x in operands])
@@ -165,15 +176,25 @@ def _each_element(t: Tracer, function: Object, dtype: Object, /, *args: Object) 
     def result_at(k: Value) -> Object:
         return t.call(function, *(t.call(Known("ndarray.item"), line.load(b, [k])) for line in lines))
 
+    if by_first:
+        b.check(
+            b.ne(b.product(shape), 0),
+            Failure("ValueError", "cannot call `vectorize` on size 0 inputs unless `otypes` is set"),
+        )
+    first = result_at(ZERO) if by_first else None  # NumPy makes this call too, for the type of the result
     results = as_array(t, generated(t, b.product(shape), result_at), dtype)
     if results.ndim != 1:
         raise CompileError("a vectorized function must return a number", remedy="use `np.apply_along_axis`")
+    for case in cases_of(first) if is_number(first) else ():
+        if case.form.dtype != results.dtype:
+            message = f"NumPy would convert all results of this vectorized function to the first's {case.form.dtype}"
+            b.check(b.not_(case.when), Failure("ValueError", f"{message}; give it `otypes=[np.{results.dtype}]`"))
     return like_ufunc(t, densified(b, results, shape), operands)
 
 
 @overload("numpy.ldexp")
 def ldexp(x1: Object, x2: Object, /) -> Object:
-    x, half = np.multiply(x1, 1.0), np.right_shift(x2, 1)
+    x, half = _as_float(x1), np.right_shift(x2, 1)
     return (x * np.exp2(half * 1.0) * np.exp2((x2 - half) * 1.0)).astype(x.dtype)
 
 
