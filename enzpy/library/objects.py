@@ -49,7 +49,7 @@ def shallow_copy(t: Tracer, x: Object) -> Object:
     if (method := find_method(t, x, "__copy__")) is not None:
         return t.call(method)
     if isinstance(x, View):
-        return x if x.sequence is tuple else collect(t, x) if x.sequence else t.call(Known("ndarray.copy"), x)
+        return x if x.sequence is tuple else collect(t, x) if x.sequence else t.call(Known("numpy.copy"), x)
     if is_list(x) or is_dict(x):
         return t.call(Known(f"{x.cls.__name__}.copy"), x)
     if isinstance(x, Record):

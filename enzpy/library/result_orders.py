@@ -97,7 +97,7 @@ _RULES: dict[Rule, tuple[str, ...]] = {
         *(f"scipy.linalg.{name}" for name in ("cholesky", "cho_factor", "cho_solve", "lu_factor", "lu_solve")),
         *(f"scipy.linalg.{name}" for name in ("solve_triangular", "eigh", "svd", "pinv", "lstsq")),
     ),
-    _as_copy: ("numpy.sort", "numpy.partition", "numpy.gradient", "copy.copy"),
+    _as_copy: ("numpy.sort", "numpy.partition", "numpy.gradient"),
     _as_ufunc: (
         *(f"{owner}.{name}" for owner in ("numpy", "ndarray") for name in ("cumsum", "cumprod")),
         *(f"numpy.{name}.accumulate" for name in _UFUNCS),

@@ -112,6 +112,9 @@ class RecipeWriter:
     def _array(self, index: int) -> str:
         return f"made[{index}]"
 
+    def _transposed(self, array: Any) -> str:
+        return f"{self.write(array)}.T"
+
     def _flat(self, array: Any) -> str:
         return f"{self.write(array)}.reshape(-1)"
 

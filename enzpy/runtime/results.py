@@ -6,7 +6,7 @@ Each comes as a copy of the memory that it spans. `frontend/returned.py` describ
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,12 +22,18 @@ class _Piece(NamedTuple):
     made: dict[int, Any]
     key: int
     buffer: Any
-    address: int | None  # where the buffer was, if it may have overlapped another
+    address: int  # where the buffer was, if it may have overlapped another
     readonly: bool
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     nominal: tuple[int, ...]  # its strides in NumPy
+
+    @staticmethod
+    def of(entry: Sequence[Any], r: Sequence[Any], made: dict[int, Any]) -> _Piece:
+        _, key, _, address, readonly, offset, *layouts = entry
+        shape, strides, nominal = [tuple([r[k] for k in positions]) for positions in layouts]
+        return _Piece(made, key, made[key], r[address or 0], readonly, r[offset], shape, strides, nominal)
 
     def within(self, buffer: Any, offset: int) -> Any:
         if buffer.shape == self.shape and not self.readonly and buffer.strides == _in_bytes(self.strides, buffer):
@@ -44,48 +50,49 @@ class _Piece(NamedTuple):
     def reordered(self, array: Any) -> Any:
         if self.nominal == self.strides or self.readonly or not isinstance(array, np.ndarray) or not array.size:
             return array
-        if self.shape[0] > 1 and self.nominal == (1, self.shape[0]):
-            return np.asfortranarray(array)
         model = np.lib.stride_tricks.as_strided(array, strides=_in_bytes(self.nominal, array))
         return Packing.like(model).copy(array, array.dtype.name)
 
 
 def arrange(entries: Sequence[Any], r: Sequence[Any], made: dict[int, Any]) -> None:
-    """Puts the arrays in place of their buffers."""
-    placed: list[tuple[int, int, int, int, _Piece]] = []
-    for piece in _pieces(entries, r, made):
-        if piece.address is None or not all(piece.shape):
-            piece.made[piece.key] = piece.reordered(piece.within(piece.buffer, piece.offset))
-        else:
-            placed.append((piece.buffer.dtype.num, piece.address, -piece.buffer.size, len(placed), piece))
-    cluster, kind, start, end = list[_Piece](), 0, 0, 0
-    for number, address, size, _, piece in sorted(placed):
+    """Puts the arrays in place of their buffers. Most turn out to need nothing, and that must be quick."""
+    spans: list[tuple[int, int, int, int, Any]] = []
+    _gather(entries, r, made, spans)
+    spans.sort()
+    cluster, kind, start, end = list[Any](), 0, 0, 0
+    for number, address, size, _, source in (*spans, (-1, 0, 0, 0, None)):
         if number != kind or address >= end:
-            _join(cluster, start, end)
+            if len(cluster) > 1:
+                _join([_Piece.of(*x) for x in cluster], start, end)
+            elif cluster:
+                _place_alone(*cluster[0])
             cluster, kind, start, end = [], number, address, address
-        cluster.append(piece)
+        cluster.append(source)
         end = max(end, address - size)
-    _join(cluster, start, end)
 
 
-def _pieces(entries: Sequence[Any], r: Sequence[Any], made: dict[int, Any]) -> Iterator[_Piece]:
-    number = r.__getitem__
-    for kind, key, *details in entries:
-        if kind == "rows":
-            for row in made.get(key, ()):
-                yield from _pieces(details[0], *row)
-        elif key in made:
-            address, readonly, offset, *layouts = details
-            shape, strides, nominal = (tuple(map(number, positions)) for positions in layouts)
-            address = None if address is None else r[address]
-            yield _Piece(made, key, made[key], address, readonly, r[offset], shape, strides, nominal)
+def _gather(entries: Sequence[Any], r: Sequence[Any], made: dict[int, Any], spans: list[Any]) -> None:
+    """Notes where each buffer that may overlap another was, with the longest first, and places the rest."""
+    for entry in entries:
+        buffer = made.get(entry[1])
+        if entry[0] == "rows":
+            for row in buffer or ():
+                _gather(entry[2], *row, spans)
+        elif buffer is not None and entry[3] is not None and buffer.size:
+            spans.append((buffer.dtype.num, r[entry[3]], -buffer.size, len(spans), (entry, r, made)))
+        elif buffer is not None:
+            _place_alone(entry, r, made)
+
+
+def _place_alone(entry: Sequence[Any], r: Sequence[Any], made: dict[int, Any]) -> None:
+    if not r[entry[2]]:
+        piece = _Piece.of(entry, r, made)
+        made[piece.key] = piece.reordered(piece.within(piece.buffer, piece.offset))
 
 
 def _join(cluster: Sequence[_Piece], start: int, end: int) -> None:
     """For pieces whose buffers overlapped, in the order of their addresses."""
-    if not cluster:
-        return
-    buffer, offsets = cluster[0].buffer, [(piece.address or 0) - start for piece in cluster]
+    buffer, offsets = cluster[0].buffer, [piece.address - start for piece in cluster]
     if buffer.size < end - start:
         buffer = type(buffer)((end - start,), buffer.dtype)
         for piece, offset in zip(cluster, offsets, strict=True):

@@ -84,6 +84,12 @@ def test_a_write_goes_through_a_reshaped_array_just_where_it_does_in_numpy(maker
         assert [y, np.sum(gradient * m)] == pytest.approx([f(m), slope])
 
 
+def test_a_shallow_copy_of_a_tuple_holds_the_same_arrays():
+    m = np.asfortranarray(M)
+    (same,), own = jit(lambda m: (copy.copy((m,)), copy.copy(m)))(m)
+    assert same is m and own.flags.f_contiguous and not np.shares_memory(own, m)
+
+
 def test_a_tangent_is_in_the_order_of_its_primal():
     y, dy = jvp(lambda m: m.T**2, (M,), (np.ones((2, 3)),))
     assert y.flags.f_contiguous and dy.flags.f_contiguous and np.array_equal(dy, 2 * M.T)

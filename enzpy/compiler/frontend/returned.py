@@ -5,7 +5,7 @@ Alias analysis says which may share, and their addresses settle it at run time. 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -15,8 +15,8 @@ from enzpy.compiler.frontend.orders import require_real_orders, shows_order
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.builder import Builder, Scope
-from enzpy.compiler.ir.nodes import TRUE, ZERO, Block, Function, Value, zero
+from enzpy.compiler.ir.builder import Builder, Kind, Scope
+from enzpy.compiler.ir.nodes import FALSE, TRUE, ZERO, Block, Function, Value, zero
 
 Recipe = list[Any]  # `runtime/recipes.py` follows them
 Position = Callable[[Value], int]  # passes a number to Python, and says where it will be
@@ -30,6 +30,7 @@ class Returned:
     index: int
     roots: Roots
     listed: bool  # it stands for an array in each item of a series
+    pending: Recipe | None = None  # its recipe, if how to export it depends on whether it shares memory
 
     def buffer(self, b: Builder) -> tuple[View, Value]:
         """The memory to copy, gaps included, and where in that the first element is."""
@@ -71,7 +72,9 @@ class ReturnedArrays:
         fresh = ["array", new.index]
         options = [["sequence", view.sequence.__name__, fresh] if view.sequence else fresh]
         which = self._find_among(arguments, view, options, position)
-        if not listed:
+        if view.nominal and view.contiguous and view.ndim > 1 and which is ZERO and b.scope.kind is Kind.SEALED:
+            new.pending = fresh
+        elif not listed:
             export(b, new.buffer(b)[0], new.index, b.eq(which, 0))
         return new, options[0] if which is ZERO else ["choice", position(which), options]
 
@@ -87,8 +90,7 @@ class ReturnedArrays:
                 inside = b.and_(b.le(lowest, offset), b.lt(offset, b.add(lowest, elements)))
                 parts.append((inside, ["view", step, [position(ir) for ir in (offset, *layout)], view.repeats]))
             if x.ndim == view.ndim:
-                equal = map(b.eq, (offset, *layout), (ZERO, *x.shape, *x.strides))
-                wholes.append((reduce(b.and_, equal), ["input", step]))
+                wholes.append((_equal(b, (offset, *layout), (ZERO, *x.shape, *x.strides)), ["input", step]))
         which: Value = ZERO
         for holds, recipe in (*parts, *wholes):
             which = b.select(holds, len(options), which)
@@ -105,13 +107,33 @@ class ReturnedArrays:
             view, shares = x.view, self.may_share(x)
             if shares and (x.is_compacted(b) or shows_order(t, x.roots, self.aliases(view.pointer))):
                 require_real_orders(t)
-            if not x.is_compacted(b) and (shares or view.nominal or not view.contiguous):
+            strides, nominal = view.axis_strides(b), view.in_numpy().axis_strides(b)
+            ready = _equal(b, strides, nominal) if view.contiguous else FALSE  # the buffer is the array itself
+            if x.pending is not None:
+                ready = b.or_(ready, self._export_pending(x, not shares, position))
+            if not x.is_compacted(b) and (shares or ready is not TRUE):
                 buffer, offset = x.buffer(b)
-                address = b.emit(ops.DISTANCE, buffer.pointer, zero(buffer.pointer.type)) if shares else None
-                layouts = (view.shape, view.axis_strides(b), view.in_numpy().axis_strides(b))
-                numbers = [position(offset), *([position(ir) for ir in part] for part in layouts)]
-                pieces.append(["piece", x.index, address and position(address), view.repeats, *numbers])
+                address = position(b.emit(ops.DISTANCE, buffer.pointer, zero(buffer.pointer.type))) if shares else None
+                layouts = ([position(ir) for ir in part] for part in (view.shape, strides, nominal))
+                pieces.append(["piece", x.index, position(ready), address, view.repeats, position(offset), *layouts])
         return pieces
+
+    def _export_pending(self, x: Returned, alone: bool, position: Position) -> Value:
+        """If NumPy's is in Fortran's order, its transpose is what is built. Gives whether it was."""
+        b, view, recipe = self.t.b, x.view, x.pending
+        assert recipe is not None
+        if not alone:
+            export(b, view, x.index)
+            return FALSE
+        turned = view.transposed(range(view.ndim)[::-1])
+        fortran = _equal(b, turned.in_numpy().axis_strides(b), b.dense_strides(turned.shape))
+        b.branch(fortran, lambda: export(b, turned.copy(b), x.index), lambda: export(b, view.copy(b), x.index))
+        recipe[:] = ["choice", position(fortran), [list(recipe), ["transposed", list(recipe)]]]
+        return fortran
+
+
+def _equal(b: Builder, xs: Sequence[Value], ys: Sequence[Value]) -> Value:
+    return reduce(b.and_, [TRUE, *map(b.eq, xs, ys)])
 
 
 def export(b: Builder, view: View, index: int, wanted: Value = TRUE) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import Access, Function, Stmt, Value, literal
+from enzpy.compiler.ir.nodes import Access, Block, Function, Stmt, Value, literal
 from enzpy.compiler.ir.rewriter import Rewriter
 
 
@@ -22,8 +22,12 @@ class _Results(Rewriter):
     def __init__(self, function: Function) -> None:
         super().__init__()
         self.adopted: dict[Stmt, Stmt] = {}  # from an allocation to the export of all of it
-        known, allocations, needed = set(function.body.params), {}, _used_by_the_second_pass(function)
-        for stmt in function.body.stmts:
+        self.adopt(function.body, set(function.body.params), _used_by_the_second_pass(function))
+
+    def adopt(self, block: Block, known: set[Value], needed: set[Value]) -> None:
+        """`known` has the values that are defined by now."""
+        allocations = {}
+        for stmt in block.stmts:
             if stmt.op is ops.ALLOC and stmt.result not in needed:
                 allocations[stmt.result] = (stmt, set(known))
             elif stmt.op is ops.EXPORT and stmt.attrs["whole"] and stmt.args[0] in allocations:
@@ -31,6 +35,9 @@ class _Results(Rewriter):
                 shape = _shape(stmt)
                 if _is_product(allocation.args[0], shape) and all(n in earlier or not n.serial for n in shape):
                     self.adopted[allocation] = stmt
+            elif stmt.op is ops.IF and ops.EXPORT in stmt.ops:
+                for arm in stmt.blocks:
+                    self.adopt(arm, set(known), needed)
             known.update(stmt.results)
 
     def copy(self, stmt: Stmt) -> Sequence[Value]:
