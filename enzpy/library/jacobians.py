@@ -10,6 +10,7 @@ import numpy as np
 from enzpy.compiler.frontend import control, loops
 from enzpy.compiler.frontend.copies import independent_copy
 from enzpy.compiler.frontend.numbers import convert, type_of
+from enzpy.compiler.frontend.orders import copy_alike
 from enzpy.compiler.frontend.registry import primitive
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import Known, Object
@@ -40,7 +41,7 @@ def jacobian_of(t: Tracer, f: Object, x: Object, y: Object, forward: bool | None
 
         def chunk(number: Value) -> None:
             lines = [b.add(b.mul(number, width), lane) for lane in range(width)]
-            units, point = [_unit(t, seeded, line) for line in lines], x.copy(b)
+            units, point = [_unit(t, seeded, line) for line in lines], copy_alike(t, x)
             if by_columns:
                 found = push_forward(t, f, [point], [[unit] for unit in units])[1]
             else:

@@ -77,7 +77,7 @@ def _gather(entries: Sequence[Any], r: Sequence[Any], made: dict[int, Any], span
         buffer = made.get(entry[1])
         if entry[0] == "rows":
             for row in buffer or ():
-                _gather(entry[2], *row, spans)
+                _gather(entry[2], row[0], row[1], spans)
         elif buffer is not None and entry[3] is not None and buffer.size:
             spans.append((buffer.dtype.num, r[entry[3]], -buffer.size, len(spans), (entry, r, made)))
         elif buffer is not None:

@@ -6,7 +6,8 @@ import itertools
 import numpy as np
 import pytest
 
-from enzpy import Array, code_typed, jit, jvp, value_and_grad
+from enzpy import Array, code_typed, hessian, jit, jvp, value_and_grad
+from enzpy.rules import reverse_rule
 
 pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
 M = np.arange(1.0, 7.0).reshape(2, 3)
@@ -51,7 +52,13 @@ def carried(m):
     return t
 
 
+def ruled(m):
+    return 2 * m.T
+
+
+reverse_rule(ruled)(lambda args, y, dy: (2 * dy.T,))
 MAKERS = {
+    "ruled": ruled,
     "scaled": lambda m: 2 * m,
     "transposed": lambda m: 2 * m.T,
     "transposed_back": lambda m: np.exp(m.T).T,
@@ -88,6 +95,16 @@ def test_a_shallow_copy_of_a_tuple_holds_the_same_arrays():
     m = np.asfortranarray(M)
     (same,), own = jit(lambda m: (copy.copy((m,)), copy.copy(m)))(m)
     assert same is m and own.flags.f_contiguous and not np.shares_memory(own, m)
+
+
+def test_every_column_of_a_hessian_sees_the_layout_of_the_argument():
+    def f(m):
+        flat = m.reshape(-1)
+        flat *= 3
+        return np.sum(m * m)
+
+    for m, curvature in ((M, 18), (np.asfortranarray(M), 2), (np.ones((2, 4))[:, :3], 2)):
+        assert np.array_equal(hessian(f)(m).reshape(6, 6), curvature * np.eye(6))
 
 
 def test_a_tangent_is_in_the_order_of_its_primal():

@@ -123,6 +123,21 @@ def windows(x, n):
     return u, np.lib.stride_tricks.sliding_window_view(u, 2), np.broadcast_to(u, (2, len(u)))
 
 
+def chosen_windows(x, n):
+    u = 2 * x
+    listed = [window for window in np.lib.stride_tricks.sliding_window_view(x, n + 1)]
+    chosen = np.broadcast_to(u, (2, len(u))) if n else np.ones((2, len(u)))
+    return u, [2 * window for window in listed], np.sum(chosen), chosen, listed[-1]
+
+
+def test_a_broadcast_that_was_chosen_or_listed_follows_its_array():
+    x = np.arange(4.0)
+    u, doubled, total, chosen, last = jit(chosen_windows)(x, 1)
+    assert np.array_equal(doubled, [[0, 2], [2, 4], [4, 6]]) and total == 24
+    u[:], x[:] = 5, 7
+    assert chosen.tolist() == [[5] * 4] * 2 and last.tolist() == [7, 7]
+
+
 def transposed_and_its_views(x, n):
     t = 2 * np.outer(x, x[1:]).T
     return t[1:, ::-1], t, t[0]

@@ -14,6 +14,7 @@ from enzpy.compiler.frontend.iteration import Stream, collect
 from enzpy.compiler.frontend.layouts import Horizon, same
 from enzpy.compiler.frontend.logs import logs_around, logs_around_rule
 from enzpy.compiler.frontend.numbers import as_bool, as_ir, convert, number, type_of
+from enzpy.compiler.frontend.orders import like_copy
 from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.tracer import Tracer, Unreachable
 from enzpy.compiler.frontend.transposed_rules import can_transpose, transpose
@@ -208,7 +209,7 @@ class _RuledCall:
         return self.arrive(self.holes)[0]
 
     def copied(self, result: View) -> View:
-        copy = result.copy(self.t.b)
+        copy = like_copy(self.t, result.copy(self.t.b), result)
         self.t.ruled_copies[copy.pointer] = result.pointer
         return copy
 

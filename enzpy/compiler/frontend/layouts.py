@@ -129,7 +129,7 @@ class ArrayOf(Layout):
         return [Value(pointer(storage(self.dtype))), *extents, *strides]
 
     def flatten(self, t: Tracer, value: Object) -> list[Value]:
-        plain = value.plain(t.b)
+        plain = value.rebased(t.b) if value.readonly and t.lessons.passes_repeats else value.plain(t.b)
         extents = [size for size, fixed in zip(plain.shape, self.shape, strict=True) if fixed is None]
         nominal = plain.in_numpy().strides if self.reordered else ()
         return [plain.pointer, *extents, *(() if self.contiguous else plain.strides), *nominal]

@@ -122,6 +122,16 @@ def like_copy(t: Tracer, result: View, *operands: View) -> View:
     return laid_out(t, result, ranks_of_copy(t.b, operands))
 
 
+def copy_alike(t: Tracer, view: View) -> View:
+    """A copy that stands for the array itself, and so reshapes as that does, gaps and all."""
+    b = t.b
+    if view.contiguous and not view.nominal:
+        return view.copy(b)
+    if t.lessons.real_orders:
+        return replace(view.plain(b).snapshot(b), readonly=False)
+    return view.copy(b).with_nominal(b, view.in_numpy().axis_strides(b))
+
+
 def fortran_if(t: Tracer, result: View, condition: Value) -> View:
     ranks = in_c_order(result.ndim)
     return laid_out(t, result, list(map(partial(t.b.select, condition), ranks[::-1], ranks)))

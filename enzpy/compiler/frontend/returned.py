@@ -12,7 +12,7 @@ from typing import Any
 
 from enzpy.compiler.analysis.aliases import Aliases, Roots
 from enzpy.compiler.frontend.orders import require_real_orders, shows_order
-from enzpy.compiler.frontend.tracer import Tracer
+from enzpy.compiler.frontend.tracer import Retrace, Tracer
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder, Kind, Scope
@@ -67,6 +67,7 @@ class ReturnedArrays:
     def add(self, view: View, listed: bool, position: Position) -> tuple[Returned, Recipe]:
         b, aliases = self.t.b, self.aliases(view.pointer)
         self.all.append(new := Returned(view, self.t.tick(), aliases.roots(view.pointer), listed))
+        self._retrace_if_a_stand_in(new.roots, aliases)
         in_region = any(root not in aliases.makers and root not in self.t.inputs.views for root in new.roots)
         arguments = [x for x in self.t.inputs.views.values() if x.pointer in new.roots or in_region]
         fresh = ["array", new.index]
@@ -77,6 +78,15 @@ class ReturnedArrays:
         elif not listed:
             export(b, new.buffer(b)[0], new.index, b.eq(which, 0))
         return new, options[0] if which is ZERO else ["choice", position(which), options]
+
+    def _retrace_if_a_stand_in(self, roots: Roots, aliases: Aliases) -> None:
+        """A copy of a broadcast would not follow its array. Only derivatives need that copy to be made."""
+        t, body = self.t, aliases.function.body
+        if ops.STANDS_IN in body.ops and not (t.lessons.passes_repeats or t.modes or ops.REGIONS & body.ops):
+            copies = (stmt.args[0] for stmt in body.walk() if stmt.op is ops.STANDS_IN and stmt.args[2] is TRUE)
+            if not roots.isdisjoint(aliases.roots_of(copies)):
+                t.lessons.passes_repeats = True
+                raise Retrace
 
     def _find_among(self, arguments: list[View], view: View, options: list[Recipe], position: Position) -> Value:
         """Adds an option for being each argument, and one for being part of it. Gives the one that holds, or 0."""

@@ -75,6 +75,7 @@ class Lessons:
 
     real_orders: bool = False  # whether new arrays are laid out as NumPy's are: see `orders.py`
     labels_objects: bool = False  # see `identities.py`
+    passes_repeats: bool = False  # whether a broadcast goes through a branch, loop or list as itself, to be returned
     zero_dimensional: bool = False  # whether `np.where` of numbers really gives an array
 
 

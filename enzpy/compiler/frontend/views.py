@@ -162,6 +162,10 @@ class View:
         """
         if self.repeats or any(not axis.steps and axis.size.high > 1 for axis in self.axes):
             return self.copy(b).standing_for(b, self)
+        return self.rebased(b)
+
+    def rebased(self, b: Builder) -> View:
+        """The same, but never a copy. Repeated elements may then only be read, and have no shadow."""
         first = b.offset(self.pointer, b.dot(self.origin, self.strides))
         view = View.strided(first, self.dtype, self.shape, self.axis_strides(b))
         view = replace(view, nominal=self.nominal and self.in_numpy().axis_strides(b), descending=self.is_c_ordered)
