@@ -20,6 +20,7 @@ from enzpy.compiler.gpu.transposition import transpose_tile_sums
 from enzpy.compiler.gpu.zeroing import spell_out_zeroing
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Function
+from enzpy.compiler.ir.size import refuse_too_large, refuse_too_long
 from enzpy.compiler.ir.verifier import MalformedError, verify
 from enzpy.compiler.passes.allocation import hoist_allocations
 from enzpy.compiler.passes.array_fusion import drop_marks, fuse_arrays
@@ -61,11 +62,11 @@ _BEFORE_DIFFERENTIATION: Sequence[Pass] = (
     *(drop_dead_code, simplify, resolve_snapshots, unroll_matrices, inline_base_cases),
     *(pass_by_value, hoist_checks, scalarise, forward_memory, drop_dead_code),
     *(hoist_loads, privatise, scalarise, forward_memory, rotate_buffers, isolate_winners, drop_dead_code),
-    *(settle_pranges, plan_time_steps),
+    *(refuse_too_large, settle_pranges, plan_time_steps),
 )
 _AFTER_DIFFERENTIATION: Sequence[Pass] = (
     *(ignore_checkpoints, drop_slopes),
-    *(drop_dead_code, simplify, claim_adjoints),
+    *(drop_dead_code, refuse_too_large, simplify, claim_adjoints),
     *(scalarise, trim_fresh_memory, forward_memory, drop_dead_code, hoist_loads),
 )
 
@@ -116,7 +117,7 @@ def transform(function: Function, optimise: bool, observe: Observer | None = Non
         # The pieces of a region were optimised with the rest of it.
         if not any(region.attrs["settings"].piece for region in regions):
             function = _run(_BEFORE_DIFFERENTIATION if optimise else _PLAIN, function)
-        function = _run((differentiate, settle_pranges), function)
+        function = _run((differentiate, refuse_too_long, settle_pranges), function)
     assert ops.CUSTOM not in function.body.ops
     return _run(
         (*_AFTER_DIFFERENTIATION, widen, *last) if optimise else (drop_slopes, claim_adjoints, allocate_results),

@@ -43,10 +43,11 @@ class Frame:
         self.t.nodes += 1
         if self.t.nodes > MOST_NODES:
             raise CompileError(
-                f"the function is too large: with its calls inlined and its loops over tuples unrolled, it has "
-                f"more than {MOST_NODES} expressions",
+                f"the function is too large: with its calls inlined, its loops over tuples unrolled and its other "
+                f"loops read again until their types settle, it has more than {MOST_NODES} expressions",
                 span,
-                "keep the data in arrays, and loop over those with `range`",
+                "keep the data in arrays, and loop over those with `range`; "
+                "in deeply nested loops, start each variable with its final type, as `0.0` rather than `0`",
             )
         b.span = span
         try:

@@ -38,8 +38,13 @@ def _own_nodes(nodes: Sequence[ast.AST]) -> Iterator[ast.AST]:
 
 
 def assigned(nodes: Sequence[ast.AST]) -> Names:
+    return frozenset().union(*map(_assigned_in, nodes))
+
+
+@lru_cache(maxsize=1024)  # an inner loop is traced many times
+def _assigned_in(tree: ast.AST) -> Names:
     names = set()
-    for node in _own_nodes(nodes):
+    for node in _own_nodes([tree]):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             names.add(node.id)
         elif isinstance(node, ast.FunctionDef):

@@ -42,9 +42,11 @@ class Traced:
 def trace(job: Job, arguments: Arguments, fix_globals: bool = True) -> Traced:
     """`fix_globals` compiles in global integers and some small extents: faster code, which a change outdates."""
     lessons = Lessons(fixed_integers="globals" if fix_globals else "none")
+    wasted = 0  # the nodes that earlier attempts traced, a part of which counts towards the limit
     while True:
         t, known = Tracer(lessons, call), lessons.about_sharing()
         t.importer, t.inputs = Importer(t, convert, merge_arrays=job.overlap == "identical"), NativeInputs(t)
+        t.nodes = handicap = wasted // 5
         try:
             traced = _Entry(t, job, arguments).trace()
             review(t, traced.function, job.joined)
@@ -65,6 +67,8 @@ def trace(job: Job, arguments: Arguments, fix_globals: bool = True) -> Traced:
                 lessons.shadows_make_floats = False
             else:
                 raise
+        finally:
+            wasted += t.nodes - handicap
 
 
 def _refuse_stray_annotations(value: Object, label: str) -> None:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from enum import Enum, auto
 from typing import Any
 
-from enzpy.compiler.ir import fold, ops
+from enzpy.compiler.ir import fold, ops, size
 from enzpy.compiler.ir.facts import Facts
 from enzpy.compiler.ir.linear import Linear, linear
 from enzpy.compiler.ir.nodes import ONE, TRUE, ZERO, Access, Block, Const, Extent, Failure, Stmt, Value, const
@@ -166,6 +166,8 @@ class Builder:
         result.source = Stmt(op, args, (result,), (), attrs, self.span)
         home.stmts.append(result.source)
         self._homes[result] = home
+        if len(self._homes) > size.MOST_VALUES:
+            raise size.TooLarge((value.source.span, 1) for value in self._homes if value.source)
         return result
 
     def landing(self, args: Sequence[Value]) -> Scope:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Protocol
 
 from enzpy.compiler.ir import ops
@@ -27,13 +27,16 @@ class Stretch:
 
 class Facts:
     def __init__(self) -> None:
-        self._inequalities: dict[Value, list[tuple[Linear, Lifetime]]] = {}  # each `>= 0`, under its newest atom
+        # Each `>= 0`, under its newest atom. It is listed once, however many loops have assumed it.
+        self._inequalities: dict[Value, dict[Hashable, tuple[Linear, list[Lifetime]]]] = {}
         self._conditions: dict[Value, list[tuple[bool, Lifetime]]] = {}
         self._steps = 0
 
     def assume_nonnegative(self, form: Linear, during: Lifetime) -> None:
         if form.terms and form.low < 0:
-            self._inequalities.setdefault(form.newest, []).append((form, during))
+            known, key = self._inequalities.setdefault(form.newest, {}), form.key
+            known[key] = known.pop(key, (form, []))
+            known[key][1].append(during)
             # From `0 <= j < n` it follows that `n` is positive, which a proof about `n` alone would not find.
             if len(form.terms) > 1 and form.coefficient(form.newest) < 0 <= form.newest.low:
                 rest = form.without(form.newest) + form.coefficient(form.newest) * form.newest.low
@@ -85,8 +88,8 @@ class Facts:
         return self._prove(goal.without(atom) + coefficient * (atom.low if coefficient > 0 else atom.high))
 
     def _facts_about(self, atom: Value) -> Iterator[Linear]:
-        for fact, during in reversed(self._inequalities.get(atom, ())):
-            if during.active:
+        for fact, lifetimes in reversed(self._inequalities.get(atom, {}).values()):
+            if any(during.active for during in reversed(lifetimes)):
                 yield fact
         if (stmt := atom.source) is None or len(stmt.args) != 2 or stmt.args[0].type is not INT:
             return

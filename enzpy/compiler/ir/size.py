@@ -10,8 +10,8 @@ from enzpy.compiler.ir.nodes import Block, Function
 from enzpy.errors import CompileError, Span
 
 MOST_OPERATIONS = 90_000
+MOST_VALUES = 3 * MOST_OPERATIONS  # that one stage may make, counting those that it throws away
 _SLACK = 1.25  # what later passes may still remove
-_MOST_BUILT = 3  # times the limit: the values that one pass may make, those that it throws away included
 
 # What each counts for, after LLVM has versioned and vectorised the loops and inlined the elementary functions.
 _LOOP, _ELEMENTARY, _BRANCH = 24, 20, 5
@@ -63,11 +63,7 @@ def refuse_too_large(function: Function, final: bool = False) -> Function:
 
 
 def refuse_too_long(function: Function) -> Function:
-    """For what the front end built, where each array operation is still a loop, and counts for no more than that."""
+    """For a function that is not yet optimised. Many of its loops will go, so each statement counts for one."""
     if sum(1 for _ in function.body.walk()) > MOST_OPERATIONS * _SLACK:
         raise TooLarge((stmt.span, 1) for stmt in function.body.walk())
     return function
-
-
-def most_values() -> int:
-    return MOST_OPERATIONS * _MOST_BUILT
