@@ -13,7 +13,7 @@ from functools import partial, reduce
 from itertools import combinations, product
 from typing import TypeVar
 
-from enzpy.compiler.analysis.aliases import Aliases
+from enzpy.compiler.analysis.aliases import Aliases, base_of
 from enzpy.compiler.frontend.tracer import Parting, Tracer
 from enzpy.compiler.frontend.values import storage
 from enzpy.compiler.frontend.views import View
@@ -55,12 +55,14 @@ def _in_one_buffer(b: Builder, originals: Sequence[View], contents: Sequence[Vie
     """An element that several arrays hold comes from the first of the largest, which so has its derivative."""
     bases = [b.emit(ops.DISTANCE, view.pointer, originals[0].pointer) for view in originals]
     spans = [[b.add(base, x) for x in span(b, view)] for base, view in zip(bases, originals, strict=True)]
-    starts, size = _without_gaps(b, spans)
+    starts, size = _without_gaps(b, spans, len({base_of(view.pointer) for view in originals}) > 1)
     buffer, views = b.alloc(storage(contents[0].dtype), size, zeroed=True), []
     for original, source, base, (low, _), start in zip(originals, contents, bases, spans, starts, strict=True):
         first = b.offset(buffer, b.add(base, b.sub(start, low)))
         views.append(replace(original, pointer=first, dtype=source.dtype, readonly=original.repeats))
-    sizes = [b.min(b.product(view.shape), b.sub(high, low)) for view, (low, high) in zip(views, spans, strict=True)]
+    sizes = [
+        _lesser(b, b.product(view.shape), b.sub(high, low)) for view, (low, high) in zip(views, spans, strict=True)
+    ]
     turns: list[Value] = [ZERO] * len(views)
     for i, j in combinations(range(len(views)), 2):
         smaller = b.lt(sizes[i], sizes[j])
@@ -81,19 +83,29 @@ def _in_one_buffer(b: Builder, originals: Sequence[View], contents: Sequence[Vie
     return views
 
 
-def _without_gaps(b: Builder, spans: Sequence[Sequence[Value]]) -> tuple[list[Value], Value]:
+def _without_gaps(b: Builder, spans: Sequence[Sequence[Value]], may_be_apart: bool) -> tuple[list[Value], Value]:
     """Where each span starts once the memory that belongs to none is left out, and how much remains."""
-    fresh = [low for low, _ in spans]  # from where on no span that starts earlier covers it
-    for (i, (low, high)), (j, (other_low, other_high)) in combinations(enumerate(spans), 2):
-        earlier = b.le(low, other_low)
-        fresh[i] = b.select(earlier, fresh[i], b.max(fresh[i], other_high))
-        fresh[j] = b.select(earlier, b.max(fresh[j], high), fresh[j])
+    lows, highs = zip(*spans, strict=True)
+    first, last = reduce(partial(_lesser, b), lows), reduce(partial(_greater, b), highs)
+    gaps = []  # before each span; of those that start together, only the first has one
+    for i, low in enumerate(lows) if may_be_apart else ():
+        earlier = [(b.le if j < i else b.lt)(other, low) for j, other in enumerate(lows)]
+        ends = [b.select(earlier[j], high, first) for j, high in enumerate(highs) if j != i]
+        gaps.append((low, _greater(b, b.sub(low, reduce(partial(_greater, b), ends)), ZERO)))
 
-    def covered(end: Value) -> Value:
-        parts = (b.max(b.sub(b.min(high, end), start), 0) for start, (_, high) in zip(fresh, spans, strict=True))
-        return reduce(b.add, parts)
+    def place(point: Value) -> Value:
+        return reduce(b.sub, (b.select(b.le(low, point), gap, 0) for low, gap in gaps), b.sub(point, first))
 
-    return [covered(low) for low, _ in spans], covered(reduce(b.max, (high for _, high in spans)))
+    return list(map(place, lows)), place(last)
+
+
+def _lesser(b: Builder, x: Value, y: Value) -> Value:
+    """Not `min`, into whose nests the prover would look for exponentially long."""
+    return b.select(b.lt(x, y), x, y)
+
+
+def _greater(b: Builder, x: Value, y: Value) -> Value:
+    return b.select(b.lt(x, y), y, x)
 
 
 def review(t: Tracer, function: Function, joined: Sequence[tuple[str, str]]) -> None:
