@@ -17,11 +17,12 @@ from enzpy.runtime import variants
 from enzpy.runtime.calls import parse
 from enzpy.runtime.dispatch import Form, fit
 from enzpy.runtime.logs import Log, running_with
+from enzpy.runtime.packing import faithful_copies, faithful_copy, has_gaps, shares_within, with_arrays_copied
 from enzpy.runtime.program import Program
 from enzpy.runtime.shortcuts import MISS
 from enzpy.runtime.tapes import objects_of, run_reverse
 from enzpy.signatures import holds_floats
-from enzpy.structures import FloatBox, copied, field_names, is_array, leaves, make_zero, tree_map, with_array_copied
+from enzpy.structures import FloatBox, as_array, copied, field_names, is_array, leaves, make_zero, tree_map
 from enzpy.transforms import Compiled
 
 # The arguments are private copies, which nobody changes between the passes.
@@ -34,8 +35,12 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
     Its first call uses the tape that was made with `y`. Each later one runs `f` again, on copies of all that `f` saw,
     and with what its externals returned.
     """
-    args = tuple(map(_annotated, primals))
-    program, start, log, (tape, y, seeds) = _run_forward(Compiled(f, "unboxed"), args)
+    args, patterns = tuple(map(_annotated, primals)), {}
+    for k, (x, arg) in enumerate(zip(primals, args, strict=True)):
+        if type(arg) is not Val and shares_within(x.value if isinstance(x, Annotation) else x, RULES):
+            patterns[k] = Const(_pattern(x)) if arg.shadows else Const(None)
+    args += tuple(patterns.values())
+    program, start, log, (tape, y, seeds) = _run_forward(Compiled(f, "unboxed", tuple(patterns)), args)
     unused, first_shadows = [(tape, seeds)], [arg.shadows for arg in args]
 
     def pullback(cotangent: Any) -> tuple[Any, ...]:
@@ -47,9 +52,9 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
             shadows = tree_map(_zero, first_shadows)
         _seed(seeds, cotangent, "the cotangent")
         run_reverse(tape, None if shadows is first_shadows else [(), *shadows], ())
-        return tuple(tree_map(_derivative, lanes[0]) if lanes else None for lanes in shadows)
+        return tuple(tree_map(_derivative, lanes[0]) if lanes else None for lanes in shadows[: len(primals)])
 
-    return tree_map(with_array_copied, y, whole=RULES), pullback
+    return tree_map(lambda leaf: copied(leaf) if is_array(leaf) else leaf, y, whole=RULES), pullback
 
 
 def _run_forward(f: Compiled, args: tuple[Annotation, ...]) -> tuple[Program, list[Any], Log | None, tuple[Any, ...]]:
@@ -77,9 +82,10 @@ def _changes_nothing(program: Program) -> bool:
 def _detached(interface: Interface, found: Sequence[Any], shadows: bool = False) -> list[Any]:
     """The objects of a call, with copies for the arrays and stand-ins for whatever else the call changes."""
     objects = list(found)
-    for parameter in interface.parameters:
-        if parameter.ndim is not None and (shadows or parameter.shadow_of is None):
-            objects[parameter.step] = copied(found[parameter.step])
+    steps = [p.step for p in interface.parameters if p.ndim is not None and (shadows or p.shadow_of is None)]
+    copies = faithful_copies([found[step] for step in steps])
+    for step in steps:
+        objects[step] = copies[id(found[step])]
     for step, access, _, _ in interface.outcomes[0].updates:
         objects[step] = types.CellType() if access == "cell" else copy.copy(found[step])
     return objects
@@ -93,16 +99,29 @@ def _annotated(x: Any) -> Annotation:
     is_constant = isinstance(x, Annotation) or (callable(x) and field_names(x) is None)
     # Rules go by identity, so what has them is not copied.
     if is_constant or not any(map(holds_floats, leaves(tree_map(lambda leaf: leaf, x, declared=True)))):
-        return Const(tree_map(with_array_copied, x.value if isinstance(x, Annotation) else x, whole=RULES))
-    boxed = tree_map(_boxed, x, separate=True, declared=True, whole=RULES)
+        return Const(with_arrays_copied(x.value if isinstance(x, Annotation) else x, RULES))
+    boxed = tree_map(_boxed_copy, x, separate=True, declared=True, whole=RULES, others=True)
     return Duplicated(boxed, tree_map(_zero, boxed))
 
 
+def _pattern(x: Any) -> Any:
+    """Shows compiled code what an argument shares, which its separate copies do not."""
+    return tree_map(_boxed, with_arrays_copied(x, RULES), declared=True, whole=RULES, others=True)
+
+
 def _boxed(leaf: Any) -> Any:
-    return FloatBox(leaf) if holds_floats(leaf) and not is_array(leaf) else with_array_copied(leaf)
+    return FloatBox(leaf) if holds_floats(leaf) and not is_array(leaf) else leaf
+
+
+def _boxed_copy(leaf: Any) -> Any:
+    return faithful_copy(leaf) if is_array(leaf) else _boxed(leaf)
 
 
 def _zero(leaf: Any) -> Any:
+    if is_array(leaf) and has_gaps(as_array(leaf)):
+        zeros = faithful_copy(leaf)  # with its gaps, or both would be copied again
+        zeros[...] = 0
+        return zeros
     return FloatBox(make_zero(leaf.value)) if type(leaf) is FloatBox else make_zero(leaf)
 
 
@@ -133,4 +152,6 @@ def _parts(x: Any) -> dict[Any, Any] | None:
 
 
 def _derivative(leaf: Any) -> Any:
+    if is_array(leaf) and has_gaps(leaf):
+        leaf = leaf.copy()
     return leaf.value if type(leaf) is FloatBox else leaf if holds_floats(leaf) else None

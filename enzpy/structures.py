@@ -67,10 +67,6 @@ def copied(x: Any) -> Any:
     return x.copy() if hasattr(x, "copy") else as_array(x).copy() if is_array(x) else copy.copy(x)
 
 
-def with_array_copied(leaf: Any) -> Any:
-    return copied(leaf) if is_array(leaf) else leaf
-
-
 def declared_fields(x: object) -> tuple[str, ...] | None:
     """The attributes that make up a `Ref` or a dataclass; None for anything else."""
     if isinstance(x, Ref):
@@ -124,10 +120,17 @@ def uncached_copy(x: Any) -> Any:
     return twin
 
 
+def other_names(x: Any) -> list[str]:
+    """The attributes of a dataclass that are not fields."""
+    if (fields := declared_fields(x)) is None or not getattr(x, "__dict__", {}).keys() - fields:
+        return []
+    own = (*fields, *cached_names(type(x)), *hidden_names(type(x)))
+    return [name for name in vars(x) if name not in own]
+
+
 def other_attributes(x: Any) -> dict[str, bool]:
-    """The attributes of a dataclass that are not fields, each with whether it shares floats with the fields."""
-    own = (*(field_names(x) or ()), *cached_names(type(x)), *hidden_names(type(x)))
-    return {name: _share_floats(value, x) for name, value in getattr(x, "__dict__", {}).items() if name not in own}
+    """Each of those, with whether it shares floats with the fields."""
+    return {name: _share_floats(vars(x)[name], x) for name in other_names(x)}
 
 
 def sharing_floats(cls: type, name: str) -> tuple[str, str]:
@@ -334,8 +337,6 @@ class _Mapper:
                 self.share_entries(x, new)
             for name in (name for name in names if hasattr(x, name)):
                 object.__setattr__(new, name, self.item(x, name, getattr(x, name)))
-            if self.separate and not self.others and getattr(x, "__dict__", {}).keys() - names:
-                self.detach_others(x, new)
             for name, value in getattr(x, "__dict__", {}).items() if self.others else ():
                 if name not in names and name in vars(new):
                     vars(new)[name] = self.visit(value)
@@ -349,12 +350,6 @@ class _Mapper:
         return self.visit(
             float(value) if self.declared and type(value) is int and declares_float(type(owner), name) else value
         )
-
-    def detach_others(self, x: Any, new: Any) -> None:
-        for name, shares in other_attributes(x).items():
-            if shares:
-                raise TypeError("; ".join(sharing_floats(type(x), name)))
-            vars(new)[name] = tree_map(with_array_copied, vars(x)[name], whole=self.whole)
 
     def share_entries(self, x: Any, new: Any) -> None:
         """The structure may also hold the object's `vars`."""

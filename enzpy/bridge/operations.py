@@ -13,9 +13,10 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from enzpy.activities import Annotation, Val
+from enzpy.bridge.places import Locate, places_of
 from enzpy.bridge.snapshots import Snapshot
 from enzpy.bridge.templates import substitute
-from enzpy.compiler.forms import PULLBACK, PUSHFORWARD, Form, Operand, Sweep
+from enzpy.compiler.forms import PULLBACK, PUSHFORWARD, Form, Operand, Place, Sweep
 from enzpy.compiler.manifest import Step
 from enzpy.compiler.naming import function_name
 from enzpy.errors import CompileError
@@ -52,23 +53,32 @@ class Operation:
         is_weak: Callable[[Any], bool] = lambda x: False,
         narrow: bool = False,
         log: str | None = None,
+        locate: Locate = lambda x: None,
     ) -> tuple[Operation, list[Any]]:
         """The operation, and the operands that were in the arguments and in the closure of `f`."""
         operands: list[Any] = []
+        places: list[Place] = []
 
         def take(x: Any) -> Operand:
             operands.append(x)
             return _operand(len(operands) - 1)
 
+        def extracted(tree: Any, chosen: Callable[[Any], bool]) -> Any:
+            first = len(operands)
+            template = substitute(tree, chosen, take)
+            if len(operands) - first > 1:
+                places.extend(places_of(operands, first, locate))
+            return template
+
         args = (*args, *kwargs.values())
         for x in args:
             if isinstance(x, Annotation) and not isinstance(x, Val):
                 raise TypeError(f"`{type(x).__name__}` is for `autodiff`; this function takes plain values")
-        args = substitute(args, is_operand, take)
+        args = tuple(extracted(x, is_operand) for x in args)
         # The NumPy arrays that it captures stay where they are, since it may write to them.
-        function = substitute(f, lambda x: is_operand(x) and not isinstance(x, np.ndarray), take)
+        function = extracted(f, lambda x: is_operand(x) and not isinstance(x, np.ndarray))
         form = Form(len(args), tuple(kwargs), tuple(map(is_weak, operands)), function is not f, narrow, log=log)
-        return Operation(function, args, form), operands
+        return Operation(function, args, form._replace(places=tuple(map(tuple, places))) if places else form), operands
 
     def __repr__(self) -> str:
         return " of ".join([*(sweep[0] for sweep in reversed(self.form.sweeps)), function_name(self.function)])

@@ -10,7 +10,7 @@ import numpy as np
 
 from enzpy.compiler import classification, manifest
 from enzpy.compiler.job import Interface
-from enzpy.structures import copied
+from enzpy.runtime.packing import faithful_copy
 
 _GROWABLE = ("list", "dict", "function")  # kinds that an object can leave while it stays the same object
 
@@ -28,7 +28,7 @@ class Snapshot:
         for parameter in interface.parameters:
             x = self._found[parameter.step]
             if parameter.ndim is not None and _can_change(x):
-                self._copies[id(x)] = copied(x)
+                self._copies[id(x)] = faithful_copy(x)
                 self._written |= {id(x)} if parameter.written else set()
 
     def originals(self) -> tuple[Interface, Sequence[Any]]:
@@ -41,7 +41,7 @@ class Snapshot:
     @contextmanager
     def restored(self) -> Iterator[None]:
         """Within this, the compiler and the cache find globals, cells, attributes and arrays as they were."""
-        copies = {key: copied(x) if key in self._written else x for key, x in self._copies.items()}
+        copies = {key: faithful_copy(x) if key in self._written else x for key, x in self._copies.items()}
         remembered = {}
         for (access, parent, key, kind), x, label in zip(
             self._interface.steps, self._found, self._interface.labels, strict=True

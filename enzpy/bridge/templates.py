@@ -9,7 +9,7 @@ from typing import Any
 
 from enzpy.bridge.wrappers import Wrapper
 from enzpy.rules.custom import RULES
-from enzpy.structures import field_names, is_filled, tuple_class, uncached_copy, with_cells
+from enzpy.structures import field_names, is_filled, other_names, tuple_class, uncached_copy, with_cells
 from enzpy.transformed import Transformed
 
 _ATOMS = frozenset({type(None), bool, int, float, str})
@@ -53,7 +53,9 @@ def _parts(x: Any) -> dict[Any, Any]:
     if _TORCH_MEMBERS[0] in getattr(x, "__dict__", ()):  # in the copy they become plain attributes
         members = {name: member for table in _TORCH_MEMBERS for name, member in vars(x).get(table, {}).items()}
         return members | {name: value for name, value in vars(x).items() if name not in _TORCH_MEMBERS}
-    return {name: getattr(x, name) for name in field_names(x) or () if hasattr(x, name)}
+    if (names := field_names(x)) is None:
+        return {}
+    return {name: getattr(x, name) for name in (*names, *other_names(x)) if hasattr(x, name)}
 
 
 def _rebuilt(x: Any, parts: dict[Any, Any]) -> Any:

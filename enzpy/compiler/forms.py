@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from enzpy.activities import Val
 
@@ -32,6 +32,16 @@ class Sweep(NamedTuple):
         return self.inputs if self.direction == PUSHFORWARD else self.outputs
 
 
+class Place(NamedTuple):
+    """Where an operand lies, in elements, among others of the same argument that it overlaps."""
+
+    operand: int
+    group: int
+    offset: int
+    strides: tuple[int, ...] | None  # None if it is contiguous
+    repeats: bool  # whether its own elements overlap
+
+
 class Form(NamedTuple):
     """The job takes the function's arguments, with an `Operand` for each array, and then the operands."""
 
@@ -43,3 +53,4 @@ class Form(NamedTuple):
     sweeps: tuple[tuple[str, int, tuple[int, ...], tuple[int, ...]], ...] = ()  # innermost first
     log: str | None = None
     higher_order: bool = False  # whether it is part of a higher derivative, however few its sweeps
+    places: tuple[tuple[Any, ...], ...] = ()  # each has the fields of a `Place`

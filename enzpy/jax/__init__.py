@@ -14,9 +14,11 @@ except ImportError as error:
     raise ImportError("enzpy.jax needs JAX, which the extra `jax` of enzpy installs") from error
 
 from enzpy.bridge.operations import Operation, Prepared, filled
+from enzpy.bridge.places import Location
 from enzpy.bridge.templates import substitute
 from enzpy.bridge.wrappers import Wrapper
 from enzpy.jax import calls, primitive
+from enzpy.runtime.packing import Footprint
 
 __all__ = ["function", "jit_call"]
 
@@ -75,12 +77,17 @@ class _Layer(Wrapper):
 def _extract(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Operation, list[Any]]:
     _require_callable(f)
     narrow = jax.dtypes.canonicalize_dtype(float) == np.float32
-    operation, operands = Operation.extract(f, args, kwargs, _is_array, _is_weak, narrow)
+    operation, operands = Operation.extract(f, args, kwargs, _is_array, _is_weak, narrow, locate=_locate)
     return operation, [jax.numpy.asarray(x) for x in operands]
 
 
 def _is_array(x: Any) -> bool:
     return isinstance(x, jax.Array | np.ndarray)
+
+
+def _locate(x: Any) -> Location | None:
+    """JAX's own arrays are values, and share nothing."""
+    return Location(None, x.dtype, lambda: Footprint.of(x)) if isinstance(x, np.ndarray) else None
 
 
 def _is_weak(x: Any) -> bool:

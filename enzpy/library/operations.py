@@ -4,22 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from enzpy.compiler.forms import CALLERS_LOG, FETCH_LOG, KEEP_LOG, PUSHFORWARD, Form, Operand, Sweep
+from enzpy.compiler.forms import CALLERS_LOG, FETCH_LOG, KEEP_LOG, PUSHFORWARD, Form, Operand, Place, Sweep
+from enzpy.compiler.frontend.arguments import private_copy
 from enzpy.compiler.frontend.copies import independent_copy
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.logs import logged, logged_by_caller, open_log
 from enzpy.compiler.frontend.numbers import as_ir, convert, integer, type_of
+from enzpy.compiler.frontend.overlaps import rejoined, site_of
 from enzpy.compiler.frontend.registry import intrinsic, primitive
 from enzpy.compiler.frontend.series import Series, contents_of
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.trees import is_branch, map_leaves
-from enzpy.compiler.frontend.values import FLOAT64, INT64, Annotated, Known, Object, Record, Scalar, is_number
+from enzpy.compiler.frontend.values import FLOAT64, INT64, Annotated, Known, Object, Record, Scalar, is_number, storage
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir.logs import ask_for_number
+from enzpy.compiler.ir.nodes import ONE, Value, const
+from enzpy.compiler.ir.types import INT
 from enzpy.errors import CompileError
 from enzpy.library.sweeps import pull_back, push_forward
 
@@ -35,8 +40,9 @@ def apply_operation(t: Tracer, f: Object, form: Object, /, *given: Object) -> Ob
     positional = form.arguments - len(form.keywords)
 
     def call(values: Sequence[Object]) -> list[Object]:
-        fill = partial(_filled, t, [_argument(t, x, weak) for x, weak in zip(values, form.weak, strict=False)])
-        args = independent_copy(t, fill(templates))
+        copies = [_argument(t, x, weak) for x, weak in zip(values, form.weak, strict=False)]
+        fill = partial(_filled, t, _overlapping(t, copies, [Place(*place) for place in form.places]))
+        args = [private_copy(t, x, k) for k, x in enumerate(fill(templates))]
         keywords = dict(zip(form.keywords, args[positional:], strict=True))
         log = open_log(t) if form.log == KEEP_LOG else None
         if form.log == FETCH_LOG:
@@ -70,6 +76,23 @@ def _argument(t: Tracer, x: Object, weak: bool) -> Object:
     return Scalar(convert(t, x, dtype), dtype, weak=True)
 
 
+def _overlapping(t: Tracer, values: Sequence[Object], places: Sequence[Place]) -> list[Object]:
+    """The operands, sharing memory as they did before the framework took them apart."""
+    b, bases, models, result = t.b, dict[int, Value](), [], list(values)
+    for operand, group, offset, strides, repeats in places:
+        x = values[operand]
+        if group not in bases:
+            bases[group] = b.alloc(storage(x.dtype), ONE)  # only to measure from
+        model = View.dense(b, b.offset(bases[group], const(INT, offset)), x.dtype, x.shape)
+        if strides is not None:
+            model = View.strided(model.pointer, x.dtype, x.shape, [const(INT, stride) for stride in strides])
+        models.append(replace(model, repeats=repeats))
+    joined = rejoined(t, site_of(t, "operands"), models, [values[place.operand] for place in places])
+    for place, view in zip(places, joined, strict=True):
+        result[place.operand] = view
+    return result
+
+
 def _filled(t: Tracer, values: Sequence[Object], template: Object) -> Object:
     def is_operand(x: Object) -> bool:
         return isinstance(x, Record) and x.cls.object is Operand
@@ -80,7 +103,9 @@ def _filled(t: Tracer, values: Sequence[Object], template: Object) -> Object:
         position: Annotated = x.cell("position").value
         return values[position.value]
 
-    return map_leaves(t, fill, template, opens=lambda x: is_branch(x) and not is_operand(x))
+    return map_leaves(
+        t, fill, template, opens=lambda x: is_branch(x) and not is_operand(x), cells_of=lambda x: x.state()
+    )
 
 
 def _has_fixed_parts(x: Object) -> bool:

@@ -250,7 +250,6 @@ def apply_unboxed(t: Tracer, f: Object, sharing: tuple[int, ...], /, *given: Obj
         return is_branch(x) and not is_box(x)
 
     args = list(map_leaves(t, unbox, given, opens=opens, cells_of=lambda x: x.state()))
-    sharing = sharing or ()
     count, complete = len(args) - len(sharing), partial(derive_attributes, t)
     patterns = dict(zip(sharing, args[count:], strict=True))
     for k, x in enumerate(args[:count]):

@@ -122,7 +122,7 @@ class Fitted:
         parameter, primal = self.interface.parameters[k], self.values[k]
         usable = _is_native(primal) and (primal.flags.c_contiguous or not parameter.contiguous)
         if parameter.mirrored and not primal.flags.c_contiguous:
-            usable = usable and not _overlaps_itself(primal) and (overlaps or not is_sparse(primal))
+            usable = usable and not overlaps_itself(primal) and (overlaps or not is_sparse(primal))
         unlike = [j for j in shadows if not _is_native(self.values[j]) or _strides(self.values[j]) != _strides(primal)]
         if usable and not unlike:
             return
@@ -185,11 +185,11 @@ def assign(target: Any, contents: Array) -> None:
 def require_writable(array: Array, label: str) -> None:
     if not array.flags.writeable:
         raise ValueError(f"{label} is read-only, but the call may write to it; pass a copy")
-    if _overlaps_itself(array):
+    if overlaps_itself(array):
         raise ValueError(f"elements of {label} share memory, but the call may write to it; pass a copy")
 
 
-def _overlaps_itself(array: Array) -> bool:
+def overlaps_itself(array: Array) -> bool:
     axes, reach = sorted((abs(s), n) for s, n in zip(array.strides, array.shape, strict=True) if n > 1), array.itemsize
     for stride, extent in axes if array.size else ():
         if stride < reach:

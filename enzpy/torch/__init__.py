@@ -16,7 +16,7 @@ from enzpy.bridge.operations import Operation, filled
 from enzpy.bridge.wrappers import Wrapper
 from enzpy.compiler.forms import CALLERS_LOG
 from enzpy.torch import eager, graphs
-from enzpy.torch.tensors import is_tensor
+from enzpy.torch.tensors import is_tensor, locate
 
 __all__ = ["function"]
 
@@ -64,13 +64,15 @@ def _inside_graph(key: str, /, *args: Any, **kwargs: Any) -> Any:
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _outside_graph(layer: _Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return filled(*eager.apply(*Operation.extract(layer.py_func, args, kwargs, is_tensor, log=CALLERS_LOG)))
+    return filled(
+        *eager.apply(*Operation.extract(layer.py_func, args, kwargs, is_tensor, log=CALLERS_LOG, locate=locate))
+    )
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _in_graph(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     operation, tensors = Operation.extract(
-        f, graphs.concrete(args), graphs.concrete(kwargs), is_tensor, log=CALLERS_LOG
+        f, graphs.concrete(args), graphs.concrete(kwargs), is_tensor, log=CALLERS_LOG, locate=locate
     )
     if all(type(x) in (torch.Tensor, torch.nn.Parameter) for x in tensors):  # the graph is being run as it is
         return filled(*eager.apply(operation, tensors))

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from enzpy.bridge.places import Location
 from enzpy.runtime.gpu.device import cupy
+from enzpy.runtime.packing import Footprint
 from enzpy.signatures import ArrayType
 
 _NAMES = ("float64", "float32", "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
@@ -28,6 +30,23 @@ def array_type(tensor: Any) -> ArrayType:
     if tensor.device.type not in ("cpu", "cuda"):
         raise TypeError(f"enzpy runs on the CPU and on CUDA, but a tensor is on `{tensor.device}`")
     return ArrayType(_DTYPES[tensor.dtype], tensor.ndim, "C" if tensor.is_contiguous() else "A", tensor.device.type)
+
+
+def locate(tensor: Any) -> Location | None:
+    """A tensor that is being traced has no address, but it knows which other it is a view of."""
+    if tensor.layout != torch.strided or tensor.is_nested:
+        return None
+    is_real = type(tensor) in (torch.Tensor, torch.nn.Parameter) and torch._C._has_storage(tensor)
+    is_real = is_real and not torch._is_functional_tensor(tensor)
+
+    def footprint() -> Footprint:
+        size = tensor.element_size()
+        address = tensor.data_ptr() if is_real else (1 + int(tensor.storage_offset())) * size
+        return Footprint(address, tuple(map(int, tensor.shape)), tuple(int(s) * size for s in tensor.stride()), size)
+
+    return Location(
+        tensor.device if is_real else id(tensor if tensor._base is None else tensor._base), tensor.dtype, footprint
+    )
 
 
 def as_array(tensor: Any) -> Any:

@@ -1,12 +1,28 @@
 """Attributes that are worked out from an object's fields must not hide the derivatives of those fields."""
 
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass, field
 from functools import cached_property
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from enzpy import CompileError, Duplicated, Forward, Reverse, autodiff, grad, jit, jvp, make_zero, stop_gradient, vjp
+from enzpy import (
+    Active,
+    CompileError,
+    Duplicated,
+    Forward,
+    Reverse,
+    autodiff,
+    grad,
+    hessian,
+    hvp,
+    jit,
+    jvp,
+    make_zero,
+    stop_gradient,
+    vjp,
+)
 from enzpy.testing import check_gradients
 
 pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
@@ -67,15 +83,19 @@ class Network:
 
 
 @pytest.mark.parametrize("f", [lambda p: p.layers[0].a, lambda p: p.energy(), lambda p: p.tail[0]])
-@pytest.mark.parametrize("gradient", ROUTES[1:])
-def test_an_attribute_that_shares_floats_with_the_fields_is_refused(f, gradient):
+def test_an_attribute_that_shares_floats_with_the_fields(f):
+    def at(a, w):
+        return f(Network(Declared(a), np.array([1.0, w])))
+
     p = Network(Declared(3.0), np.ones(2))
-    with pytest.raises((CompileError, TypeError), match="is not a field"):
-        gradient(f, p)
+    for got in (gradient(f, p) for gradient in ROUTES[:2]):
+        assert (got.first.a, got.w[1]) == ((at(4.0, 1.0) - at(2.0, 1.0)) / 2, at(3.0, 2.0) - at(3.0, 1.0))
+    with pytest.raises(CompileError, match="is not a field"):
+        in_place(f, p)
     assert jit(f)(p) == grad(lambda a, p: a * f(p))(1.0, p) == f(p)
 
 
-@pytest.mark.parametrize("gradient", [ROUTES[0], in_place])
+@pytest.mark.parametrize("gradient", ROUTES)
 def test_another_attribute_is_a_constant(gradient):
     assert gradient(lambda p: p.grid @ p.w, Network(Declared(3.0), np.ones(2))).w.tolist() == [0.0, 1.0]
 
@@ -86,3 +106,172 @@ def test_stop_gradient_reaches_an_attribute_that_is_no_field():
         return a * stop_gradient(p).extra
 
     assert grad(f)(3.0, Declared(1.0)) == 9.0
+
+
+@dataclass
+class Normal:
+    sigma: float
+
+    def __post_init__(self):
+        self.variance = self.sigma**2
+
+
+@dataclass(frozen=True)
+class Frozen:
+    sigma: float
+
+    def __post_init__(self):
+        object.__setattr__(self, "variance", self.sigma**2)
+
+
+@dataclass(slots=True)
+class Slotted:
+    sigma: float
+    variance: float = field(init=False)
+
+    def __post_init__(self):
+        self.variance = self.sigma**2
+
+
+@dataclass
+class Indirect(Normal):
+    def __post_init__(self):
+        super().__post_init__()
+        work = np.zeros(1)
+        self._fill(work, self.variance)
+        self.variance = work[0]
+
+    def _fill(self, out, value):
+        out[0] = value
+
+
+@dataclass
+class Filled:
+    sigma: float
+
+    def __post_init__(self):
+        self.table = np.zeros(2)
+        row = self.table[1:]
+        self._fill(row)
+
+    def _fill(self, out):
+        out[0] = self.sigma**2
+
+    @property
+    def variance(self):
+        return self.table[1]
+
+
+def spread(p):
+    return p.variance + p.sigma
+
+
+@pytest.mark.parametrize("cls", [Normal, Frozen, Slotted, Indirect, Filled])
+def test_what_post_init_works_out_has_its_derivative(cls):
+    p = cls(3.0)
+    assert [gradient(spread, p).sigma for gradient in ROUTES[:2]] == [7.0, 7.0]
+    assert jvp(spread, (p,), (cls(1.0),)) == (12.0, 7.0)
+    assert hvp(spread, p, cls(1.0)).sigma == hessian(spread)(p).sigma.sigma == 2.0
+    assert jit(lambda a: grad(spread)(cls(a)).sigma)(3.0) == 7.0
+    with pytest.raises(CompileError, match="would lose their derivatives"):
+        autodiff(Reverse, spread, Active(p)) if cls is Frozen else in_place(spread, p)
+
+
+def test_a_class_as_attrs_makes_them():
+    class Made:
+        __slots__ = ("sigma", "variance")
+        __attrs_attrs__ = SimpleNamespace(name="sigma", init=True), SimpleNamespace(name="variance", init=False)
+
+        def __init__(self, sigma):
+            self.sigma = sigma
+            self.__attrs_post_init__()
+
+        def __attrs_post_init__(self):
+            self.variance = self.sigma**2
+
+    assert grad(spread)(Made(3.0)).sigma == 7.0
+
+
+def test_an_attribute_that_is_out_of_date_is_refused_only_if_it_is_read():
+    p = Normal(3.0)
+    p.sigma = 4.0
+    with pytest.raises(ValueError, match="`variance` is no longer"):
+        grad(spread)(p)
+    assert grad(lambda p: p.sigma**2)(p).sigma == 8.0
+
+
+@dataclass
+class Scaled:
+    sigma: float
+    factor: InitVar[float] = 1.0
+
+    def __post_init__(self, factor):
+        self.variance = factor * self.sigma**2
+
+
+@dataclass
+class ByHand:
+    sigma: float
+
+    def __init__(self, sigma):
+        self.sigma, self.variance = sigma, sigma**2
+
+
+@dataclass
+class Doubling:
+    sigma: np.ndarray
+
+    def __post_init__(self):
+        self.variance = self.sigma**2
+        self.sigma *= 2.0
+
+
+@pytest.mark.parametrize("p", [Scaled(3.0), ByHand(3.0), Doubling(np.zeros(()))], ids=type)
+def test_an_attribute_that_cannot_be_computed_again_is_refused(p):
+    with pytest.raises(CompileError, match=r"(?s)`variance` follows from.*p\.variance \+ p\.sigma.*property"):
+        grad(spread)(p)
+
+
+@dataclass
+class Mesh:
+    u: np.ndarray
+    length: float
+    n: int
+
+    def __post_init__(self):
+        self.name, self.cells = "mesh".upper(), int(self.length * 2)
+        self.grid, self.work = np.linspace(0.0, 1.0, self.n), np.zeros_like(self.u)
+        self.noise = np.random.default_rng(0).normal(size=self.u.shape)
+        self.anchor = stop_gradient(self.u.copy())
+
+
+@pytest.mark.parametrize("gradient", ROUTES)
+def test_what_plainly_follows_from_no_float_stays_a_constant(gradient):
+    def f(p):
+        p.work[:] = p.u * p.grid
+        return p.cells * np.sum(p.work + p.u * (p.noise + p.anchor))
+
+    p = Mesh(np.ones(3), 1.0, 3)
+    p.u *= 2.0
+    assert gradient(f, p).u == pytest.approx(2 * (p.grid + p.noise + 1.0))
+
+
+@dataclass
+class Rod:
+    u: np.ndarray
+
+    def __post_init__(self):
+        self.inner = self.u[1:-1]
+
+
+@pytest.mark.parametrize("gradient", ROUTES[:2])
+def test_a_view_that_post_init_makes_is_written_through(gradient):
+    def f(rod, a=3.0):
+        rod.inner *= a
+        return np.sum(rod.u**2)
+
+    rod = Rod(np.ones(3))
+    assert gradient(f, rod).u.tolist() == [2.0, 18.0, 2.0] and grad(f, 1)(rod, 3.0) == 6.0
+    rod.u = np.ones(3)
+    with pytest.raises(ValueError, match="`inner` is no longer"):
+        gradient(f, rod)

@@ -119,7 +119,7 @@ class Tracer:
         self.ruled_copies: dict[Value, Value] = {}  # see `ruled_copies.py`
         self.peeled: list[Scope] = []  # where a loop's first iteration was written out, with no way to undo it
         self.written: dict[Cell, Cell] = {}  # for a place in Python that holds arrays or objects: whether it was set
-        self.mutates = False  # whether any object or container has been changed
+        self.mutates = False  # whether any function has changed an object or a container
         # Within `hasattr` and its kin: the scope and the depth of calls at which an `AttributeError` is caught.
         self.probe: tuple[Scope, int] | None = None
         self.partings: list[Parting] = []
@@ -178,7 +178,7 @@ class Tracer:
         kin = cell.kin or [cell]
         if any(other.sealed for other in kin):
             raise CompileError("this object is changed, but which object it is was decided at run time", None, _REMEDY)
-        self.mutates = True
+        self.mutates |= bool(self.activations)
         for other in kin:
             self.lessons.single_objects.update(self.parted.get(other, ()))
             self.assign(other, value if other is cell else _STALE)
