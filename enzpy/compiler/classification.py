@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from enzpy.compiler.identities import MISSING, digest, known_name
+from enzpy.compiler.numba_kinds import numba_kind
 from enzpy.modes import Mode
 from enzpy.rules.custom import External
 from enzpy.signatures import MAX_RANK, ArrayType, array_type, is_supported
@@ -99,22 +100,18 @@ def describe(x: Any) -> Kind:
         return ("dict", *x)
     if isinstance(x, Transformed):
         return ("transformed", x._transform, x._options)
+    if str(cls.__module__).partition(".")[0] == "numba":
+        return numba_kind(x)
     if isinstance(x, type):
         return ("class", x.__qualname__, repr(_class_shape(x)))
     if cls in _SIMPLE_KINDS:
         return (_SIMPLE_KINDS[cls],)
     if cls.__name__ == "Series" and cls.__module__.startswith("pandas"):
-        return ("series", *_array_kind(x.to_numpy())[1:2])
-    if cls.__name__ == "_LaunchConfiguration" and cls.__module__.startswith("numba"):
-        return ("configured", *x.blockdim, x.sharedmem)
+        return _series_kind(x)
     if cls is np.vectorize and x.signature is None and not x.excluded:
         return ("vectorized", x.otypes)
-    if cls.__name__ in ("Float", "Integer", "Boolean") and cls.__module__.startswith("numba"):
-        return ("numba_type", x.name)
-    if cls.__name__ == "DUFunc" and cls.__module__.startswith("numba"):
-        return ("numba_ufunc",)
-    if hasattr(cls, "py_func") or (cls.__module__.startswith("numba") and hasattr(x, "py_func")):
-        return ("wrapper", "py_func", "cuda" in cls.__module__, _declared_numbers(x))
+    if hasattr(cls, "py_func"):
+        return ("wrapper",)
     if cls.__flags__ & _HEAP_TYPE and cls.__module__.partition(".")[0] not in ("numpy", "scipy", "pandas", "builtins"):
         return ("object", cls.__qualname__, declared_fields(x))
     if cls is types.SimpleNamespace:
@@ -150,6 +147,15 @@ def sequence_kind(x: Any) -> Kind:
     return ("tuple", len(x), *getattr(type(x), "_fields", ()))
 
 
+def _series_kind(x: Any) -> Kind:
+    if (kind := _array_kind(x.to_numpy()))[0] == "refused":
+        return ("refused", f"a Series of {x.dtype}", "convert it with `to_numpy(float)`")
+    # Numeric labels must be positions, as `runtime/arrays.py` checks. Among times and strings no int is a label.
+    dtype = x.index.dtype
+    positional = (isinstance(dtype, np.dtype) and dtype.kind != "O") or dtype.kind in "mM" or dtype.type is str
+    return ("series", kind[1], "positions" if positional or x.index.inferred_type == "string" else "labels")
+
+
 def _numbers_kind(x: Sequence[Any], classes: set[type]) -> Kind:
     """Its last entry says whether ints are among floats, and so are read as floats."""
     name, mixed = type(x).__name__, len(classes) > 1
@@ -160,18 +166,6 @@ def _numbers_kind(x: Sequence[Any], classes: set[type]) -> Kind:
             "make all its items floats",
         )
     return ("numbers", name, "int64" if classes == {int} else "float64", mixed)
-
-
-def _declared_numbers(x: Any) -> tuple[tuple[str, str | None], ...]:
-    """Of a function that Numba has signatures for: the type of each number, and of the result, where they all agree."""
-    if getattr(x, "_can_compile", True) or not (signatures := getattr(x, "nopython_signatures", None)):
-        return ()
-    code, declared = x.py_func.__code__, []
-    columns = zip(*((*each.args[: code.co_argcount], each.return_type) for each in signatures), strict=True)
-    for name, column in zip((*code.co_varnames[: code.co_argcount], "return"), columns, strict=True):
-        agreed = len(set(column)) == 1 and describe(column[0])[0] == "numba_type"
-        declared.append((name, column[0].name if agreed else None))
-    return tuple(declared)
 
 
 def _is_on_device(x: Any) -> bool:

@@ -113,7 +113,8 @@ def launch(
         )
     b, shape = t.b, launch_shape(shape[:3], *shape[3:])
     grid, count = _checked_grid(b, (*extents(blocks, "blocks", partial(as_index, t)), ONE, ONE)[:3])
-    attrs = over_blocks(getattr(function, "name", "kernel"), math.prod(shape[:3]), checked=bool(shape.checked))
+    name = getattr(function.args[0] if isinstance(function, Partial) and function.args else function, "name", "kernel")
+    attrs = over_blocks(name, math.prod(shape[:3]), checked=bool(shape.checked))
 
     def thread(state: _Launch) -> None:
         with t.setting(launch=state, in_kernel=True), b.contracting():  # CUDA contracts too

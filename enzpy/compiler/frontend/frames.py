@@ -19,11 +19,20 @@ R = TypeVar("R")
 MOST_NODES = 300_000
 
 
+def _is_folded(node: ast.AST) -> bool:
+    """CPython works out `10**-3` before Numba sees it."""
+    if isinstance(node, ast.BinOp):
+        return _is_folded(node.left) and _is_folded(node.right)
+    return _is_folded(node.operand) if isinstance(node, ast.UnaryOp) else isinstance(node, ast.Constant)
+
+
 class Frame:
     def __init__(self, t: Tracer, function: Function, arguments: Mapping[str, Object]) -> None:
         self.t, self.function, self.caller = t, function, t.b.span
         tree, self.source = function.tree()
         self.variables = variables(tree)
+        self.numba = None if function.home.step is None else t.numba  # the library is written for NumPy's types
+        arguments = {name: self.declared(name, value) for name, value in arguments.items()}
         self.locals = {name: t.cell(arguments.get(name, UNBOUND), name) for name in self.variables.locals}
         self.cells = ChainMap(self.locals, dict(function.captured()))
 
@@ -49,14 +58,18 @@ class Frame:
                 "keep the data in arrays, and loop over those with `range`; "
                 "in deeply nested loops, start each variable with its final type, as `0.0` rather than `0`",
             )
-        b.span = span
+        b.span, dialect = span, self.t.numba
+        self.t.numba = None if self.numba and _is_folded(node) else self.numba
         try:
             return action(node)
         except CompileError as error:
             error._locate(span)
             raise
         finally:
-            b.span = outer
+            b.span, self.t.numba = outer, dialect
+
+    def declared(self, name: str, value: Object) -> Object:
+        return self.numba.declared(self.t, self.function, name, value) if self.numba else value
 
     def cell(self, name: str) -> Cell:
         if name in self.cells and name not in self.variables.globals:
@@ -70,6 +83,7 @@ class Frame:
         return require(self.t, cell.value, name)
 
     def write(self, name: str, value: Object) -> None:
+        value = self.declared(name, value)
         ir = value.ir if isinstance(value, Scalar) else value.pointer if isinstance(value, View) else None
         if ir is not None and ir.serial and ir.name is None:
             ir.name = name

@@ -16,6 +16,7 @@ from enzpy.compiler import manifest
 from enzpy.compiler.classification import Kind
 from enzpy.compiler.frontend.importer import ARGUMENT, CAPTURED, GLOBAL, SHADOW, STATIC, Importer
 from enzpy.compiler.frontend.inputs import ShadowArray
+from enzpy.compiler.frontend.labelled import Labelled
 from enzpy.compiler.frontend.values import (
     BOOL8,
     FLOAT64,
@@ -116,6 +117,8 @@ def _unusable(importer: Importer, host: Host, kind: Kind, role: str) -> Object:
         remedy = f"wrap it as `enzpy.rules.external({name}, returns=...)`, then give that a derivative rule"
         return Unusable(f"cannot compile `{name}`: it has no Python source", remedy, step=host.step)
     remedy = "use numbers, arrays, tuples, lists, dicts with string keys, dataclasses and functions"
+    if hasattr(type(host.object), "to_numpy"):
+        remedy = "pass its `to_numpy()`"
     problem = f"`{label}` is a `{type(host.object).__name__}`, which cannot be compiled"
     return Unusable(problem, remedy, TypeError if role == ARGUMENT else CompileError, host.step)
 
@@ -133,7 +136,7 @@ def _numbers(importer: Importer, host: Host, kind: Kind, role: str) -> Object:
 
 
 def _series(importer: Importer, host: Host, kind: Kind, role: str) -> Object:
-    return replace(importer.t.inputs.array(host, np.dtype(kind[1]), 1, True), readonly=True)
+    return Labelled(replace(importer.t.inputs.array(host, np.dtype(kind[1]), 1, True), readonly=True), kind[2])
 
 
 def _items(importer: Importer, host: Host, keys: Any, role: str) -> tuple[Object, ...]:
@@ -197,12 +200,18 @@ def _staticmethod(importer: Importer, host: Host, kind: Kind, role: str) -> Obje
 
 
 def _wrapper(importer: Importer, host: Host, kind: Kind, role: str) -> Object:
-    function = importer.load(host, "attr", kind[1], role, importer.label(host))
-    if kind[2]:
-        return Partial(Known("enzpy.apply_kernel"), (function, 1))
-    if kind[3]:
-        return Partial(Known("enzpy.apply_signature"), (function, kind[3]), origin=Namespace(*host))
-    return Partial(function, (), origin=Namespace(*host))
+    return Partial(importer.load(host, "attr", "py_func", role, importer.label(host)), (), origin=Namespace(*host))
+
+
+def _dispatcher(importer: Importer, host: Host, kind: Kind, role: str) -> Object:
+    (_, is_kernel, in_python, *declared, changed), plain = kind, _wrapper(importer, host, kind, role)
+    if in_python:
+        return plain
+    if changed:
+        problem = f"Numba compiled `{importer.label(host)}` with an earlier value of `{changed}`, and still uses that"
+        return Unusable(problem, f"call its `recompile()`, or pass `{changed}` as an argument")
+    typed = Partial(Known("enzpy.apply_dispatcher"), (plain.function, *declared), origin=plain.origin)
+    return Partial(Known("enzpy.apply_kernel"), (typed, 1)) if is_kernel else typed
 
 
 def _numba_type(importer: Importer, host: Host, kind: Kind, role: str) -> Object:
@@ -210,8 +219,9 @@ def _numba_type(importer: Importer, host: Host, kind: Kind, role: str) -> Object
 
 
 def _numba_ufunc(importer: Importer, host: Host, kind: Kind, role: str) -> Object:
-    function = importer.load(host, "attr", "_dispatcher", role, importer.label(host))
-    return Partial(importer.t.call(Known("numpy.vectorize"), function, ()), (), origin=Namespace(*host))
+    dispatcher = importer.pass_through(host, "attr", "_dispatcher")
+    function = importer.load(dispatcher, "attr", "py_func", role, importer.label(host))
+    return Partial(Known("enzpy.apply_ufunc"), (function, *kind[1:]), origin=Namespace(*host))
 
 
 def _configured(importer: Importer, host: Host, kind: Kind, role: str) -> Object:
@@ -355,6 +365,7 @@ _CONVERTERS: dict[str, Callable[[Importer, Host, Kind, str], Object]] = {
     "staticmethod": _staticmethod,
     "classmethod": _staticmethod,
     "wrapper": _wrapper,
+    "dispatcher": _dispatcher,
     "numba_type": _numba_type,
     "numba_ufunc": _numba_ufunc,
     "configured": _configured,
