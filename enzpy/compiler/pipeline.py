@@ -30,6 +30,7 @@ from enzpy.compiler.passes.by_value import pass_by_value
 from enzpy.compiler.passes.dead_code import drop_dead_code
 from enzpy.compiler.passes.dependent_loops import settle_pranges
 from enzpy.compiler.passes.first_products import overwrite_with_products
+from enzpy.compiler.passes.flags import count_flags
 from enzpy.compiler.passes.flatten_nests import flatten_nests
 from enzpy.compiler.passes.fresh_memory import trim_fresh_memory
 from enzpy.compiler.passes.hoisting import hoist_checks, hoist_loads
@@ -59,7 +60,7 @@ Pass = Callable[[Function], Function]
 
 _BEFORE_DIFFERENTIATION: Sequence[Pass] = (
     *(fuse_arrays, spread_array_code, drop_marks),
-    *(drop_dead_code, simplify, resolve_snapshots, unroll_matrices, inline_base_cases),
+    *(drop_dead_code, count_flags, simplify, resolve_snapshots, unroll_matrices, inline_base_cases),
     *(pass_by_value, hoist_checks, scalarise, forward_memory, drop_dead_code),
     *(hoist_loads, privatise, scalarise, forward_memory, rotate_buffers, isolate_winners, drop_dead_code),
     *(refuse_too_large, settle_pranges, plan_time_steps),

@@ -6,7 +6,8 @@ import math
 import numpy as np
 import pytest
 
-from enzpy import Array, code_typed, grad, jit, jvp, value_and_grad
+from enzpy import Array, code_typed, grad, jit, jvp, stop_gradient, value_and_grad
+from enzpy.rules import reverse_rule
 
 pytestmark = [pytest.mark.usefixtures("unoptimised_llvm"), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
@@ -118,6 +119,19 @@ def test_derivatives_follow_the_path():
     assert grad(f, (0, 1))(NOW, stamps) == (0.0, 256.0)
 
 
+def test_rules_and_inner_derivatives_see_pythons_value():
+    def square(a):
+        return (a - 1.7e9) ** 2
+
+    reverse_rule(square)(lambda args, y, dy: (2 * (args[0] - 1.7e9) * dy,))
+
+    def f(now, stamps):
+        latest = max(now, stamps[0])
+        return square(latest) + (stop_gradient(latest) - 1.7e9) + grad(lambda a: (a - 1.7e9) ** 2)(latest)
+
+    assert value_and_grad(f)(NOW, np.ones(1, np.float32)) == (40.0, 12.0)
+
+
 def test_an_int_beside_a_float_stays_exact():
     def f(n, a):
         m = n if a > 0 else a
@@ -173,9 +187,10 @@ def test_a_flag_that_a_loop_only_clears_is_counted():
             for j in range(m.shape[1]):
                 if m[i, j] > 0:
                     total += m[i, j]
-                fine = fine and bool(m[i, j] < 9)
+                fine &= bool(m[i, j] < 9)
         return total + a - 1.7e9, fine
 
+    assert "= True" not in code_typed(f, (Array[np.float32, 2], float))
     for value in (-1.0, 1.0, 10.0):
         m = np.full((3, 40), -1.0, np.float32)
         m[1, 17] = value
