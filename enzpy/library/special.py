@@ -258,7 +258,7 @@ def _inverse_erf(y: Term, tail: Term) -> Term:
         growth = exp(0.5 * x * x)  # twice, so that it cannot overflow
         step = where(y < 0.5, erf(x) - y, tail - erfc(x)) * growth * growth * (_ROOT_PI / 2)
         x = x - step / (1 + x * step)
-    return where(_equals(tail, 0.0), 1 / magnitude(tail), x)
+    return where(_equals(tail, 0.0), -log(tail), x)
 
 
 @special("erfinv")

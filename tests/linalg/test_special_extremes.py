@@ -102,3 +102,8 @@ def test_parts_and_exponents_at_the_ends_of_the_range():
     assert jit(math.modf)(-math.inf) == math.modf(-math.inf)
     for x, i in [(0.0, 5000), (5e-324, 2070), (1e308, -2090), (1.5, -1074), (3.0, 4), (1.0, -(10**9))]:
         assert jit(math.ldexp)(x, i) == math.ldexp(x, i)
+
+
+def test_a_quantile_is_infinitely_steep_at_both_ends():
+    assert [grad(special.ndtri)(p) for p in (0.0, 1.0)] == [math.inf] * 2
+    assert [special.ndtri(p) for p in (0.0, 1.0)] == [jit(special.ndtri)(p) for p in (0.0, 1.0)]

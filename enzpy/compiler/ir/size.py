@@ -9,12 +9,12 @@ from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Block, Function
 from enzpy.errors import CompileError, Span
 
-MOST_OPERATIONS = 90_000
+MOST_OPERATIONS = 100_000
 MOST_VALUES = 3 * MOST_OPERATIONS  # that one stage may make, counting those that it throws away
 _SLACK = 1.25  # what later passes may still remove
 
 # What each counts for, after LLVM has versioned and vectorised the loops and inlined the elementary functions.
-_LOOP, _ELEMENTARY, _BRANCH = 24, 20, 5
+_LOOP, _ELEMENTARY, _BRANCH = 24, 22, 5
 _INLINED = frozenset((ops.EXP, ops.EXPM1, ops.LOG, ops.LOG1P, ops.TANH))
 _INLINED_IN_LOOPS = _INLINED | {ops.SIN, ops.COS, ops.POW}
 
