@@ -78,6 +78,8 @@ class Reach:
             return ()
         if isinstance(x, types.FunctionType):
             return self._parts_of_function(x)
+        if isinstance(x, types.ModuleType) and self._opaque(x.__name__):
+            return ()
         if isinstance(x, dict) and not self._names.isdisjoint(x):
             self._namespaces[id(x)] = x
             return ()

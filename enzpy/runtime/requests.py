@@ -117,14 +117,16 @@ class Request:
         shared = self._shared_state(external, given, found, made)
         before = shared.observe(given)
         result = external.__wrapped__(*args, **keywords)
-        if problem := shared.find_change(before):
+        if before and (problem := shared.find_change(before)):
             self._throw(problem, found)
+        if type(result) is type(external.returns) is float:
+            return Answer(self.results.pack(result), ())
         kept: list[Any] = []
         answer = _flattened(result, external.returns, repr(external), kept, copy)
         return Answer(self.results.pack(*answer), kept if isinstance(external.returns, ArrayType | tuple) else ())
 
     def _shared_state(self, external: External, given: Sequence[Any], found: Sequence[Any], made: Made) -> SharedState:
-        watched: dict[Request, tuple[SharedState, Any]] = made.setdefault(Request, {})
+        watched: dict[Request, tuple[SharedState, Any]] = made.get(Request) or made.setdefault(Request, {})
         if self not in watched:
             shared = made.get((SharedState, self)) or SharedState(self.interface, found, external, given)
             if shared.stale:
@@ -135,7 +137,7 @@ class Request:
     def _finish(self, numbers: tuple[Any, ...], found: Sequence[Any], made: Made) -> None:
         """The end of a call, or of its first pass."""
         for request, (shared, before) in made.pop(Request, {}).items():
-            if problem := shared.find_large_change(before):
+            if before and (problem := shared.find_large_change(before)):
                 request._throw(problem, found)
 
     # Logs: see `compiler/ir/logs.py`.

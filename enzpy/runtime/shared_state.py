@@ -7,6 +7,7 @@ neither side would see what the other changed.
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from enzpy.runtime.reach import Reach, is_installed
 _SMALL = 2**14  # bytes; a larger array is compared once for each call of the program, not of the external
 _ACCESSES = ("attr", "get", "item", "cell", "class attr")
 _NUMBERS = (int, float, str, np.generic)
+_PLAIN = frozenset({int, float, bool, str, np.float64, np.float32, np.int64})
 _PASS_IT = "pass the value to the external as an argument"
 _RETURN_IT = "have the external return the new value"
 
@@ -29,11 +31,15 @@ class SharedState:
 
     def __init__(self, interface: Interface, found: Sequence[Any], external: External, args: Sequence[Any]) -> None:
         self.external, self.originals = external, set(map(id, found))
-        reach, labels = Reach([external, *args], is_installed, self.originals), interface.labels
         self.places: list[tuple[str, str, Any, Any]] = []  # the label, the access, the owner and the key of each
         self.small: list[tuple[str, Any]] = []  # arrays, lists and dicts
         self.large: list[tuple[str, Any]] = []
         self.stale: list[str] = []  # what the program changes
+        if not (_is_stateless(external.__wrapped__) and _PLAIN.issuperset(map(type, args))):
+            self._intersect(interface, found, Reach([external.__wrapped__, *args], is_installed, self.originals))
+
+    def _intersect(self, interface: Interface, found: Sequence[Any], reach: Reach) -> None:
+        labels = interface.labels
         for (access, parent, key, kind), x, label in zip(interface.steps, found, labels, strict=True):
             if access in _ACCESSES and kind[0] not in ("module", "known") and reach.includes(found[parent], key):
                 self.places.append((label, access, found[parent], key))
@@ -64,7 +70,9 @@ class SharedState:
         )
 
     def observe(self, args: Sequence[Any]) -> tuple[Any, ...]:
-        """What `find_change` needs, from before a call of the external."""
+        """What `find_change` needs, from before a call of the external. It is empty if nothing can change."""
+        if not (self.places or self.small) and _PLAIN.issuperset(map(type, args)):
+            return ()
         values = [manifest.follow(*place[1:]) for place in self.places]
         return values, [_contents(x) for _, x in self.small], _copies_in(args, self.originals)
 
@@ -90,6 +98,12 @@ class SharedState:
     def find_large_change(self, before: Sequence[Any]) -> ValueError | None:
         pairs = zip(self.large, before, strict=True)
         return next((self._changed(label) for (label, x), old in pairs if not _is_unchanged(x, old)), None)
+
+
+def _is_stateless(function: Any) -> bool:
+    return type(function) is np.ufunc or (
+        type(function) is BuiltinFunctionType and type(function.__self__) is ModuleType
+    )
 
 
 def _follow(access: str, owner: Any, key: Any) -> Any:

@@ -16,6 +16,7 @@ from enzpy.modes import Mode, ReverseSplitWithPrimal
 from enzpy.runtime.logs import Log, running_with
 from enzpy.runtime.tapes import run_reverse
 from enzpy.structures import make_zero
+from enzpy.torch.recomputation import require_repeatable
 from enzpy.torch.tensors import as_array, as_tensor, on_device_of
 
 
@@ -56,6 +57,8 @@ class Run:
             shadows = prepared.call.arguments.shadows
             self._paused.append((tape, seeds, shadows, [(x.detach(), x._version) for x in tensors]))
         arrays, self.structure = result
+        if prepared.program.calls_python and not self.operation.form.sweeps:
+            require_repeatable(self.operation, arrays)
         return [as_tensor(x) for x in arrays]
 
     def reverse(

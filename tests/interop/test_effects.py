@@ -121,6 +121,22 @@ def test_torch_draws_once(torch):
         assert len(drawn) == len(weights)
 
 
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_torchs_checkpoint_may_repeat_only_an_external_that_repeats(torch, reentrant):
+    from torch.utils.checkpoint import checkpoint
+
+    def slope(f):
+        a, layer = torch.tensor(2.0, requires_grad=True), enzpy.torch.function(f)
+        checkpoint(lambda a: layer(a) ** 2, a, use_reentrant=reentrant).backward()
+        return a.grad.item()
+
+    three, rng = external(lambda: 3.0, returns=float), np.random.default_rng(int(reentrant) + 1)
+    draw = external(rng.standard_normal, returns=float)
+    assert slope(lambda a: three() * a) == 36.0
+    with pytest.raises(RuntimeError, match="answered differently"):
+        slope(lambda a: draw() * a)
+
+
 @pytest.mark.parametrize("direction", ["forward", "reverse"])
 def test_a_hessian_of_jax_through_one_rule(jax, direction):
     root = enzpy.jax.function(cube_root(direction))
