@@ -22,7 +22,7 @@ from enzpy.runtime.program import Program
 from enzpy.runtime.shortcuts import MISS
 from enzpy.runtime.tapes import objects_of, run_reverse
 from enzpy.signatures import holds_floats
-from enzpy.structures import FloatBox, as_array, copied, field_names, is_array, leaves, make_zero, tree_map
+from enzpy.structures import FloatBox, as_array, copied, field_names, is_array, make_zero, tree_map
 from enzpy.transforms import Compiled
 
 # The arguments are private copies, which nobody changes between the passes.
@@ -96,12 +96,21 @@ def _annotated(x: Any) -> Annotation:
         raise TypeError(f"`{type(x).__name__}` is for `autodiff`; vjp takes plain values")
     if isinstance(x, Val):
         return x
+    if isinstance(x, np.ndarray) and not holds_floats(x):  # for speed alone
+        return Const(faithful_copy(x))
     is_constant = isinstance(x, Annotation) or (callable(x) and field_names(x) is None)
+    floats: list[bool] = []
+
+    def zero(leaf: Any) -> Any:
+        floats.append(type(leaf) is FloatBox or holds_floats(leaf))
+        return _zero(leaf)
+
     # Rules go by identity, so what has them is not copied.
-    if is_constant or not any(map(holds_floats, leaves(tree_map(lambda leaf: leaf, x, declared=True)))):
-        return Const(with_arrays_copied(x.value if isinstance(x, Annotation) else x, RULES))
-    boxed = tree_map(_boxed_copy, x, separate=True, declared=True, whole=RULES, others=True)
-    return Duplicated(boxed, tree_map(_zero, boxed))
+    boxed = None if is_constant else tree_map(_boxed_copy, x, separate=True, declared=True, whole=RULES, others=True)
+    shadow = tree_map(zero, boxed)
+    if any(floats):
+        return Duplicated(boxed, shadow)
+    return Const(with_arrays_copied(x.value if isinstance(x, Annotation) else x, RULES))
 
 
 def _pattern(x: Any) -> Any:

@@ -82,7 +82,7 @@ def field_names(x: object) -> tuple[str, ...] | None:
         return names
     slots = (name for cls in type(x).__mro__ for name, member in vars(cls).items() if type(member) is _SLOT)
     found = {*getattr(x, "__dict__", ()), *(name for name in slots if hasattr(x, name))}
-    return tuple(sorted(found - {"__dict__", *cached_names(type(x)), *hidden_names(type(x))}))
+    return tuple(sorted(name for name in found if name != "__dict__" and _is_stored(type(x), name)))
 
 
 def _members(cls: type) -> dict[str, Any]:
@@ -91,7 +91,11 @@ def _members(cls: type) -> dict[str, Any]:
 
 def hidden_names(cls: type) -> list[str]:
     """Its properties and other data descriptors. They answer in place of an instance's entries of the same names."""
-    return [name for name, member in _members(cls).items() if _getter(member) and not reads_entries(member)]
+    return [name for name, member in _members(cls).items() if _hides(member)]
+
+
+def _hides(member: Any) -> bool:
+    return _getter(member) is not None and not reads_entries(member)
 
 
 def reads_entries(member: Any) -> bool:
@@ -122,15 +126,26 @@ def uncached_copy(x: Any) -> Any:
 
 def other_names(x: Any) -> list[str]:
     """The attributes of a dataclass that are not fields."""
-    if (fields := declared_fields(x)) is None or not getattr(x, "__dict__", {}).keys() - fields:
+    if (fields := declared_fields(x)) is None:
         return []
-    own = (*fields, *cached_names(type(x)), *hidden_names(type(x)))
-    return [name for name in vars(x) if name not in own]
+    return [name for name in getattr(x, "__dict__", ()) if name not in fields and _is_stored(type(x), name)]
+
+
+def _is_stored(cls: type, name: str) -> bool:
+    """Whether an instance's entry is a part of it, and neither cached nor hidden."""
+    for base in cls.__mro__[:-1]:
+        if name in vars(base):
+            return type(member := vars(base)[name]) is not functools.cached_property and not _hides(member)
+    return True
 
 
 def other_attributes(x: Any) -> dict[str, bool]:
     """Each of those, with whether it shares floats with the fields."""
-    return {name: _share_floats(vars(x)[name], x) for name in other_names(x)}
+    if not (names := other_names(x)):
+        return {}
+    fields = survey(tuple(getattr(x, name, None) for name in declared_fields(x) or ()))
+    fields.reached[id(x)] = x
+    return {name: _share_floats(survey(vars(x)[name]), fields) for name in names}
 
 
 def sharing_floats(cls: type, name: str) -> tuple[str, str]:
@@ -141,13 +156,9 @@ def sharing_floats(cls: type, name: str) -> tuple[str, str]:
     return problem, "make it a property or a method"
 
 
-def _share_floats(first: Any, second: Any) -> bool:
-    mappers = [_Mapper(lambda leaf: leaf) for _ in range(2)]
-    for mapper, tree in zip(mappers, (first, second), strict=True):
-        mapper.visit(tree)
-    ours, theirs = (mapper.made for mapper in mappers)
-    common = [leaf for key in ours.keys() & theirs.keys() for leaf in leaves(ours[key])]
-    arrays = ([x for x in made.values() if isinstance(x, np.ndarray)] for made in (ours, theirs))
+def _share_floats(ours: Survey, theirs: Survey) -> bool:
+    common = [leaf for key in ours.reached.keys() & theirs.reached.keys() for leaf in leaves(ours.reached[key])]
+    arrays = ([x for x in each.arrays if isinstance(x, np.ndarray)] for each in (ours, theirs))
     common += [a for a, b in itertools.product(*arrays) if np.may_share_memory(a, b)]
     return any(isinstance(x, float | FloatBox) or getattr(getattr(x, "dtype", None), "kind", 0) == "f" for x in common)
 
@@ -241,30 +252,34 @@ def tree_map(
 class Survey(NamedTuple):
     arrays: list[Any]  # each once
     repeats: bool  # whether an array, a list or another object is reached in two ways
+    reached: dict[int, Any]  # all of those, by identity
 
 
 def survey(tree: Any, whole: Container[int] = ()) -> Survey:
     """Of all that it holds, fields or not."""
-    arrays, seen, repeats, pending = [], dict[int, Any](), False, [tree]
+    seen: dict[int, Any] = {}
+    arrays, repeats, pending = [], False, [tree]
     while pending:
         x = pending.pop()
         if type(x) in (float, int) or id(x) in whole or (held := _held_by(x)) is None:
             continue
-        if id(x) in seen and not isinstance(x, tuple):
+        if id(x) in seen:
             repeats = True
             continue
-        seen[id(x)] = x
-        arrays += [x] if is_array(x) else []
+        if not isinstance(x, tuple):
+            seen[id(x)] = x
+        if not held and is_array(x):
+            arrays.append(x)
         pending += held
-    return Survey(arrays, repeats)
+    return Survey(arrays, repeats, seen)
 
 
 def _held_by(x: Any) -> Iterable[Any] | None:
     """The parts that `_Mapper` would visit. None for a leaf that is no array."""
-    if isinstance(x, tuple | list | dict):
-        return x.values() if isinstance(x, dict) else x
     if is_array(x):
         return ()
+    if isinstance(x, tuple | list | dict):
+        return x.values() if isinstance(x, dict) else x
     if isinstance(x, types.MethodType | functools.partial):
         return (x.__self__,) if isinstance(x, types.MethodType) else (x.func, x.args, x.keywords)
     if is_closure(x):

@@ -41,7 +41,8 @@ class Fitted:
                 self._lay_out(k, [j for j, other in arrays.items() if other.shadow_of == k], k in overlapping)
         if copied := overlapping & self.originals.keys():
             raise ValueError(
-                f"{self._label(min(copied))} is reached twice and is written, so it must be an aligned, native array"
+                f"{self._label(min(copied))} is reached twice and is written, so it must be an aligned, native array "
+                "whose elements are distinct; pass a copy"
             )
 
     def write_back(self) -> None:

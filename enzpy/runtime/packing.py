@@ -133,9 +133,9 @@ def overlapping_arrays(arrays: Sequence[Any]) -> list[list[int]]:
 
 def shares_within(tree: Any, whole: Container[int] = ()) -> bool:
     """Whether a structure holds some object, or some memory, twice."""
-    if isinstance(tree, np.ndarray | float | int):
+    if isinstance(tree, (np.ndarray, float, int)):
         return False
-    arrays, repeats = survey(tree, whole)
+    arrays, repeats, _ = survey(tree, whole)
     return repeats or bool(overlapping_arrays(arrays))
 
 
@@ -144,6 +144,8 @@ def faithful_copies(objects: Sequence[Any], wide: bool = False) -> dict[int, Any
 
     If `wide`, float32 becomes float64.
     """
+    if len(objects) < 2:  # for speed alone
+        return {id(x): faithful_copy(x, wide) for x in objects}
     arrays, copies = list({id(x): x for x in objects if is_array(x)}.values()), dict[int, Any]()
     for group in overlapping_arrays(arrays):
         members = [as_array(arrays[k]) for k in group]
@@ -154,6 +156,8 @@ def faithful_copies(objects: Sequence[Any], wide: bool = False) -> dict[int, Any
 
 def faithful_copy(x: Any, wide: bool = False) -> Any:
     """Of one array or list."""
+    if type(x) is np.ndarray and not wide and x.flags.forc:  # for speed alone
+        return x.copy("A")
     if not is_array(x) or not (has_gaps(array := as_array(x)) or (wide and _is_single(array))):
         return copied(x)
     dtype = np.float64 if wide and _is_single(array) else array.dtype

@@ -177,6 +177,11 @@ def test_what_post_init_works_out_has_its_derivative(cls):
         autodiff(Reverse, spread, Active(p)) if cls is Frozen else in_place(spread, p)
 
 
+@pytest.mark.parametrize("gradient", ROUTES[:2])
+def test_an_int_that_was_given_for_a_float(gradient):
+    assert gradient(spread, Normal(3)).sigma == 7.0
+
+
 def test_a_class_as_attrs_makes_them():
     class Made:
         __slots__ = ("sigma", "variance")

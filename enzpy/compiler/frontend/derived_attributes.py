@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import is_dataclass
 from functools import partial
 
+from enzpy.compiler.frontend.declared_floats import is_integer
 from enzpy.compiler.frontend.importer import GLOBAL
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.trees import has_derivative, leaves
@@ -31,12 +32,15 @@ def derived_names(t: Tracer, x: Record, candidates: Collection[str]) -> list[str
         return []
     assert isinstance(x.cls, Namespace)
     dependencies = Dependencies(partial(_definitions, t, Host(x.cls.object, x.cls.step)))
-    varying = {name for name in given if declares_float(x.cls.object, name) or _holds_floats(t, x, name)}
+    declared = {name for name in given if declares_float(x.cls.object, name)}
+    varying = declared | {name for name in given if _holds_floats(t, x, name)}
 
     def follows(name: str) -> bool:
         if name not in x.cells() and x.others().get(name):
             return True
-        return bool(varying and dependencies.behind(name) & {*varying, EVERYTHING}) and _holds_floats(t, x, name)
+        behind = dependencies.behind(name)
+        # An int that was given for a float may have made more ints.
+        return bool(varying and behind & {*varying, EVERYTHING}) and _holds_floats(t, x, name, bool(behind & declared))
 
     return list(filter(follows, names))
 
@@ -51,8 +55,10 @@ def outdated(x: Record, name: str, because: str = "") -> Outdated:
     )
 
 
-def _holds_floats(t: Tracer, x: Record, name: str) -> bool:
+def _holds_floats(t: Tracer, x: Record, name: str, or_ints: bool = False) -> bool:
     found = leaves(t, cell.value) if (cell := x.cell(name)) else ()
+    if or_ints and any(map(is_integer, found)):
+        return True
     return any(has_derivative(leaf) or isinstance(leaf, Record | Outdated) for leaf in found)
 
 

@@ -23,7 +23,7 @@ _MODULES = ("np", "numpy")
 _FLAT_ATTRIBUTES = frozenset(("shape", "size", "ndim", "dtype", "itemsize", "nbytes"))
 _FLAT_FUNCTIONS = _FLAT_ATTRIBUTES | {
     *("len", "int", "bool", "str", "type", "isinstance", "range", "stop_gradient"),
-    *("zeros_like", "ones_like", "empty_like", "floor", "ceil", "sign", "argsort", "argmax", "argmin"),
+    *("zeros_like", "ones_like", "empty_like", "floor", "ceil", "round", "sign", "argsort", "argmax", "argmin"),
 }
 
 
@@ -109,7 +109,7 @@ class _Method:
                 return set()
             case ast.Name():
                 return {(EVERYTHING,) if self.is_self(node) else (self.name, node.id)}
-            case ast.Compare():
+            case ast.Compare() | ast.BinOp(op=ast.FloorDiv()):
                 return set()
             case ast.Call() if _called(node) in _FLAT_FUNCTIONS:
                 return set()
