@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -60,4 +61,8 @@ class Snapshot:
 
 
 def _can_change(x: Any) -> bool:
-    return x.flags.writeable if isinstance(x, np.ndarray) else x is not None and not isinstance(x, tuple)
+    if not isinstance(x, np.ndarray):
+        return x is not None and not isinstance(x, tuple)
+    # A read-only view changes with its base, if anything but the view and this call refers to that.
+    shares_base = isinstance(x.base, np.ndarray) and sys.getrefcount(x.base) > 2
+    return x.flags.writeable or (shares_base and _can_change(x.base))

@@ -32,14 +32,14 @@ class CompiledReach(Reach):
         return ()
 
     def values(self) -> dict[Place, Any]:
-        found = {}
+        found: dict[Place, Any] = {}
         for owner, name in self.variables():
             home = (owner.__module__, owner.__qualname__) if isinstance(owner, type) else (owner.__name__, "")
             value = vars(owner)[name]
             # Compiled code can only hand an opaque object, such as a generator of random numbers, to an external.
             stays = isinstance(value, _NOT_SENT) or name.startswith("__") or describe(value)[0] == "opaque"
             if home[0] != "__main__" and home[0] in sys.modules and _owner(*home) is owner and not stays:
-                found[*home, name] = value
+                found[home[0], home[1], name] = value
         return dict(sorted(found.items()))
 
 
@@ -54,8 +54,10 @@ def install(values: Sequence[tuple[Place, Any]]) -> None:
 
 
 def _owner(module: str, cls: str) -> Any:
-    path = cls.split(".") if cls else ()
-    return functools.reduce(lambda x, name: getattr(x, name, None), path, importlib.import_module(module))
+    owner: Any = importlib.import_module(module)
+    for name in cls.split(".") if cls else ():
+        owner = getattr(owner, name, None)
+    return owner
 
 
 def _is_library(module: str | None) -> bool:

@@ -95,6 +95,14 @@ def test_jax_refuses_an_external_that_changes_a_captured_array(jax):
         enzpy.jax.function(lambda a: (advance(), a * level[0])[1])(1.0).block_until_ready()
 
 
+def test_a_pullback_sees_a_read_only_view_as_the_call_did(jax):
+    weights = np.ones(2)
+    view = np.broadcast_to(weights, (3, 2))
+    _, pullback = jax.vjp(enzpy.jax.function(lambda a: a * view.sum()), 1.0)
+    weights[:] = 2.0
+    assert pullback(1.0)[0] == 6.0
+
+
 def test_torch_draws_once(torch):
     f, drawn = noisy_cube()
     layer, func = enzpy.torch.function(f), torch.func
