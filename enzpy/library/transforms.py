@@ -187,6 +187,8 @@ def apply_jvp(t: Tracer, f: Object, _: Object, primals: Object, tangents: Object
     def pair(x: Object, dx: Object) -> None:
         if has_derivative(x):
             lane.append(_tangent_for(t, x, dx))
+        elif has_derivative(dx) and (is_number(x) or isinstance(x, View)):
+            t.b.check(t.b.not_(as_bool(t, t.call(Known("numpy.any"), dx))), _INTEGER_TANGENT)
 
     map_leaves(t, pair, point, tuple(tangents[k] for k in chosen))
     y, (dy,) = push_forward(t, flat, inputs, [lane])

@@ -187,11 +187,12 @@ class Inputs:
             raise TypeError(f"{label} is None, so its shadow must be None too")
         if (
             is_integer(x)
-            and t.lessons.shadows_make_floats
+            and label not in t.lessons.kept_integers
             and all(map(is_float, shadows))
             and (in_slot or not self.reverse)
         ):
-            x, t.made_floats = as_float(t, x), True
+            x = as_float(t, x)
+            t.made_floats.append(label)
         if is_float_array(x):
             return self._array(x, shadows, label), None
         if is_float(x):

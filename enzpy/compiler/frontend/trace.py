@@ -43,6 +43,8 @@ def trace(job: Job, arguments: Arguments, fix_globals: bool = True) -> Traced:
     """`fix_globals` compiles in global integers and some small extents: faster code, which a change outdates."""
     lessons = Lessons(fixed_integers="globals" if fix_globals else "none")
     wasted = 0  # the nodes that earlier attempts traced, a part of which counts towards the limit
+    suspects: list[str] = []  # the kept integers that have yet to be tried alone as floats
+    trial = None
     while True:
         t, known = Tracer(lessons, call), lessons.about_sharing()
         t.importer, t.inputs = Importer(t, convert, merge_arrays=job.overlap == "identical"), NativeInputs(t)
@@ -51,6 +53,9 @@ def trace(job: Job, arguments: Arguments, fix_globals: bool = True) -> Traced:
             traced = _Entry(t, job, arguments).trace()
             review(t, traced.function, job.joined)
             if lessons.about_sharing() != known:
+                continue
+            if trial := suspects.pop() if suspects else None:
+                lessons.kept_integers.discard(trial)
                 continue
             small = extents_worth_fixing(traced.function.body, t) if fix_globals else set()
             if small <= lessons.fixed_extents:
@@ -63,8 +68,11 @@ def trace(job: Job, arguments: Arguments, fix_globals: bool = True) -> Traced:
                 continue
             if t.importer.varying_integers:  # it may have needed the value of one
                 lessons.fixed_integers = "all"
+            elif trial and trial in t.made_floats:
+                lessons.kept_integers.add(trial)
             elif t.made_floats:
-                lessons.shadows_make_floats = False
+                lessons.kept_integers.update(t.made_floats)
+                suspects = t.made_floats if len(t.made_floats) > 1 else []
             else:
                 raise
         finally:

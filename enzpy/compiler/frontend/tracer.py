@@ -56,8 +56,8 @@ class Lessons:
     recursive: set[object] = field(default_factory=set)  # the calls that cannot be inlined
     # Which captured integers are compiled in: "none", those that are "globals", or "all".
     fixed_integers: str = "globals"
-    # Whether an int in a structure is differentiated when its shadow is a float. It may prove to be needed as an int.
-    shadows_make_floats: bool = True
+    # An int in a structure is differentiated when its shadow is a float, but for these, which are needed as ints.
+    kept_integers: set[str] = field(default_factory=set)
     unrolled: set[object] = field(default_factory=set)  # the loops that failed after an iteration was written out
     asks_types: bool = False  # whether the code asks if a float is Python's or NumPy's
     unit_axes: bool = False  # whether it is compiled in which axes of the arguments have length 1
@@ -102,7 +102,7 @@ class Tracer:
         self.launch: Any = None  # what `library/cuda.py` knows of that kernel
         self.numba: Dispatcher | None = None  # where numbers have Numba's types
         self.seen_float32 = False
-        self.made_floats = False  # see `Lessons.shadows_make_floats`
+        self.made_floats: list[str] = []  # the labels of such ints as `Lessons.kept_integers` is about
         self.list_hazards: set[str] = set()  # see `series.note_hazard`
         # The capacities of lists that get their room before a checkpointed loop, and how many items a step adds.
         self.reserved: dict[Value, int] = {}
