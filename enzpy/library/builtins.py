@@ -266,6 +266,7 @@ def is_instance(t: Tracer, x: Object, classes: Object, /) -> Object:
 
 
 def _for_each_case(t: Tracer, x: Tagged, use: Callable[[Object], Object], first: int = 0) -> Object:
+    _keep_all_types(t)
     case = x.cases[first]
     own = partial(use, value_of(t, x, case))
     return own() if case is x.cases[-1] else branch(t, case.when, own, lambda: _for_each_case(t, x, use, first + 1))
@@ -273,7 +274,12 @@ def _for_each_case(t: Tracer, x: Tagged, use: Callable[[Object], Object], first:
 
 def _tell_floats_apart(t: Tracer, x: Object) -> None:
     """A Python float that met a float64 has been taken for one."""
-    if isinstance(x, Scalar) and x.dtype == np.float64 and not x.weak and not t.lessons.asks_types:
+    if isinstance(x, Scalar) and x.dtype == np.float64 and not x.weak:
+        _keep_all_types(t)
+
+
+def _keep_all_types(t: Tracer) -> None:
+    if not t.lessons.asks_types:
         t.lessons.asks_types = True
         raise Retrace
 

@@ -11,6 +11,7 @@ import numpy as np
 from enzpy.compiler.frontend.binding import bind
 from enzpy.compiler.frontend.cases import holder
 from enzpy.compiler.frontend.describe import describe
+from enzpy.compiler.frontend.labelled import Labelled
 from enzpy.compiler.frontend.numba_calls import matching_loop
 from enzpy.compiler.frontend.numba_types import Dispatcher, boxed, cast, dtype_of
 from enzpy.compiler.frontend.numbers import promote, type_of
@@ -21,6 +22,7 @@ from enzpy.compiler.frontend.values import DType, Function, Known, Maybe, Object
 from enzpy.compiler.frontend.views import View
 from enzpy.errors import CompileError
 from enzpy.library.numpy.conversion import as_operand, scalar_if_0d
+from enzpy.library.pandas import elementwise
 
 _MISFIT = 1_000_000  # the cost of an argument that cannot be converted
 
@@ -78,6 +80,8 @@ def _for_python(t: Tracer, x: Object) -> Object:
 @intrinsic("enzpy.apply_ufunc")
 def apply_ufunc(t: Tracer, f: Object, loops: Object, frozen: Object, /, *args: Object) -> Object:
     """A function of `@vectorize`. Unless it is `frozen`, it adds a loop for operands that fit none."""
+    if any(isinstance(x, Labelled) for x in args):
+        return elementwise(t, partial(apply_ufunc, t, f, loops, frozen), args)
     operands = [_unboxed(t, as_operand(t, x)) for x in args]
     given = [dtype_of(x) for x in operands]
     if t.numba is None:

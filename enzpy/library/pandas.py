@@ -108,7 +108,7 @@ def _shared(t: Tracer, view: View) -> View:
     return copy
 
 
-def _elementwise(t: Tracer, function: Callable[..., Object], operands: Sequence[Object]) -> Labelled:
+def elementwise(t: Tracer, function: Callable[..., Object], operands: Sequence[Object]) -> Labelled:
     first, values = _aligned(t, operands), [as_operand(t, _values(t, x)) for x in operands]
     size = first.values.shape[0]
     for x in (x for x in values if isinstance(x, View)):
@@ -135,7 +135,7 @@ def _operator(name: str, t: Tracer, x: Object, y: Object, /) -> Object:
         return call(t, name, *operands)
 
     is_test = name.startswith(("less", "greater")) or name.endswith("equal")
-    return _elementwise(t, compute, [z if is_test else _as_python(t, z) for z in (x, y)])
+    return elementwise(t, compute, [z if is_test else _as_python(t, z) for z in (x, y)])
 
 
 def _as_python(t: Tracer, x: Object) -> Object:
@@ -307,7 +307,7 @@ def clip(t: Tracer, s: Labelled, /, lower: Object = None, upper: Object = None) 
         return call(t, "where", call(t, "isnan", bound), values, call(t, limit, values, bound))
 
     for limit, bound in (("maximum", lower), ("minimum", upper)):
-        s = s if bound is None else _elementwise(t, partial(bounded, limit), (s, _as_python(t, bound)))
+        s = s if bound is None else elementwise(t, partial(bounded, limit), (s, _as_python(t, bound)))
     return replace(s, values=s.values.copy(t.b)) if lower is None and upper is None else s
 
 
@@ -339,7 +339,7 @@ def array_function(t: Tracer, name: str, /, *args: Object, **kwargs: Object) -> 
     if isinstance(function, np.ufunc) and len(args) == function.nin and not kwargs:
         if any(function.__name__ == known for known, _, _ in operators.BINARY.values()):
             return _operator(function.__name__, t, *args)
-        return _elementwise(t, partial(t.call, Known(name)), args)
+        return elementwise(t, partial(t.call, Known(name)), args)
     if short in _BY_METHOD and isinstance(args[0], Labelled):
         if short in ("var", "std"):
             kwargs = {"ddof": 0, **kwargs}

@@ -66,6 +66,11 @@ def test_it_follows_pandas(f):
     close(jit(f)(S, T), f(S, T))
 
 
+def test_vectorized_functions():
+    plain, ufunc = np.vectorize(lambda v: 2 * v), pytest.importorskip("numba").vectorize(["f8(f8)"])(lambda v: 2 * v)
+    close(jit(lambda s: (plain(s).std(), ufunc(s).std()))(S), (plain(S).std(), ufunc(S).std()))
+
+
 def stale(s):
     r = 2 * s
     before = r.to_numpy()

@@ -180,6 +180,16 @@ def test_everyday_float32_code_carries_nothing_more():
     assert all(line.partition("carry(")[2].count(" = ") <= 2 for line in text.splitlines())
 
 
+def test_a_total_that_starts_as_an_int_stays_a_plain_sum():
+    def f(x, a):
+        return sum(max(v, 1e-3) for v in x) + a - 1.7e9
+
+    text = code_typed(f, (Array[np.float32, 1], float))
+    assert "= True" not in text and "= False" not in text
+    for x in (np.zeros(0, np.float32), np.zeros(3, np.float32), np.ones(3, np.float32)):
+        assert_same([jit(f)(x, NOW)], [f(x, NOW)])
+
+
 def test_a_flag_that_a_loop_only_clears_is_counted():
     def f(m, a):
         total, fine = 0.0, True

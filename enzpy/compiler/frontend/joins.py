@@ -34,6 +34,9 @@ from enzpy.compiler.frontend.numbers import cases_of, promote, told_apart, type_
 from enzpy.compiler.frontend.series import Series
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import (
+    FLOAT32,
+    FLOAT64,
+    INT64,
     UNBOUND,
     UNCHANGED,
     Compound,
@@ -153,10 +156,19 @@ def join_all(t: Tracer, layouts: Iterable[Layout], horizon: Horizon) -> Layout:
 
 def _number(t: Tracer, type_: NumberType, forms: Sequence[Form]) -> Number:
     groups: dict[NumberType, list[Form]] = {}
-    for form in forms:
+    for form in _with_float_zeros(t, type_, forms):
         groups.setdefault(told_apart(t, form.type), []).append(form)
     united = sorted(map(unite, groups.values()), key=lambda form: (not form.weak, form.dtype.char))
     return Number(*type_, tuple(united)) if len(united) > 1 else Number(*(united[0].type if united else type_))
+
+
+def _with_float_zeros(t: Tracer, type_: NumberType, forms: Sequence[Form]) -> Sequence[Form]:
+    """The `0` that starts a total of float32 and Python's floats passes for `0.0`, to keep the total a plain sum."""
+    zeros = [form for form in forms if form.type == (INT64, True)]
+    has_floats = type_[0] == FLOAT32 and any(form.type == (FLOAT64, True) for form in forms)
+    if t.lessons.asks_types or not has_floats or any(form.home is not Home.ZERO for form in zeros):
+        return forms
+    return [Form(FLOAT64, True, Home.ZERO) if form in zeros else form for form in forms]
 
 
 def _forms(layout: Layout) -> tuple[NumberType, Sequence[Form]] | None:
@@ -178,11 +190,14 @@ def _join_numbers(t: Tracer, a: Layout, b: Layout) -> Number | None:
 
 
 def from_first_value(t: Tracer, layout: Layout, value: Object) -> Layout:
-    """A guess for a loop's variable that has proved to need a tag: in its first type, it has only its first value."""
+    """A guess for a loop's variable that has proved to need a tag: Python's numbers start from its first value."""
     if not (isinstance(layout, Number) and layout.forms and is_number(value)) or isinstance(value, Tagged):
         return layout
     first = cases_of(value)[0].form.moved(type_of(value)[0], layout.dtype)
-    return replace(layout, forms=tuple(first if form.type == first.type else form for form in layout.forms))
+    strong = [form for form in layout.forms if not form.weak and form.type != first.type]
+    others = strong or [form for form in layout.forms if form.type != first.type]
+    guess = _number(t, (layout.dtype, layout.weak), [first, *others])
+    return guess if guess.forms else layout
 
 
 def _join_alike(t: Tracer, a: Layout, b: Layout, horizon: Horizon) -> Layout | None:

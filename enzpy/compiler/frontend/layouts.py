@@ -89,14 +89,18 @@ class Number(Layout):
         own = [Value(storage(form.dtype).loaded) for form in self.forms if form.has_value]
         return [Value(storage(self.dtype).loaded), *(Value(BOOL) for _ in self.forms[1:]), *own]
 
+    def form_for(self, given: Form) -> Form:
+        """The case that stands for one of a value's."""
+        fitting = [form for form in self.forms if form.constant is None or repr(form.constant) == repr(given.constant)]
+        return min(fitting or self.forms, key=lambda form: (form.dtype != given.dtype, form.weak != given.weak))
+
     def flatten(self, t: Tracer, value: Object) -> list[Value]:
         if not self.forms:
             return [convert(t, value, self.dtype)]
         flags: dict[Form, Value] = dict.fromkeys(self.forms, FALSE)
         own: dict[Form, Value] = {}
         for case in cases_of(value):
-            alike = [form for form in self.forms if form.dtype == case.form.dtype] or [self.forms[-1]]
-            form = next((form for form in alike if form.weak == case.form.weak), alike[0])
+            form = self.form_for(case.form)
             flags[form] = t.b.or_(flags[form], case.when)
             if form.has_value:
                 ir = own_value(t, value_of(t, value, case), form, case.when)

@@ -6,6 +6,7 @@ import numpy as np
 
 from enzpy.compiler.frontend.arithmetic import choose
 from enzpy.compiler.frontend.iteration import generated
+from enzpy.compiler.frontend.labelled import unlabelled
 from enzpy.compiler.frontend.numbers import as_bool, as_index, cases_of, integer, promote, type_of
 from enzpy.compiler.frontend.orders import like_ufunc
 from enzpy.compiler.frontend.registry import intrinsic, overload, primitive
@@ -169,7 +170,7 @@ def vectorize(t: Tracer, pyfunc: Object, otypes: Object = None) -> Partial:
 
 def _each_element(t: Tracer, function: Object, dtype: Object, by_first: bool, /, *args: Object) -> Object:
     """In order, since the function may have effects. As in NumPy, it is given Python's numbers."""
-    b, operands = t.b, [as_array(t, x) for x in args]
+    b, operands = t.b, [as_array(t, unlabelled(x)) for x in args]
     shape = broadcast_shape(b, [x.shape for x in operands])
     lines = [flat(b, stretched(b, x, shape)) for x in operands]
 
