@@ -49,10 +49,11 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
         except IndexError:
             with running_with(log):
                 tape, _, seeds = program.run(program.fit(_detached(program.interface, start, shadows=True)))
-            shadows = tree_map(_zero, first_shadows)
+            shadows = tree_map(_zero, first_shadows, others=True)
         _seed(seeds, cotangent, "the cotangent")
         run_reverse(tape, None if shadows is first_shadows else [(), *shadows], ())
-        return tuple(tree_map(_derivative, lanes[0]) if lanes else None for lanes in shadows[: len(primals)])
+        own = shadows[: len(primals)]
+        return tuple(tree_map(_derivative, lanes[0], others=True) if lanes else None for lanes in own)
 
     return tree_map(lambda leaf: copied(leaf) if is_array(leaf) else leaf, y, whole=RULES), pullback
 
@@ -107,7 +108,7 @@ def _annotated(x: Any) -> Annotation:
 
     # Rules go by identity, so what has them is not copied.
     boxed = None if is_constant else tree_map(_boxed_copy, x, separate=True, declared=True, whole=RULES, others=True)
-    shadow = tree_map(zero, boxed)
+    shadow = tree_map(zero, boxed, others=True)
     if any(floats):
         return Duplicated(boxed, shadow)
     return Const(with_arrays_copied(x.value if isinstance(x, Annotation) else x, RULES))

@@ -84,7 +84,7 @@ def _computed_again(t: Tracer, x: Record, fields: Sequence[str], names: Sequence
         raise CompileError("`__post_init__` also changes a field")
     for cell in (cell for cell in writes if cell.born >= start):
         cell.value = locked(writes[cell], False)
-    if any(writes[x.attributes[name]] is UNBOUND for name in names):
+    if any(writes[x.attributes[name]] is unset for name in names for unset in (UNBOUND, None)):
         raise CompileError("`__post_init__` does not set it")
     return [locked(writes[x.attributes[name]], False) for name in names]
 

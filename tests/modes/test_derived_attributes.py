@@ -231,7 +231,23 @@ class Doubling:
         self.sigma *= 2.0
 
 
-@pytest.mark.parametrize("p", [Scaled(3.0), ByHand(3.0), Doubling(np.zeros(()))], ids=type)
+@dataclass
+class Prepared:
+    sigma: float
+
+    def __post_init__(self):
+        self.variance = None
+
+    def prepare(self):
+        self.variance = self.sigma**2
+        return self
+
+
+def test_an_attribute_that_the_function_sets_before_it_reads_it():
+    assert [gradient(lambda p: spread(p.prepare()), Prepared(3.0).prepare()).sigma for gradient in ROUTES] == [7.0] * 3
+
+
+@pytest.mark.parametrize("p", [Scaled(3.0), ByHand(3.0), Doubling(np.zeros(())), Prepared(3.0).prepare()], ids=type)
 def test_an_attribute_that_cannot_be_computed_again_is_refused(p):
     with pytest.raises(CompileError, match=r"(?s)`variance` follows from.*p\.variance \+ p\.sigma.*property"):
         grad(spread)(p)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import is_dataclass
 from functools import partial
+from types import FunctionType
 
 from enzpy.compiler.frontend.declared_floats import is_integer
 from enzpy.compiler.frontend.importer import GLOBAL
@@ -31,7 +32,8 @@ def derived_names(t: Tracer, x: Record, candidates: Collection[str]) -> list[str
     if not (names := [name for name in candidates if name not in (*given, *cached_names(x.cls.object))]):
         return []
     assert isinstance(x.cls, Namespace)
-    dependencies = Dependencies(partial(_definitions, t, Host(x.cls.object, x.cls.step)))
+    definitions = partial(_definitions, t, Host(x.cls.object, x.cls.step))
+    dependencies = Dependencies(definitions)
     declared = {name for name in given if declares_float(x.cls.object, name)}
     varying = declared | {name for name in given if _holds_floats(t, x, name)}
 
@@ -39,6 +41,9 @@ def derived_names(t: Tracer, x: Record, candidates: Collection[str]) -> list[str
         if name not in x.cells() and x.others().get(name):
             return True
         behind = dependencies.behind(name)
+        if (name,) not in dependencies.assigned:  # it is left to some later step, such as a `prepare()`
+            later = Dependencies(definitions, _methods_naming(x.cls.object, name))
+            behind |= later.behind(name) if (name,) in later.assigned else set()
         # An int that was given for a float may have made more ints.
         return bool(varying and behind & {*varying, EVERYTHING}) and _holds_floats(t, x, name, bool(behind & declared))
 
@@ -60,6 +65,11 @@ def _holds_floats(t: Tracer, x: Record, name: str, or_ints: bool = False) -> boo
     if or_ints and any(map(is_integer, found)):
         return True
     return any(has_derivative(leaf) or isinstance(leaf, Record | Outdated) for leaf in found)
+
+
+def _methods_naming(cls: type, attribute: str) -> list[str]:
+    members = ((name, member) for base in cls.__mro__ for name, member in vars(base).items())
+    return [name for name, f in members if isinstance(f, FunctionType) and attribute in f.__code__.co_names]
 
 
 def _definitions(t: Tracer, cls: Host, name: str) -> list[Definition]:

@@ -28,16 +28,19 @@ _FLAT_FUNCTIONS = _FLAT_ATTRIBUTES | {
 
 
 class Dependencies:
-    def __init__(self, definitions: Callable[[str], Sequence[Definition]]) -> None:
-        """`definitions` gives those of a method or a property, in the class and its bases."""
+    def __init__(
+        self, definitions: Callable[[str], Sequence[Definition]], starts: Sequence[str] = _CONSTRUCTORS
+    ) -> None:
+        """`definitions` gives those of a method or a property, in the class and its bases. `starts` are run."""
+        self.assigned: set[Node] = set()  # given something other than None
         self._definitions, self._methods = definitions, dict[str, Sequence[Definition]]()
         self._edges: dict[Node, set[Node]] = defaultdict(set)
-        for name in _CONSTRUCTORS:
+        for name in starts:
             self.method(name)
 
     def behind(self, attribute: str) -> set[str]:
         """The attributes that it may be computed from. EVERYTHING stands for the whole instance."""
-        pending: list[Node] = [(attribute,) if (attribute,) in self._edges else (EVERYTHING,)]
+        pending: list[Node] = [(attribute,)] if (attribute,) in self.assigned else [(attribute,), (EVERYTHING,)]
         seen: set[Node] = set()
         while pending:
             fresh = self._edges.get(pending.pop(), set()) - seen
@@ -135,6 +138,8 @@ class _Method:
             self.change(target, self.sources(value))
             return
         (root,) = self.roots(target)
+        if not (isinstance(value, ast.Constant) and value.value is None):
+            self.graph.assigned.add(root)
         self.graph.link(root, self.sources(value))
         self.change(value, {_stored_in(root)})
         given = value.args[0] if isinstance(value, ast.Call) and value.args and _called(value) in _COPIES else value
