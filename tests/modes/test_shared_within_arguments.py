@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from enzpy import cache_info, grad, hessian, hvp, jacobian, jit, jvp, value_and_grad, vjp
+from enzpy import Active, Reverse, autodiff, cache_info, grad, hessian, hvp, jacobian, jit, jvp, value_and_grad, vjp
 
 pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
 START = np.array([1.0, 2.0, 0.5, -1.0, 3.0, 1.5])
@@ -218,3 +218,22 @@ def test_captured_arrays_that_overlap_and_whose_copies_are_written():
     rod = Rod(START)
     want = slope(lambda a: slope(lambda a: diffuse(a, Rod(START.copy())), a, 0.1), 2.0, 0.1)
     assert jacobian(lambda a: grad(diffuse)(a, rod))(2.0) == pytest.approx(want)
+
+
+def test_blocks_of_one_matrix_that_interleave_or_meet():
+    def f(a, pair):
+        pair[0][:] += a
+        return np.sum(pair[1] ** 2)
+
+    rng = np.random.default_rng(0)
+    rows = [np.s_[:], np.s_[::-1], np.s_[1:], np.s_[::2], np.s_[1::2]]
+    columns = [np.s_[:2], np.s_[2:], np.s_[1:3], np.s_[3:1:-1], np.s_[::2], np.s_[3:]]
+    for _ in range(200):
+        m = np.arange(16.0).reshape(4, 4)
+        pair = tuple(m[rows[rng.integers(5)], columns[rng.integers(6)]] for _ in range(2))
+        if np.shares_memory(*pair):
+            with pytest.raises(ValueError, match="share memory"):
+                autodiff(Reverse, f, Active(2.0), pair)
+        else:
+            assert autodiff(Reverse, f, Active(2.0), pair) == ((0.0, None),)
+        assert value_and_grad(f)(2.0, pair)[0] == f(2.0, pair)

@@ -116,7 +116,7 @@ measure:
   %apart = call i1 @find_bounds(ptr %array, ptr %spec, ptr %own)
   br i1 %apart, label %against, label %misfit
 against:
-  %clash = call i1 @meets_an_earlier(ptr %specs, ptr %bounds, i64 %k)
+  %clash = call i1 @meets_an_earlier(ptr %args, ptr %specs, ptr %bounds, i64 %k)
   br i1 %clash, label %misfit, label %next
 next:
   %following = add i64 %k, 1
@@ -300,7 +300,7 @@ done:
 
 ; Two arrays may overlap only if neither is written, and they are not a shadow and a primal. Nor may a written
 ; copy be parted from the rest of its argument.
-define internal i1 @meets_an_earlier(ptr %specs, ptr %bounds, i64 %k) nounwind {
+define internal i1 @meets_an_earlier(ptr %args, ptr %specs, ptr %bounds, i64 %k) nounwind {
 entry:
   %spec = getelementptr %ArraySpec, ptr %specs, i64 %k
   %uses = call i64 @spec_field(ptr %spec, i64 5)
@@ -314,7 +314,7 @@ entry:
   %high = load i64, ptr %high.at
   br label %test
 test:
-  %j = phi i64 [0, %entry], [%following, %compare]
+  %j = phi i64 [0, %entry], [%following, %compare], [%following, %closer]
   %more = icmp ult i64 %j, %k
   br i1 %more, label %compare, label %done
 compare:
@@ -346,8 +346,65 @@ compare:
   %matters = or i1 %in_place, %stale
   %clash = and i1 %overlap, %matters
   %following = add i64 %j, 1
-  br i1 %clash, label %done, label %test
+  br i1 %clash, label %closer, label %test
+closer:
+  %rows = call { i64, i64 } @rows_of(ptr %args, ptr %spec, i64 %low, i64 %high)
+  %other_rows = call { i64, i64 } @rows_of(ptr %args, ptr %other, i64 %other_low, i64 %other_high)
+  %gap = sub i64 %other_low, %low
+  %apart = call i1 @interleave({ i64, i64 } %rows, { i64, i64 } %other_rows, i64 %gap)
+  br i1 %apart, label %test, label %done
 done:
-  %result = phi i1 [false, %test], [true, %compare]
+  %result = phi i1 [false, %test], [true, %closer]
+  ret i1 %result
+}
+
+; The array's longest stride, and how many bytes the other axes span from each step along that one.
+define internal { i64, i64 } @rows_of(ptr %args, ptr %spec, i64 %low, i64 %high) nounwind {
+entry:
+  %position = call i64 @spec_field(ptr %spec, i64 1)
+  %array.at = getelementptr ptr, ptr %args, i64 %position
+  %array = load ptr, ptr %array.at
+  %ndim = call i64 @rank_of(ptr %array)
+  %span = sub i64 %high, %low
+  br label %test
+test:
+  %axis = phi i64 [0, %entry], [%following, %look]
+  %period = phi i64 [1, %entry], [%longest, %look]
+  %width = phi i64 [%span, %entry], [%chosen, %look]
+  %more = icmp ult i64 %axis, %ndim
+  br i1 %more, label %look, label %done
+look:
+  %signed = call i64 @stride_of(ptr %array, i64 %axis)
+  %stride = call i64 @llvm.abs.i64(i64 %signed, i1 false)
+  %extent = call i64 @extent_of(ptr %array, i64 %axis)
+  %last = sub i64 %extent, 1
+  %reach = mul i64 %last, %stride
+  %rest = sub i64 %span, %reach
+  %longer = icmp ugt i64 %stride, %period
+  %longest = select i1 %longer, i64 %stride, i64 %period
+  %chosen = select i1 %longer, i64 %rest, i64 %width
+  %following = add i64 %axis, 1
+  br label %test
+done:
+  %half = insertvalue { i64, i64 } poison, i64 %period, 0
+  %rows = insertvalue { i64, i64 } %half, i64 %width, 1
+  ret { i64, i64 } %rows
+}
+
+; Whether each has its own part of every row, as two columns of one matrix have. The other starts `gap` bytes later.
+define internal i1 @interleave({ i64, i64 } %rows, { i64, i64 } %other_rows, i64 %gap) nounwind {
+  %period = extractvalue { i64, i64 } %rows, 0
+  %width = extractvalue { i64, i64 } %rows, 1
+  %other_period = extractvalue { i64, i64 } %other_rows, 0
+  %other_width = extractvalue { i64, i64 } %other_rows, 1
+  %alike = icmp eq i64 %period, %other_period
+  %remainder = srem i64 %gap, %period
+  %positive = add i64 %remainder, %period
+  %start = urem i64 %positive, %period
+  %end = add i64 %start, %other_width
+  %after = icmp uge i64 %start, %width
+  %before_next = icmp ule i64 %end, %period
+  %between = and i1 %after, %before_next
+  %result = and i1 %alike, %between
   ret i1 %result
 }
