@@ -36,12 +36,22 @@ SUBSCRIPTS = [
     *("i * m + j", "i * a + j", "j * n + i", "j * a + i", "(i + a) % n", "(i * m + j) % n", "i // 2", "i * i + j"),
     *("p[i]", "p[i] + j", "p[j]", "min(i, m)", "max(i - a, 0)", "i * (i + 1) // 2 + j", "(j * n + i) * 2 + 1", "i * j"),
 ]
+QUOTIENTS = [
+    "i // (m + 1)",
+    "i % (m + 1)",
+    "(i + j) // 2",
+    "(i + j) % 2",
+    "i - i // 2 * 2",
+    "i // 2",
+    "i % a",
+    "i // a",
+]
 SLICES = ["i * m : (i + 1) * m", "i : i + a", "p[i] : p[i + 1]", "i :: n", ":", "i - 1 : i"]
 CONDITIONS = ["True"] * 5 + ["i == a", "j < i", "i % 2 == 0", "p[i] > 1", "i > m", "not (i < a or j > 1)"]
 
 
 def random_nest(rng):
-    pool = [*rng.sample(SUBSCRIPTS, 2), rng.choice(SUBSCRIPTS + SLICES)]
+    pool = [*rng.sample(rng.choice([SUBSCRIPTS] * 3 + [QUOTIENTS]), 2), rng.choice(SUBSCRIPTS + SLICES)]
     views = rng.choice([["u"], ["u"], ["w"], ["w"], ["u", "u[3:]"], ["u", "u[::-1]"], ["w", "w.T"], ["w", "flat"]])
     lines = [
         "def f(u, w, p, n, m, a):",
@@ -49,7 +59,10 @@ def random_nest(rng):
         f"    for i in prange({rng.choice(OUTER)}):",
     ]
     lines += ["        s += math.sin(i)", f"        for j in range({rng.choice(INNER)}):"]
-    for form in ["{} = math.exp(i)", *rng.choices(["{} = 2.0", "{} += 1.0", "s += np.sum({})"], k=rng.randrange(3))]:
+    for form in [
+        "{} = math.exp(i)",
+        *rng.choices(["{} = 2.0 * i", "{} += 1.0", "s += np.sum({})"], k=rng.randrange(3)),
+    ]:
         view = rng.choice(views)
         element = f"{view}[{', '.join(rng.choices(pool, (3, 1, 1), k=1 + view.startswith('w')))}]"
         lines += [f"            if {rng.choice(CONDITIONS)}:", f"                {form.format(element)}"]
@@ -132,7 +145,7 @@ def test_what_is_found_independent_is():
             args = p, rng.randrange(1, 6), rng.randrange(4), rng.randrange(-4, 5)
             try:
                 meeting = meets(source, *args)
-            except IndexError:
+            except (IndexError, ZeroDivisionError):
                 continue
             parallel = math.isnan(compiled(np.zeros(SIDE), np.zeros((SIDE, SIDE)), *args))
             assert not (parallel and meeting), f"{source}\n{args}"

@@ -144,9 +144,26 @@ def swapped(x):
     return score(u)
 
 
+def collapsed(x):
+    n = len(x)
+    out = np.zeros((n, n, n))
+    for k in prange(out.size):
+        rest, last = divmod(k, n)
+        first = rest // n
+        out[first, rest % n, last] = x[first] * x[last]
+    return score(out)
+
+
+def marked(x):
+    seen = x.copy()
+    for i in prange(len(x)):
+        seen[int(x[i] > 0)] = 1.0
+    return score(seen)
+
+
 PROVED = [
     *(rows, flat, flat_by_columns, flat_in_the_middle, symmetric, red_black, halves, elimination, rotated, one_behind),
-    *(nested_with_a_helper, reshaped_rows, with_a_derivative_inside, swapped),
+    *(nested_with_a_helper, reshaped_rows, with_a_derivative_inside, swapped, collapsed, marked),
 ]
 
 
@@ -189,7 +206,7 @@ def scattered_pairs(x, where):
 def tree(x, parent):
     scale = x.copy()
     for i in prange(1, len(x)):
-        scale[i] = math.sin(scale[parent[i]]) * x[i]
+        scale[i] = math.sin(scale[parent[i]]) * math.cos(x[i])
     return score(scale)
 
 

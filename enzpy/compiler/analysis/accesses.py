@@ -17,9 +17,11 @@ from enzpy.compiler.ir.facts import implied_by
 from enzpy.compiler.ir.linear import Linear, linear
 from enzpy.compiler.ir.matrices import MATMUL, MATRIX_OPS, operands_of
 from enzpy.compiler.ir.nodes import Access, Block, Stmt, Value
+from enzpy.compiler.ir.polynomials import Polynomial, expanded
 from enzpy.compiler.ir.types import INT
 
 _MOST_INEQUALITIES = 300  # an elimination that needs more is given up
+_QUOTIENTS, _REMAINDERS = (ops.FLOOR_DIV, ops.UNSIGNED_DIV), (ops.MOD, ops.UNSIGNED_MOD)
 _SMALL = 2**31  # bounds beyond this only say that an integer fits
 
 
@@ -28,7 +30,7 @@ class Touch(NamedTuple):
 
     stmt: Stmt
     pointer: Value
-    effect: str  # "read", "write", or a kind of update that gives the same in any order: "add", or an atomic's
+    effect: str  # "read", "write", or a kind of update that gives the same in any order, such as "add"
     access: Access | None  # None if it may touch any element
     counts: Mapping[Value, Value]  # of the loops around it that are inside the one analysed, by their counters
     conditions: tuple[tuple[Value, bool], ...]  # of the branches around it
@@ -108,6 +110,8 @@ class Accesses:
         if stmt.op.data_operands is not None:
             effect = {ops.LOAD: "read", ops.STORE: "write", ops.ACCUMULATE: "add"}.get(stmt.op) or stmt.attrs["kind"]
             effect = "write" if effect == "exch" else effect
+            if stmt.op is ops.STORE and not stmt.args[-1].serial:
+                effect = f"set to {stmt.args[-1]}"
             yield Touch(stmt, stmt.args[0], effect, stmt.access, counts, conditions)
         elif stmt.op in MATRIX_OPS:
             for k, matrix in enumerate(operands_of(stmt)):
@@ -148,10 +152,30 @@ class Accesses:
             atoms = (twins.setdefault(x, x.like()) if x in self.varying else x for x in form.terms)
             return Linear(dict(zip(atoms, form.terms.values(), strict=True)), form.constant)
 
-        gaps = [linear(x) - later(linear(y)) for x, y in zip(one.subscripts, other.subscripts, strict=True)]
+        equal = list(zip(one.subscripts, other.subscripts, strict=True))
+        gaps = [linear(x) - later(linear(y)) for x, y in (*equal, *self._dividends(equal))]
         known = [*gaps, *(-gap for gap in gaps), *self._known(first, one), *map(later, self._known(second, other))]
         ahead = later(linear(self.counter)) - linear(self.counter)
         return all(_unsatisfiable([*known, apart - 1]) for apart in (ahead, -ahead))
+
+    def _dividends(self, equal: Sequence[tuple[Value, Value]]) -> list[tuple[Value, Value]]:
+        """`k` is the same in two iterations if `k // m` and `k % m` are."""
+        known = [expanded(x) for x, y in equal if x is y]
+        divisions = [stmt for stmt in self.loop.walk() if stmt.op in (*_QUOTIENTS, *_REMAINDERS)]
+        divisions = [stmt for stmt in divisions if stmt.args[1] not in self.varying]
+
+        def is_known(form: Polynomial) -> bool:
+            return any(self.varying.isdisjoint((form - other).atoms) for other in known)
+
+        found: dict[Value, None] = {}
+        for _ in equal[1:]:
+            for quotient in (stmt for stmt in divisions if stmt.op in _QUOTIENTS and is_known(expanded(stmt.result))):
+                x, divisor = quotient.args
+                remainders = [expanded(s.result) for s in divisions if s.op in _REMAINDERS and s.args == quotient.args]
+                if any(map(is_known, (*remainders, expanded(x) - expanded(quotient.result) * expanded(divisor)))):
+                    found[x] = None
+                    known.append(expanded(x))
+        return [(x, x) for x in found]
 
     def _known(self, touch: Touch, access: Access) -> list[Linear]:
         """What is nonnegative wherever the touch is made."""
@@ -177,7 +201,7 @@ def _bounds(atom: Value) -> Iterator[Linear]:
         yield -x + atom.high
     if stmt := atom.made_by(ops.MIN, ops.MAX):
         yield from ((x - linear(arg)) * (1 if stmt.op is ops.MAX else -1) for arg in stmt.args)
-    elif (stmt := atom.made_by(ops.FLOOR_DIV, ops.UNSIGNED_DIV)) and (divisor := linear(stmt.args[1]).number or 0) > 0:
+    elif (stmt := atom.made_by(*_QUOTIENTS)) and (divisor := linear(stmt.args[1]).number or 0) > 0:
         if stmt.op is ops.FLOOR_DIV or stmt.args[0].low >= 0:
             rest = linear(stmt.args[0]) - x * divisor
             yield from (rest, -rest + (divisor - 1))

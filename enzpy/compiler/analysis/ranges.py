@@ -57,6 +57,10 @@ class Ranges:
         if stmt := atom.made_by(ops.MOD, ops.UNSIGNED_MOD):
             period = self.of(expanded(stmt.args[1]), counts)
             return Interval(Polynomial(), period.high - 1, self.b.and_(period.valid, self.nonnegative(period.low - 1)))
+        if stmt := atom.made_by(ops.FLOOR_DIV, ops.UNSIGNED_DIV):
+            x, y = (self.of(expanded(arg), counts) for arg in stmt.args)
+            valid = self.all([x.valid, y.valid, self.nonnegative(x.low), self.nonnegative(y.low - 1)])
+            return Interval(Polynomial(), x.high, valid)
         if stmt := atom.made_by(ops.MIN, ops.MAX, ops.SELECT):
             x, y = (self._of_operand(arg, counts) for arg in stmt.args[-2:])
             lower, upper = (ops.MIN, ops.MAX) if stmt.op is ops.SELECT else (stmt.op, stmt.op)

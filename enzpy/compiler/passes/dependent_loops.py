@@ -11,9 +11,9 @@ What `analysis/accesses.py` cannot prove is left to the tests of `separation.py`
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 from enzpy.compiler.analysis.accesses import Accesses, Pair, Touch
 from enzpy.compiler.analysis.aliases import Aliases
@@ -68,44 +68,47 @@ class _Versioner(Rewriter):
 
     def independence(self, loop: Stmt) -> Value:
         """Emit the condition under which its iterations may run in any order."""
-        b = self.b
         for k, result in enumerate(loop.results if loop in self.reversed else ()):
-            if (result.type.element or result.type).is_float and not (
-                self.sums.is_sum(loop, k) or self.is_idle(loop, k)
-            ):
+            holds_floats = (result.type.element or result.type).is_float
+            if holds_floats and not (self.sums.is_sum(loop, k) or self.is_idle(loop, k)):
                 name = f"`{result.name}`" if result.name else "a value"
                 return self.in_order(loop, f"{name} passes from one iteration to the next, and is not only added to")
         accesses = Accesses(loop, self.aliases)
-        separation, inspector = (
-            Separation(accesses, b, self.__getitem__),
-            Inspector(accesses, self.extents, b, self.__getitem__),
-        )
-        condition: Value = TRUE
-        doubts: list[Pair] = []
-        irregular: dict[Value, list[Pair]] = defaultdict(list)
+        separation = Separation(accesses, self.b, self.__getitem__)
+        doubts = []
         for pair in accesses.clashes():
-            if (apart := separation.test(pair)) is TRUE:
-                continue
-            doubts.append(pair)
-            if self.in_thread:
-                return self.in_order(loop, _describe(pair))
-            if apart is FALSE or inspector.plan(pair):
-                irregular[accesses.base(pair[0].pointer)[0]].append(pair)
-            else:
-                condition = b.and_(condition, apart)
-        inspections = []
-        for pairs in irregular.values():
-            touches = {id(touch): touch for pair in pairs for touch in pair}
-            if (inspection := inspector.plan(list(touches.values()))) is None:
-                return self.in_order(loop, _describe(pairs[0]))
-            inspections.append(inspection)
-        for inspection in inspections:
-            (condition,) = b.branch(condition, lambda test=inspection: [test()], lambda: [FALSE])  # type: ignore[misc]
-        if condition is FALSE:
-            return self.in_order(loop, _describe(doubts[0]))
-        if condition is not TRUE:
-            self.remarks.append(Remark(loop.span, f"is tested first, and runs in order if {_describe(doubts[0])}"))
+            if (apart := separation.test(pair)) is not TRUE:
+                if self.in_thread:
+                    return self.in_order(loop, _describe(pair))
+                doubts.append((pair, apart))
+        return self.resolve(accesses, doubts) if doubts else TRUE
+
+    def resolve(self, accesses: Accesses, doubts: Sequence[tuple[Pair, Value]]) -> Value:
+        """Each pair comes with a quick test. An array with irregular indices that fails those is inspected."""
+        b, loop, inspector = self.b, accesses.loop, Inspector(accesses, self.extents, self.b, self.__getitem__)
+        groups: dict[Value | None, list[tuple[Pair, Value]]] = defaultdict(list)
+        for pair, apart in doubts:
+            groups[accesses.base(pair[0].pointer)[0] if inspector.plan(pair) else None].append((pair, apart))
+        tests = []
+        for array, group in groups.items():
+            touches = {id(touch): touch for pair, _ in group for touch in pair}
+            quick = reduce(b.and_, (apart for _, apart in group))
+            inspection = inspector.plan(list(touches.values())) if array else None
+            if quick is FALSE and inspection is None:
+                return self.in_order(loop, _describe(next((p for p, apart in group if apart is FALSE), group[0][0])))
+            tests.append((quick, inspection))
+        condition: Value = TRUE
+        for quick, inspection in sorted(tests, key=lambda test: test[1] is not None):
+            condition = self.still_holds(condition, quick, inspection)
+        verdict = "runs in order:" if condition is FALSE else "is tested first, and runs in order if"
+        self.remarks.append(Remark(loop.span, f"{verdict} {_describe(doubts[0][0])}"))
         return condition
+
+    def still_holds(self, so_far: Value, quick: Value, inspection: Callable[[], Value] | None) -> Value:
+        b = self.b
+        if inspection is None:
+            return b.and_(so_far, quick)
+        return b.branch(b.and_(so_far, b.not_(quick)), lambda: [inspection()], lambda: [so_far])[0]
 
     def is_idle(self, loop: Stmt, position: int) -> bool:
         """Whether a carried value passes no derivative on, as a running maximum whose winner is found apart."""

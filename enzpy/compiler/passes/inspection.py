@@ -27,7 +27,7 @@ from enzpy.compiler.ir.types import INT
 from enzpy.compiler.passes.separation import flat_offset
 
 _ASSUMED_TRIPS = 16
-_COST_OF_A_VISIT = 16  # in additions: on the CPU, a loop that does less for each index is quicker in order
+_COST_OF_A_VISIT = 32  # in additions: on the CPU, a loop that does less for each index is quicker in order
 _NOBODY = const(INT, -1)
 
 Get = Callable[[Value], Value]
@@ -59,7 +59,8 @@ class Inspector:
         tests: list[Callable[[], Value]] = []
         if budget >= 1 and any(mark.counters for mark in usable):
             tests.append(partial(self._in_order, usable))
-        if size and budget >= max(_ASSUMED_TRIPS ** len(mark.counters) for mark in usable):
+        visits = {frozenset(mark.place.terms.items()): _ASSUMED_TRIPS ** len(mark.counters) for mark in usable}
+        if size and budget >= sum(visits.values()):
             tests.append(partial(self._claimed_once, usable, size))
         return partial(self._first_to_pass, tests) if tests else None
 
