@@ -107,6 +107,16 @@ def test_a_tiny_floor_does_not_underflow():
     assert_same(jit(f)(p), f(p))
 
 
+def test_an_array_of_such_numbers_loses_none():
+    def f(now, stamps, counts):
+        latest = [max(now, stamp) for stamp in stamps]
+        arrays = np.array(latest), np.stack(latest), np.full(1, fill_value=latest[0]), np.array([[x] for x in latest])
+        return *(x.flat[0] - 1.7e9 for x in arrays), np.array([max(count, 200) for count in counts])[0] * 200
+
+    args = NOW, np.ones(2, np.float32), np.ones(2, np.int16)
+    assert jit(f)(*args) == f(*args)
+
+
 def test_derivatives_follow_the_path():
     def f(now, stamps):
         return (max(now, stamps[0]) - 1.7e9) ** 2

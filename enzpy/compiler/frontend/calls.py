@@ -22,7 +22,6 @@ from enzpy.compiler.frontend.numba_types import Dispatcher
 from enzpy.compiler.frontend.recursion import activate, nested
 from enzpy.compiler.frontend.registry import Intrinsic
 from enzpy.compiler.frontend.scopes import variables
-from enzpy.compiler.frontend.series import contents_of
 from enzpy.compiler.frontend.statements import Executor
 from enzpy.compiler.frontend.tagged import as_one_number, beside_arrays, in_holders_type
 from enzpy.compiler.frontend.text import Raised
@@ -151,14 +150,9 @@ def _call_library(t: Tracer, name: str, args: Sequence[Object], kwargs: Mapping[
         args = [as_one_number(t, x) for x in args]
     if t.numba:
         return numba_calls.call_library(t, name, args, kwargs, partial(_run_library, t, name))
-    if name.startswith(("numpy.", "scipy.")) and any(map(_has_tags, args)):
+    if name.startswith(("numpy.", "scipy.")) and any(isinstance(x, Tagged) for x in (*args, *kwargs.values())):
         return _call_with_tags(t, name, args, kwargs)
     return _run_library(t, name, args, kwargs)
-
-
-def _has_tags(x: Object) -> bool:
-    items = contents_of(x)
-    return any(map(_has_tags, items)) if type(items) is tuple else isinstance(x, Tagged)
 
 
 def _call_with_tags(t: Tracer, name: str, args: Sequence[Object], kwargs: Mapping[str, Object]) -> Object:
@@ -166,12 +160,8 @@ def _call_with_tags(t: Tracer, name: str, args: Sequence[Object], kwargs: Mappin
     if elementwise and all(map(is_number, args)) and not kwargs:
         return in_holders_type(t, lambda *numbers: _run_library(t, name, numbers, kwargs), args)
     dtypes = [x.dtype for x in args if isinstance(x, View)]
-
-    def settled(x: Object) -> Object:
-        items = contents_of(x)
-        return tuple(map(settled, items)) if type(items) is tuple and _has_tags(x) else beside_arrays(t, x, dtypes)
-
-    return _run_library(t, name, [settled(x) for x in args], kwargs)
+    settled = partial(beside_arrays, t, dtypes=dtypes)
+    return _run_library(t, name, [*map(settled, args)], {key: settled(x) for key, x in kwargs.items()})
 
 
 def _run_library(t: Tracer, name: str, args: Sequence[Object], kwargs: Mapping[str, Object]) -> Object:

@@ -86,6 +86,13 @@ def untagged(x: Object) -> Object:
     return holder(x) if is_held(x) else x
 
 
+def array_dtype(x: Scalar) -> DType:
+    """That of an array made from it, which cannot depend on the path: one that loses no case."""
+    if not isinstance(x, Tagged) or (x.dtype.kind == "f" and is_held(x)):
+        return x.dtype
+    return np.result_type(*(case.form.dtype for case in x.cases))
+
+
 def _holds(wide: DType, dtype: DType) -> bool:
     return bool(np.can_cast(dtype, wide)) and not (dtype.kind in "iu" and dtype.itemsize == 8 and wide.kind == "f")
 

@@ -7,9 +7,17 @@ from functools import reduce
 from itertools import product
 from typing import NamedTuple
 
-import numpy as np
-
-from enzpy.compiler.frontend.cases import Case, Form, Home, Tagged, form_of_constant, holder, is_held, unite
+from enzpy.compiler.frontend.cases import (
+    Case,
+    Form,
+    Home,
+    Tagged,
+    array_dtype,
+    form_of_constant,
+    holder,
+    is_held,
+    unite,
+)
 from enzpy.compiler.frontend.numbers import (
     as_ir,
     cases_of,
@@ -76,12 +84,13 @@ def beside_arrays(t: Tracer, x: Object, dtypes: Sequence[DType]) -> Object:
     types = {promote(case.form.type, *((dtype, False) for dtype in dtypes))[0] for case in x.cases}
     if len(types) == 1:
         return x
-    widest = np.result_type(*(case.form.dtype for case in x.cases))
-    return Scalar(convert(t, x, widest), widest)
+    return Scalar(convert(t, x, array_dtype(x)), array_dtype(x))
 
 
 def as_one_number(t: Tracer, x: Object) -> Object:
     """For a derivative, which takes one IR value for a number: in Python's type, if the holder would lose a case."""
+    if type(x) is tuple:
+        return tuple(as_one_number(t, item) for item in x)
     if is_held(x):
         return x
     dtype = FLOAT64 if x.dtype.kind == "f" else INT64

@@ -7,6 +7,7 @@ from functools import reduce
 
 import numpy as np
 
+from enzpy.compiler.frontend.cases import Tagged, array_dtype
 from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.iteration import Stream, compile_in_extents, items_of
 from enzpy.compiler.frontend.numbers import as_index, convert, static_int, static_value, type_of
@@ -108,6 +109,10 @@ def shape_of(x: Object) -> tuple[Value, ...]:
     return x.shape if isinstance(x, View) else ()
 
 
+def _natural_dtype(x: Object) -> DType:
+    return array_dtype(x) if isinstance(x, Tagged) else type_of(x)[0]
+
+
 def as_array(t: Tracer, x: Object, dtype: DType | None = None) -> View:
     """Anything that NumPy would take for an array. An array of the right type is not copied."""
     b, x = t.b, contents_of(x)
@@ -117,7 +122,7 @@ def as_array(t: Tracer, x: Object, dtype: DType | None = None) -> View:
             return x
         return like_copy(t, View.generate(b, target, x.shape, lambda index: convert(t, x.load(b, index), target)), x)
     if is_number(x):
-        target = type_of(x)[0] if dtype is None else dtype
+        target = _natural_dtype(x) if dtype is None else dtype
         return View.generate(b, target, (), lambda _: convert(t, x, target))
     if isinstance(x, Range):
         return call(t, "arange", x.start, x.stop, x.step, dtype)  # type: ignore[no-any-return]
@@ -161,7 +166,7 @@ def _of_items(t: Tracer, items: tuple[Object, ...], dtype: DType | None) -> View
 
     shape = measure(items, ())
     if dtype is None:
-        dtype = reduce(np.promote_types, [type_of(leaf)[0] for leaf in leaves.values()] or [FLOAT64])
+        dtype = reduce(np.promote_types, [*map(_natural_dtype, leaves.values())] or [FLOAT64])
     result = View.empty(t.b, dtype, shape)
     for position, leaf in leaves.items():
         fill_part(t, result, position, leaf)
@@ -176,12 +181,12 @@ def first_item(t: Tracer, series: Series, prepare: Object = as_operand) -> tuple
         item = prepare(t, series.item_at(t, ZERO))
     shape = shape_of(item)
     otherwise = [size if b.home(size).depth <= scope.depth else ZERO for size in shape]
-    return type_of(item)[0], b.join(condition, arm.block(shape), b.open_arm(condition, False).block(otherwise))
+    return _natural_dtype(item), b.join(condition, arm.block(shape), b.open_arm(condition, False).block(otherwise))
 
 
 def _of_series(t: Tracer, series: Series, dtype: DType | None) -> View:
     b = t.b
-    if (numbers := series.numbers(b)) is not None:
+    if (numbers := series.numbers(b)) is not None and not series.item.forms:
         return numbers.copy(b) if dtype is None or dtype == numbers.dtype else as_array(t, numbers, dtype)
     natural, shape = first_item(t, series)
     result = View.empty(b, natural if dtype is None else dtype, (series.length, *shape))
