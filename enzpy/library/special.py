@@ -240,10 +240,15 @@ def ndtr(x: Term) -> Term:
 
 @special("log_ndtr")
 def log_ndtr(x: Term) -> Term:
+    limit = where(x < 0, stopped(x), 0.0)
+    return where(_is_infinite(x), limit, _finite_log_ndtr(where(_is_infinite(x), 1.0, x)))
+
+
+def _finite_log_ndtr(x: Term) -> Term:
     tail = ndtr(where(x < 0, x, -x))
     odd_factorials = (math.prod(range(-1, -2 * k, -2)) for k in range(11))
     far = -0.5 * x * x - log(x * (-_ROOT_2 * _ROOT_PI)) + log(_polynomial(1 / square(x), *odd_factorials))
-    return _flat(_is_infinite(x), where(x < -20, far, where(x < 0, log(tail), log1p(-tail))))
+    return where(x < -20, far, where(x < 0, log(tail), log1p(-tail)))
 
 
 def _inverse_erf(y: Term, tail: Term) -> Term:

@@ -11,7 +11,7 @@ from enzpy.errors import CompileError, Span
 
 MOST_OPERATIONS = 100_000
 MOST_VALUES = 3 * MOST_OPERATIONS  # that one stage may make, counting those that it throws away
-_SLACK = 1.25  # what later passes may still remove
+_SLACK, _SLACK_UNOPTIMISED = 1.05, 1.25  # for what later passes may still remove
 
 # What each counts for, after LLVM has versioned and vectorised the loops and inlined the elementary functions.
 _LOOP, _ELEMENTARY, _BRANCH = 24, 22, 5
@@ -64,6 +64,6 @@ def refuse_too_large(function: Function, final: bool = False) -> Function:
 
 def refuse_too_long(function: Function) -> Function:
     """For a function that is not yet optimised. Many of its loops will go, so each statement counts for one."""
-    if sum(1 for _ in function.body.walk()) > MOST_OPERATIONS * _SLACK:
+    if sum(1 for _ in function.body.walk()) > MOST_OPERATIONS * _SLACK_UNOPTIMISED:
         raise TooLarge((stmt.span, 1) for stmt in function.body.walk())
     return function
