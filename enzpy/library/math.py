@@ -76,16 +76,13 @@ _as_float = primitive(lambda t, x: apply(ops.MUL, t, x, 1.0))
 
 def _length(coordinates: Object) -> Object:
     """One root, since a chain of them has a kink wherever the first coordinates are 0."""
-    total = sum(x * x for x in coordinates)
-    if 1e-30 < total < 1e30 or all(x == 0 for x in coordinates):
-        return _root(total)
-    size = 0.0  # the squares may have overflowed or underflowed
-    for x in coordinates:
-        size = max(size, abs(stop_gradient(x)))
-    if size == math.inf:
-        return _with_slope(size, total * math.nan)
-    size = max(size, 1e-300)
-    return size * _root(sum((x / size) ** 2 for x in coordinates))
+    size, total = 1.0, sum(x * x for x in coordinates)
+    if not (1e-30 < total < 1e30 or all(x == 0 for x in coordinates)):
+        size = 1e-300  # the squares may have overflowed or underflowed
+        for x in coordinates:
+            size = max(size, abs(stop_gradient(x)))
+        total = _with_slope(size, total * math.nan) if size == math.inf else sum((x / size) ** 2 for x in coordinates)
+    return size * _root(total)  # outside the branch, so that its square is seen to be smooth
 
 
 @overload("math.hypot")

@@ -28,6 +28,7 @@ class Call:
     map: LinearMap
     primal: Callable[[int], Matrix]
     derivative: Callable[[int], Matrix | None]
+    true_zeros: tuple[bool, ...]  # for each factor of a product: whether its zeros stop an infinite derivative
 
     @property
     def options(self) -> Options:
@@ -53,7 +54,8 @@ def state_rule(call: Call) -> None:
 
 
 def _matmul(b: Builder, call: Call) -> None:
-    negated, (x_absorbs, y_absorbs) = call.stmt.attrs["product"]
+    negated, absorbing = call.stmt.attrs["product"]
+    x_absorbs, y_absorbs = (own or known for own, known in zip(absorbing, call.true_zeros, strict=True))
     dx, dy = call.change(1), call.change(2)
     dc = (dx and dx.times(call.primal(2), y_absorbs)) + (dy and dy.T.times(call.primal(1).T, x_absorbs).T)
     call.output(0, -dc if negated else dc)

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
 
 inf = math.inf
 TIMES = np.array([0.0, 1.0, 4.0])
+LOG_DOSES = np.array([-inf, 0.0])
 POINTS = np.array([[0.0, 0.0], [3.0, 4.0]])
 
 
@@ -50,6 +51,42 @@ def cross_entropy(z):
 )
 def test_a_tie_is_split_evenly(f, x, want):
     assert_close(slopes(f, x), np.full(2, want))
+
+
+def sigmoid_by_branch(z):
+    small = math.exp(-abs(z))
+    if z >= 0:
+        return 1 / (1 + small)
+    return small / (1 + small)
+
+
+@named(
+    {
+        "sigmoid_by_branch": (sigmoid_by_branch, 0.0, 0.25),
+        "softplus_by_where": (lambda z: np.where(z > 0, z, 0) + np.log1p(np.exp(-abs(z))), 0.0, 0.5),
+        "softplus_by_mask": (lambda z: z * (-z <= 0) + np.log1p(np.exp(-abs(z))), 0.0, 0.5),
+        "maximum_and_where": (lambda z: np.where(z < 1, z, 1) + np.maximum(z - 1, 0), 1.0, 1.0),
+        "signed_logarithm": (lambda z: 2 * np.sign(z) * np.log1p(abs(z)) * (3 + abs(z)), 0.0, 6.0),
+        "by_copysign": (lambda z: math.copysign(math.log1p(abs(z)), z), 0.0, 1.0),
+        "by_copysign_below": (lambda z: math.copysign(math.log1p(abs(z)), z), -0.0, 1.0),
+        "friction_at_rest": (lambda mu: np.sign(0 * mu) * (mu + abs(0 * mu)), 2.0, 0.0),
+        "root_behind_a_branch": (lambda z: np.where(z > 0, np.sqrt(abs(z)), 0.0), 0.0, 0.0),
+    }
+)
+def test_a_kink_takes_the_side_that_the_program_takes(f, x, want):
+    assert_close(slopes(f, x), np.full(2, want))
+
+
+def test_curvature_through_a_running_maximum_of_equal_values():
+    def log_sum_exp(x):
+        largest, total = -inf, 0.0
+        for value in x * TIMES:
+            new = max(largest, value)
+            total = total * math.exp(largest - new) + math.exp(value - new)
+            largest = new
+        return largest + math.log(total)
+
+    assert_close(curvatures(log_sum_exp, 0.0), np.full(4, np.var(TIMES)))
 
 
 @pytest.mark.parametrize("larger", [max, np.maximum])
@@ -142,6 +179,15 @@ MATERN = 0.4 / math.e
         "zero_dose": (lambda k: np.sum(1 / (1 + (k / TIMES[:2]) ** 2)), 1.0, -0.5),
         "infinite_time": (lambda rate: np.sum(np.exp(-rate / TIMES[:2])), 1.0, -1 / math.e),
         "infinite_edge": (lambda s: math.erf((inf - s) / s), 2.0, 0.0),
+        "zero_dose_by_power": (lambda n: np.sum(1 / (1 + (n / TIMES[:2]) ** n)), 1.0, -0.25),
+        "log_of_zero_dose": (lambda n: np.sum(1 / (1 + 10 ** (n * (n - 1 - LOG_DOSES)))), 1.0, -math.log(10) / 4),
+        "weibull": (lambda k: np.sum(np.exp(-((TIMES[:2] / k) ** k)) ** 2), 1.0, 2 / math.e**2),
+        "heat_kernel": (lambda d: np.sum(np.exp(-1 / (d * TIMES[:2]))), 1.0, 1 / math.e),
+        "last_bin": (lambda r: np.log(np.exp(-r) - np.exp(-r * inf * r)), 1.0, -1.0),
+        "cauchy_tail": (lambda s: np.arctan((inf - s) / s), 2.0, 0.0),
+        "mish": (lambda z: z * np.tanh(np.log1p(np.exp(z))), np.float32(100.0), 1.0),
+        "zero_row": (lambda a: np.sum(np.sqrt(POINTS @ np.full(2, a))), 7.0, 0.5),
+        "zero_column": (lambda a: np.sum(np.sqrt(a + TIMES[:2]) @ POINTS), 0.0, 3.5),
         "steep": (lambda a: np.exp(np.sqrt(a)), 0.0, inf),
     }
 )
@@ -176,6 +222,9 @@ def through_an_array(a):
         "square_of_a_sum": (lambda a: np.sum(np.sqrt(a + 0 * TIMES)) ** 2, 0.0, 9.0),
         "reciprocals": (lambda a: 1 / (1 + 1 / a), 0.0, 1.0),
         "selected_reciprocals": (lambda a: max(1 / (1 + 1 / a), -1.0), 0.0, 1.0),
+        "power_and_reciprocal": (lambda a: 1 / (1 + a ** -TIMES[1]), 0.0, 1.0),
+        "power_of_a_reciprocal": (lambda a: 1 / (1 + (TIMES[1] / a) ** TIMES[1]), 0.0, 1.0),
+        "sigmoid_of_log": (lambda a: 1 / (1 + np.exp(-TIMES[1] * np.log(a))), 0.0, 1.0),
         "exp_of_log": (lambda a: np.exp(np.log(a)), 0.0, 1.0),
         "log_of_a_sum": (lambda a: np.logaddexp(np.log(a), 0.0), 0.0, 1.0),
         "softplus": (lambda a: np.log(1 + np.exp(a)), 800.0, 1.0),
@@ -219,6 +268,10 @@ def huber_by_branch(r):
         "huber": (huber, 0.0, 1.0),
         "huber_by_branch": (huber_by_branch, 0.0, 1.0),
         "two_halves": (lambda a: max(a - 1, 0.0) ** 2 + np.minimum(a - 1, 0.0) ** 2, 1.0, 2.0),
+        "clamped_square": (lambda a: np.maximum(np.sum((a * TIMES) ** 2), 0.0) + abs(a * a), 0.0, 36.0),
+        "clipped_cosine": (lambda a: min(np.cos(a), 1.0), 0.0, -1.0),
+        "squared_root": (lambda a: np.sqrt(np.sum((a * TIMES) ** 2)) ** 2, 0.0, 34.0),
+        "squared_distance": (lambda a: math.dist((a, a, a), (0.0, 0.0, 0.0)) ** 2, 0.0, 6.0),
         "lasso": (lambda a: a * a + 3 * np.sum(np.abs(a * TIMES)), 0.0, 2.0),
         "group_lasso": (lambda a: a * a + np.linalg.norm(a * TIMES), 0.0, 2.0),
         "squared_hypot": (lambda a: (np.hypot(a, 2 * a) / 2) ** 2, 0.0, 2.5),

@@ -14,15 +14,15 @@ Only the formulas around a pole or an overflow pay for these rules. Untaken bran
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from enzpy.compiler.analysis.activity import Activity
 from enzpy.compiler.analysis.formulas import LINEAR, PRODUCTS, Formulas, is_seed, is_square
 from enzpy.compiler.analysis.radicands import Radicands
-from enzpy.compiler.analysis.sums import Sums
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.matrices import MATMUL, operands_of
 from enzpy.compiler.ir.nodes import Stmt, Value, literal
 from enzpy.compiler.ir.regions import Region, TrueZeros
 
@@ -45,6 +45,7 @@ class Cone(NamedTuple):
     inner: Sequence[Stmt]
     stationary: Sequence[Stmt]
     exits: Sequence[Value]  # where the walk stopped following it
+    finite: bool  # whether the apex is, at the pole. That depends on the exponent of a power, which has both cones.
 
 
 def singular_operand(stmt: Stmt) -> Value:
@@ -54,7 +55,7 @@ def singular_operand(stmt: Stmt) -> Value:
 class Singularities:
     """`zeros` is for the chain rule. `cones` and `cusps` are where a guard alone would make up a zero."""
 
-    def __init__(self, stmt: Stmt, active: Activity, sums: Callable[[], Sums]) -> None:
+    def __init__(self, stmt: Stmt, active: Activity, slices: Callable[[], Formulas]) -> None:
         self._active, self._region, self._body = active, Region.of(stmt), stmt.body
         self._reverse = stmt.op is ops.REVERSE
         self.cones: list[Cone] = []
@@ -62,7 +63,7 @@ class Singularities:
         self.zeros = TrueZeros()
         if stmt.body.ops.isdisjoint((*_POLES, *_OVERFLOWING, *_FAST_DECAY)) or self._region.settings.strong_zero:
             return
-        self._formulas = formulas = Formulas(stmt.body, active, sums)
+        self._formulas = formulas = slices()
         self._radicands = Radicands(formulas)
         self._strong = set(formulas.results(lambda s: s.op is ops.INDETERMINATE))
         self._absorbing: set[tuple[Value, int]] = set()
@@ -101,35 +102,59 @@ class Singularities:
     def _saturate(self) -> None:
         """Where a finite result is computed from an infinite operand, as in `1 / (1 + exp(x))`, it is flat."""
         formulas, active = self._formulas, self._active
-        decaying = [s for s in formulas.stmts if s.op in (*_FAST_DECAY, *_SLOW_DECAY) and singular_operand(s) in active]
+
+        def keeping(stmt: Stmt) -> Iterable[Value]:
+            return stmt.args if stmt.op in _LOGARITHMS and self._saturates_at_once(stmt) else _keeps_infinite(stmt)
 
         def spread(wanted: Callable[[Stmt], object]) -> set[Value]:
-            return formulas.downstream(formulas.results(wanted), _keeps_infinite)
+            return formulas.downstream(formulas.results(wanted), keeping)
 
         def may_be_infinite(x: Value) -> bool:
             return x.type.is_float and x not in active and (bool(x.serial) or math.isinf(literal(x)))
 
-        overflowed = spread(lambda s: s.op in _OVERFLOWING or (s.op is ops.DIV and may_be_infinite(s.args[1])))
+        overflowed = spread(lambda s: self._overflows(s) or (s.op is ops.DIV and may_be_infinite(s.args[1])))
         infinite = overflowed | spread(lambda s: any(map(may_be_infinite, _keeps_infinite(s))))
-        # A slow decay may be undone by a pole, as in 1 / (1 / x), and any decay by a logarithm.
-        from_logarithm = spread(lambda s: s.op in _LOGARITHMS)
-        divided = (s.result for s in self._poles if s.op in (ops.DIV, ops.POW))
-        from_pole = formulas.downstream(divided, lambda s: () if s.op in _OVERFLOWING else _keeps_infinite(s))
-
-        def saturates(stmt: Stmt) -> bool:
-            x = singular_operand(stmt)
-            if stmt.op in _FAST_DECAY:
-                return x in infinite and x not in from_logarithm
-            undone = x in from_logarithm or x in from_pole or (stmt.op is ops.POW and x in self._rooted)
-            return x in overflowed and not undone
-
-        saturating = list(filter(saturates, decaying))
-        if self._reverse:
-            chains = formulas.upstream(map(singular_operand, saturating), _keeps_infinite)
-            self._strong |= (chains & infinite) - self._under_logarithm
+        quotients = formulas.downstream((s.result for s in self._poles if s.op is ops.DIV), _keeps_infinite)
+        fast, slow = {}, {}  # the position of each decay's operand
+        for stmt in (stmt for stmt in formulas.stmts if stmt.op in (*_FAST_DECAY, *_SLOW_DECAY)):
+            position = int(stmt.op is ops.DIV or stmt.args[0] not in active)
+            if stmt.op in _FAST_DECAY or self._overflows(stmt):
+                if stmt.args[position] in infinite or stmt.args[position] in quotients:
+                    fast[stmt] = position
+            elif stmt.args[position] in (overflowed if stmt.op is ops.DIV else infinite):  # too common to pay for data
+                slow[stmt] = position
+        if self._reverse:  # a pole whose infinity a decay undoes is not guarded, or is found by its cone
+            chains = formulas.upstream((s.args[k] for s, k in fast.items()), keeping) & (infinite | quotients)
+            chains |= formulas.upstream((s.args[k] for s, k in slow.items()), keeping) & infinite
+            self._strong |= chains - self._under_logarithm
             self._absorb_in_strong_products(overflowed)
-        else:
-            self._absorbing.update((stmt.result, int(stmt.op is ops.DIV)) for stmt in saturating)
+        elif fast or slow:
+            self._absorb_in_decays(fast | slow)
+
+    def _absorb_in_decays(self, decays: dict[Stmt, int]) -> None:
+        """A slow decay may undo a pole, as in `1 / (1 + 1 / x)`, and any decay a logarithm. Cones say where."""
+        lost: list[Value] = []
+        for pole in (pole for pole in self._poles if pole.op not in _ROOTS or _may_be_negative_power(pole)):
+            cones = self._cones(pole, finite=False)
+            self.cones += (cone._replace(stationary=[s for s in cone.stationary if s in decays]) for cone in cones)
+            lost += (x for cone in cones for x in cone.exits)
+            lost += [pole.result] * (pole.op in _LOGARITHMS and pole.args[0] in self._from_pole)
+        undone = self._formulas.downstream(lost, _keeps_infinite)
+        self._absorbing.update((stmt.result, k) for stmt, k in decays.items() if stmt.args[k] not in undone)
+
+    def _overflows(self, stmt: Stmt) -> bool:
+        return stmt.op in _OVERFLOWING or (stmt.op is ops.POW and stmt.args[0] not in self._active)
+
+    @cached_property
+    def _from_pole(self) -> set[Value]:
+        """The values that a quotient or a power may make infinite, no faster than a slow decay undoes."""
+        divided = (s.result for s in self._poles if s.op is ops.DIV or _may_be_negative_power(s))
+        return self._formulas.downstream(divided, lambda s: () if s.op in _OVERFLOWING else _keeps_infinite(s))
+
+    def _saturates_at_once(self, logarithm: Stmt) -> bool:
+        """Whether it is of something positive, and only `tanh` is taken of it."""
+        users = [self._formulas.makers.get(x) for x in self._active.successors.get(logarithm.result, ())]
+        return not self._has_pole(logarithm) and all(user and user.op is ops.TANH for user in users)
 
     def _absorb_in_strong_products(self, overflowed: set[Value]) -> None:
         """A true zero that an inner derivative multiplied by infinity has an infinite adjoint. Its factors stop it."""
@@ -143,18 +168,23 @@ class Singularities:
     @cached_property
     def _under_logarithm(self) -> set[Value]:
         """An infinity here gives an infinite result and a zero partial, as in `log(1 + exp(x))`."""
-        flattening = (s.args[0] for s in self._formulas.stmts if s.op in (*_LOGARITHMS, ops.ASINH))
-        return self._formulas.upstream(flattening, _keeps_infinite)
+        logarithms = (s for s in self._formulas.stmts if s.op in (*_LOGARITHMS, ops.ASINH))
+        flattening = (s.args[0] for s in logarithms if not self._saturates_at_once(s))
+        return self._formulas.upstream(
+            flattening, lambda s: () if s.op in (*_OVERFLOWING, ops.POW) else _keeps_infinite(s)
+        )
 
     # Reverse mode.
 
     def _for_reverse(self) -> None:
         formulas, active, noted = self._formulas, self._active, []
         for pole in self._poles:
+            if _may_be_negative_power(pole):
+                self.cones += self._cones(pole, finite=False)
             guarded = active.guarded(pole.result) or pole.result in self._strong
             if not (guarded or pole.op in _ROOTS or self._seeds_may_be_zero):
                 continue
-            cones = [self._cone(pole, apex) for apex in (pole.result, *self._loads_of(pole))]
+            cones = self._cones(pole, finite=pole.op in _ROOTS)
             feeding = self._feeding_stationary if pole.op in _ROOTS else self._feeding_decay
             followed = all(feeding.isdisjoint(cone.exits) for cone in cones)
             troubled = [cone for cone in cones if cone.stationary]
@@ -178,6 +208,19 @@ class Singularities:
             smooth = stmt.result not in under_sharp and stmt.op not in _ROOTS
             positions = range(len(stmt.args)) if smooth or stmt.op is ops.EXP else self._constant_partials(stmt)
             self._absorbing.update((stmt.result, position) for position in positions)
+        for product in (s.args[0].made_by(*PRODUCTS, ops.DIV) for s in self._poles if s.op in _LOGARITHMS):
+            if product:
+                self._absorbing.update((product.result, k) for k in self._constant_partials(product))
+        self._absorb_in_matrix_products(lambda product, _: product in under_sharp or product in under_square)
+
+    def _absorb_in_matrix_products(self, near_root: Callable[[Value, Value], bool]) -> None:
+        """The zeros of a constant factor are true. `near_root` is asked of the product and the other factor."""
+        node = self._active.node
+        for stmt in (stmt for stmt in self._formulas.all if stmt.op is MATMUL):
+            product, *factors = (matrix.pointer for matrix in operands_of(stmt))
+            for k in (0, 1):
+                if factors[1 - k] not in self._active and near_root(node(product), node(factors[k])):
+                    self._absorbing.add((product, k))
 
     def _constant_partials(self, stmt: Stmt) -> Iterator[int]:
         """The operands whose partial is zero wherever a constant operand is."""
@@ -202,7 +245,10 @@ class Singularities:
     def _loaded(self) -> set[Value]:
         return {stmt.result for stmt in self._formulas.all if stmt.op is ops.LOAD}
 
-    def _cone(self, pole: Stmt, apex: Value) -> Cone:
+    def _cones(self, pole: Stmt, finite: bool) -> list[Cone]:
+        return [self._cone(pole, apex, finite) for apex in (pole.result, *self._loads_of(pole))]
+
+    def _cone(self, pole: Stmt, apex: Value, finite: bool) -> Cone:
         makers, successors = self._formulas.makers, self._active.successors
         bent, inner, stationary, exits = {apex: False}, [], [], []  # `bent`: whether it is nonlinear in the apex
         pending, seen = [apex], {apex}
@@ -211,11 +257,9 @@ class Singularities:
             value = pending.pop()
             if value is not apex:
                 stmt = makers[value]
-                if pole.op not in _ROOTS and not any(x in bent for x in _keeps_infinite(stmt)):
-                    stationary += [stmt] if _undoes(pole, stmt) else []
-                    continue
-                if self._is_stationary(pole, stmt, bent):
-                    stationary.append(stmt)
+                stops = self._is_stationary(stmt, bent) if finite else _undoes(pole, stmt, bent)
+                stationary += [stmt] * stops
+                if stops if finite else not any(x in bent for x in _keeps_infinite(stmt)):
                     continue
                 inner.append(stmt)
                 linear = stmt.op in (*LINEAR, *PRODUCTS) or (stmt.op is ops.DIV and stmt.args[1] not in bent)
@@ -226,12 +270,10 @@ class Singularities:
                     seen.add(user)
                 elif not (value is pole.result and self._holds_only(user, value)):
                     exits.append(value if user in makers else user)
-        return Cone(pole, apex, inner, stationary, exits)
+        return Cone(pole, apex, inner, stationary, exits, finite)
 
-    def _is_stationary(self, pole: Stmt, stmt: Stmt, bent: dict[Value, bool]) -> bool:
+    def _is_stationary(self, stmt: Stmt, bent: dict[Value, bool]) -> bool:
         """Whether its partial may be zero at the pole, or cancel another."""
-        if pole.op not in _ROOTS:
-            return _undoes(pole, stmt)
         if stmt.op in (ops.ADD, ops.SUB):
             return all(x in bent for x in stmt.args) and any(bent[x] for x in stmt.args)
         return self._may_be_stationary(stmt)
@@ -274,13 +316,16 @@ class Singularities:
         if self._seeds_may_be_zero:
             self._strong.update(formulas.results(lambda s: s.op in _OVERFLOWING))
         for root in self._roots if self._region.settings.level else ():  # an outer reverse mode meets these zeros
-            self.cones += (self._cone(root, apex) for apex in (root.result, *self._loads_of(root)))
+            self.cones += self._cones(root, finite=True)
 
         near_roots = formulas.downstream((s.result for s in self._roots), lambda s: s.args)
         for stmt in (stmt for stmt in formulas.stmts if stmt.op in (*PRODUCTS, ops.DIV)):
             for position in (1,) if stmt.op is ops.DIV else (0, 1):
-                if stmt.args[position] in near_roots and stmt.args[1 - position] not in self._rooted:
+                x, other = stmt.args[position], stmt.args[1 - position]
+                decays = stmt.op is ops.DIV and x in self._from_pole
+                if x in near_roots and other not in self._rooted and not decays:
                     self._absorbing.add((stmt.result, position))
+        self._absorb_in_matrix_products(lambda _, factor: factor in near_roots)
 
     def _may_turn(self, stmt: Stmt) -> bool:
         """Whether its tangent may be zero where its operands' are not."""
@@ -289,11 +334,17 @@ class Singularities:
 
 def _keeps_infinite(stmt: Stmt) -> Iterable[Value]:
     """The operands that make the result infinite by being so."""
-    if stmt.op in (ops.DIV, ops.POW):
+    if stmt.op in (ops.DIV, ops.INDETERMINATE):
         return stmt.args[:1]
-    return stmt.args if stmt.op in (*LINEAR, *PRODUCTS, *_OVERFLOWING, ops.ABS, ops.SQRT) else ()
+    return stmt.args if stmt.op in (*LINEAR, *PRODUCTS, *_OVERFLOWING, ops.POW, ops.ABS, ops.SQRT) else ()
 
 
-def _undoes(pole: Stmt, stmt: Stmt) -> bool:
+def _may_be_negative_power(stmt: Stmt) -> bool:
+    return stmt.op is ops.POW and (literal(stmt.args[1]) or -1) < 0
+
+
+def _undoes(pole: Stmt, stmt: Stmt, infinite: Container[Value]) -> bool:
     """Whether it may make a finite slope of the pole's infinite value."""
+    if stmt.op is ops.DIV:
+        return stmt.args[1] in infinite
     return stmt.op in _SLOW_DECAY or (stmt.op in _FAST_DECAY and pole.op in _LOGARITHMS)

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from enzpy.compiler.analysis.activity import Activity
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import reachable
+from enzpy.compiler.analysis.formulas import Formulas
 from enzpy.compiler.analysis.overwrites import Overwrites
 from enzpy.compiler.analysis.ruled_zeros import results_with_true_zeros
 from enzpy.compiler.analysis.singularities import Singularities
@@ -40,8 +41,12 @@ class Context:
         return Sums(self.body)
 
     @cached_property
+    def formulas(self) -> Formulas:
+        return Formulas(self.body, self.active, lambda: self.sums)
+
+    @cached_property
     def singularities(self) -> Singularities:
-        return Singularities(self.stmt, self.active, lambda: self.sums)
+        return Singularities(self.stmt, self.active, lambda: self.formulas)
 
     @cached_property
     def zeros(self) -> TrueZeros:

@@ -45,20 +45,26 @@ class _Marker(Rewriter):
         b, results = self.b, super().copy(stmt)
         for cone in self.cones.get(stmt, ()):
             makers = {inner.result: inner for inner in cone.inner}
-            reached = self.reaches(stmt, makers, {cone.apex: self.at_pole(cone.pole, cone.apex)})
-            results = (b.emit(ops.INDETERMINATE, *results, self[cone.apex], reached),)
+            at_pole = self.at_root if cone.finite else self.at_infinity
+            reached = self.reaches(stmt, makers, {cone.apex: at_pole(cone.pole, cone.apex)})
+            # A power of zero is flat in its exponent.
+            of_base = cone.pole.op is ops.POW and cone.apex is cone.pole.result
+            target = cone.pole.args[0] if of_base else cone.apex
+            results = (b.emit(ops.INDETERMINATE, *results, self[target], reached),)
         for point in self.values(self.cusps.get(stmt, ())):
-            stationary = b.and_(self.at_pole(stmt, stmt.result), b.eq(point, 0.0))
+            stationary = b.and_(self.at_root(stmt, stmt.result), b.eq(point, 0.0))
             results = (b.emit(ops.INDETERMINATE, *results, point, stationary),)
         return results
 
-    def at_pole(self, pole: Stmt, apex: Value) -> Value:
+    def at_infinity(self, pole: Stmt, apex: Value) -> Value:
+        b, infinite = self.b, self.b.eq(self.b.emit(ops.ABS, self[apex]), math.inf)
+        if apex is not pole.result:
+            return infinite
+        reach = 0.0 if pole.op in (ops.DIV, ops.POW) else 1.0
+        return b.and_(infinite, b.le(b.emit(ops.ABS, self[singular_operand(pole)]), reach))
+
+    def at_root(self, pole: Stmt, apex: Value) -> Value:
         b, op = self.b, pole.op
-        if op in (ops.DIV, ops.LOG1P, ops.ATANH, ops.LOG, ops.LOG2, ops.LOG10):
-            infinite = b.eq(b.emit(ops.ABS, self[apex]), math.inf)
-            if apex is not pole.result:
-                return infinite
-            return b.and_(infinite, b.le(b.emit(ops.ABS, self[singular_operand(pole)]), 0.0 if op is ops.DIV else 1.0))
         if apex is not pole.result:  # only its value was kept
             return b.eq(b.emit(ops.ABS, self[apex]), math.pi / 2 if op is ops.ASIN else 0.0)
         x = self[pole.args[0]]

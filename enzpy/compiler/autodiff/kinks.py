@@ -18,23 +18,22 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 
 from enzpy.compiler.analysis.formulas import LINEAR, PRODUCTS, Formulas
+from enzpy.compiler.analysis.surfaces import TWO_SIDED, Surface, surface_of
 from enzpy.compiler.autodiff.context import Context
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value, literal, zero
+from enzpy.compiler.ir.builder import Builder
+from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value, zero
 from enzpy.compiler.ir.rewriter import Rewriter
 
-_TWO_SIDED = (ops.ABS, *ops.EXTREMES)
 _LENGTHS = (ops.ABS, ops.NORM, ops.HYPOT)
 _LONGEST_FORMULA = 48  # statements
 
-Surface = frozenset[tuple[Value, float]]  # where a weighted sum of values is zero
-
 
 def keep_curvature(function: Function, contexts: Sequence[Context]) -> Function:
-    kinked = (c for c in contexts if c.settings.level and not c.body.ops.isdisjoint((*_TWO_SIDED, *_LENGTHS)))
+    kinked = (c for c in contexts if c.settings.level and not c.body.ops.isdisjoint((*TWO_SIDED, *_LENGTHS)))
     averager = _Averager()
     for context in kinked:
-        formulas = Formulas(context.body, context.active, lambda context=context: context.sums)  # type: ignore[misc]
+        formulas = context.formulas
         bent_later = _bent_later(formulas)
         averager.rooted.update(s for s in formulas.stmts if s.op in (ops.NORM, ops.HYPOT) and s.result in bent_later)
         blocks = (block for stmt in formulas.all if not _is_pure(stmt) for block in stmt.blocks)
@@ -60,24 +59,12 @@ def _is_pure(stmt: Stmt) -> bool:
     return all(op.pure or op is ops.IF for op in stmt.ops)
 
 
-def _surface(kink: Stmt) -> tuple[Surface, bool]:
-    """Where the kink lies, and whether its operand, or the first less the second, is positive above that."""
-    terms: dict[Value, float] = defaultdict(float)
-
-    def add(x: Value, weight: float) -> None:
-        stmt = x.made_by(ops.NEG, ops.SUB, ops.MUL)
-        if stmt is None or (stmt.op is ops.MUL and not literal(stmt.args[1])) or len(terms) > 4:
-            terms[x] += weight * (literal(x) != 0)
-        elif stmt.op is ops.MUL:
-            add(stmt.args[0], weight * literal(stmt.args[1]))
-        else:
-            for arg, sign in zip(reversed(stmt.args), (-1, 1), strict=False):
-                add(arg, weight * sign)
-
-    for x, sign in zip(kink.args, (1, -1), strict=False):
-        add(x, sign)
-    lead = terms[max(terms, key=lambda x: (bool(terms[x]), x.serial))] or 1.0
-    return frozenset((x, weight / lead) for x, weight in terms.items() if weight), lead > 0
+def side_of(b: Builder, kink: Stmt, args: Sequence[Value], above: bool) -> Value:
+    """What the kink is of these operands just above its surface, or just below."""
+    positive = surface_of(kink.args)[1] == above
+    if kink.op is ops.ABS:
+        return args[0] if positive else b.emit(ops.NEG, args[0])
+    return args[positive != (kink.op in ops.MAXIMA)]
 
 
 class _Search:
@@ -96,7 +83,7 @@ class _Search:
     def follow(self, stmt: Stmt) -> bool:
         results = [x for x in stmt.results if x.type.is_float and x in self.active]
         used = [x for x in stmt.free if x in self.formula]
-        kinks = {inner for inner in stmt.walk() if inner.op in _TWO_SIDED and inner.result in self.active}
+        kinks = {inner for inner in stmt.walk() if inner.op in TWO_SIDED and inner.result in self.active}
         steps = {step: None for x in used for step in self.formula[x]}
         if not results or not (used or kinks):
             return True
@@ -122,13 +109,15 @@ class _Search:
         elif stmt.result.type.is_float and stmt.result in self.active:
             through = [straight[x] | bent[x] for x in stmt.args]
             if stmt.op in PRODUCTS:
-                shared = {_surface(kink)[0] for kink in through[0]} & {_surface(kink)[0] for kink in through[1]}
-                bends = {kink for kink in through[0] | through[1] if _surface(kink)[0] in shared}
+                shared = {surface_of(kink.args)[0] for kink in through[0]} & {
+                    surface_of(kink.args)[0] for kink in through[1]
+                }
+                bends = {kink for kink in through[0] | through[1] if surface_of(kink.args)[0] in shared}
             else:
                 bends = set().union(*(straight[x] for x in _bent_operands(stmt, set())))
             bent[stmt.result] = bends.union(*(bent[x] for x in stmt.args))
             straight[stmt.result] = set().union(*(straight[x] for x in stmt.args)) - bent[stmt.result]
-            straight[stmt.result] |= {stmt} if stmt.op in _TWO_SIDED else set()
+            straight[stmt.result] |= {stmt} if stmt.op in TWO_SIDED else set()
 
     def report(self, averager: _Averager, bent_later: set[Value]) -> None:
         for value in self.leaving:
@@ -153,12 +142,9 @@ class _OneSide(Rewriter):
         return self[wanted]
 
     def copy(self, stmt: Stmt) -> Sequence[Value]:
-        if stmt.op not in _TWO_SIDED or _surface(stmt)[0] != self.surface:
+        if stmt.op not in TWO_SIDED or surface_of(stmt.args)[0] != self.surface:
             return self.outer.with_root(self, stmt, super().copy(stmt))
-        args, positive = self.values(stmt.args), _surface(stmt)[1] == self.above
-        if stmt.op is ops.ABS:
-            return (args[0] if positive else self.b.emit(ops.NEG, args[0]),)
-        return (args[positive != (stmt.op in ops.MAXIMA)],)
+        return (side_of(self.b, stmt, self.values(stmt.args), self.above),)
 
 
 class _Averager(Rewriter):
@@ -184,7 +170,7 @@ class _Averager(Rewriter):
         b, (formula, kinks), total = self.b, self.exits[old], new
         if any(x in self.exits for stmt in formula[:-1] for x in stmt.results):  # which must not be averaged twice
             total = _OneSide(self, None, True).value_of(formula, old)
-        for surface, kink in {_surface(kink)[0]: kink for kink in kinks}.items():
+        for surface, kink in {surface_of(kink.args)[0]: kink for kink in kinks}.items():
 
             def correction(surface: Surface = surface) -> list[Value]:
                 above, below = (_OneSide(self, surface, side).value_of(formula, old) for side in (True, False))

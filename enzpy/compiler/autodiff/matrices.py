@@ -65,6 +65,7 @@ def differentiate(b: Builder, context: Context, stmt: Stmt, get: Fetch, saved: S
     if not any(x in active for x in sources) or not any(x in active for x in targets):
         return
     guarded = any(active.guarded(x) for x in (targets if reverse else sources) if x in active)
+    true_zeros = tuple((operands[0].pointer, k) in context.zeros.absorbing for k in (1, 0))
 
     @cache
     def primal(position: int) -> Matrix:
@@ -75,5 +76,5 @@ def differentiate(b: Builder, context: Context, stmt: Stmt, get: Fetch, saved: S
 
     for lane in context.lanes:
         linear = LinearMap(b, guarded or stmt.attrs["absorbs"], context.settings.strong_zero)
-        state_rule(Call(stmt, linear, primal, partial(derivative, lane)))
+        state_rule(Call(stmt, linear, primal, partial(derivative, lane), true_zeros))
         linear.run(transposed=reverse)
