@@ -78,6 +78,7 @@ def test_a_value_that_several_threads_store_counts_once(put, kernel, request):
         assert (
             fetch(enzpy.jvp(lambda x: grad(f)(x, index), (put(x),), (put(np.ones(4)),))[1]).tolist() == (6 * x).tolist()
         )
+        assert fetch(grad(lambda x: np.sum(grad(f)(x, index)))(put(x))).tolist() == (6 * x).tolist()
 
 
 TYPES = Array[float, 1], enzpy.Const[Array[int, 1]], Array[float, 1]
@@ -92,6 +93,16 @@ def test_the_adjoint_is_taken_in_one_step(cupy, kernel):
 def test_blocks_on_the_cpus_threads_take_it_in_one_step():
     texts = [code_typed(kernel[4, 32], TYPES, Reverse) for kernel in (by_every_block, by_some_threads)]
     assert ["atomic" in text for text in texts] == [True, False]
+
+
+@pytest.mark.parametrize(("step", "edge", "shared"), [(1, 0, False), (2, 0, True), (1, 1, True)])
+def test_a_store_that_goes_round_the_edge_is_a_threads_own(step, edge, shared):
+    @cuda.jit
+    def shift(x, index, y, step, edge):
+        if (i := cuda.grid(1)) < y.size:
+            y[edge if i + step >= y.size else i + step] = x[0]
+
+    assert ("atomic" in code_typed(shift[4, 32], (*TYPES, enzpy.Val(step), enzpy.Val(edge)), Reverse)) == shared
 
 
 @cuda.jit

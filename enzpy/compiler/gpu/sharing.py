@@ -45,6 +45,7 @@ class Collisions:
         self._ingredients: dict[Value, list[Value]] = {}
         self._in_phases: set[Value] = {self.thread}
         self._divergent: set[Value] = set()  # what likely differs within a warp
+        self._branches: dict[Value, Stmt] = {}  # by their results
         self._subscripts: dict[Stmt, list[_Subscript]] = {}
         self._verdicts: dict[Hashable, bool] = {}
         self._scan_nested(launch, None)
@@ -116,11 +117,20 @@ class Collisions:
             if stmt.op is ops.CHECK:
                 self._facts.assume(stmt.args[0], True, stretch)
             elif stmt.op.data_operands is not None:
-                self._subscripts[stmt] = [self._subscript(linear(i)) for i in stmt.access.subscripts]
+                self._subscripts[stmt] = [self._subscript(linear(self._as_taken(i))) for i in stmt.access.subscripts]
+            elif stmt.op is ops.IF:
+                self._branches.update(dict.fromkeys(stmt.results, stmt))
             constant = stmt.op is ops.LOAD and self._written.isdisjoint(self.aliases.roots(stmt.args[0]))
             if (stmt.op.pure or constant) and linear(stmt.result).terms.keys() == {stmt.result}:
                 self._name(stmt)
             self._scan_nested(stmt, stmt if is_phase(stmt) else phase)
+
+    def _as_taken(self, value: Value) -> Value:
+        """What an earlier branch gave, where its condition is known. The adjoint gets its subscripts in that way."""
+        branch = self._branches.get(value)
+        if branch is None or (truth := self._facts.truth(branch.args[0])) is None:
+            return value
+        return self._as_taken(branch.blocks[not truth].results[branch.results.index(value)])
 
     def _note_divergence(self, stmt: Stmt) -> None:
         by_warp = stmt.op is ops.UNSIGNED_DIV and (literal(stmt.args[1]) or WARP) % WARP == 0  # rows are likely long
@@ -151,12 +161,16 @@ class Collisions:
         yield given, form
         for atom, coefficient in form.terms.items():
             stmt = atom.source
+            if stmt and stmt.op is ops.SELECT and atom in self.inside and self._goes_round(*stmt.args):
+                yield from self._implied((atom,), linear(stmt.args[2]))
             if stmt is None or atom not in self.inside or len(stmt.args) != 2:
                 continue
             for digit, radix in (stmt.args, stmt.args[::-1]) if stmt.op is ops.MUL and coefficient == 1 else ():
                 if radix not in self.inside and self._is_digit(rest := form.without(atom), radix):
                     yield from self._implied(given, linear(digit))
                     yield from self._implied(given, rest)
+            if stmt.op is ops.WRAP_INDEX and self._is_nonnegative_choice(stmt.args[0]):
+                yield from self._implied((atom,), linear(stmt.args[0]))
             if stmt.op in _REMAINDERS and stmt.args[1] not in self.inside:
                 whole = linear(stmt.args[0])
                 moving = Linear({x: c for x, c in whole.terms.items() if self._is_position(x)})
@@ -166,6 +180,24 @@ class Collisions:
                 recipe = (_QUOTIENTS[stmt.op], *(self._form(linear(arg)).key for arg in stmt.args))
                 if quotient := self._by_recipe.get(recipe):
                     yield from self._implied((atom, quotient), linear(stmt.args[0]))
+
+    def _goes_round(self, condition: Value, edge: Value, index: Value) -> bool:
+        """Whether `edge if condition else index` only moves one value of the index, to one that it never has."""
+        test, holds = condition.made_by(ops.LT, ops.LE), self._facts.nonnegative
+        if test is None or test.args[0].type is not index.type or edge in self.inside:
+            return False
+        excess, gap = linear(test.args[1]) - linear(test.args[0]) - int(test.op is ops.LT), linear(index) - linear(edge)
+        follows = any(self.inside.isdisjoint(excess.plus(linear(index), sign).terms) for sign in (1, -1))
+        return follows and holds(-excess) and (holds(gap - 1) or holds(-gap - 1))
+
+    def _is_nonnegative_choice(self, value: Value) -> bool:
+        def holds(choice: Stmt, truth: bool) -> bool:
+            self._facts.assume(choice.args[0], truth, stretch := Stretch())
+            proved, stretch.active = self._facts.nonnegative(linear(choice.args[2 - truth])), False
+            return proved
+
+        choice = value.made_by(ops.SELECT)
+        return choice is not None and holds(choice, True) and holds(choice, False)
 
     def _is_digit(self, form: Linear, radix: Value) -> bool:
         """Whether its values lie fewer than `radix` apart."""

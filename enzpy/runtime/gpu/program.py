@@ -11,7 +11,7 @@ from enzpy.compiler.job import Interface, Job
 from enzpy.compiler.kernel_abi import ARRAY_ALIGNMENT, Kernel
 from enzpy.runtime.arrays import Fitted
 from enzpy.runtime.gpu.arrays import DeviceFitted, device_shadow, outline
-from enzpy.runtime.gpu.device import Loaded, cupy, using
+from enzpy.runtime.gpu.device import Loaded, cupy, hand_back, using
 from enzpy.runtime.gpu.session import DeviceRequest, Session
 from enzpy.runtime.packing import shares_memory
 from enzpy.runtime.program import Program
@@ -106,6 +106,7 @@ class DeviceProgram(Program):
                         outgoing[...], buffer[...] = buffer, saved
                     for _, _, given, outgoing in moved:
                         given[...] = outgoing
+                    hand_back(found[p.step] for p in self.interface.parameters if p.ndim is not None)
                     if switched:
                         stream.synchronize()
             return self.finishers[1](results, found, found, session.made)
