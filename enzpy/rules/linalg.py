@@ -157,7 +157,7 @@ def _complement(b: Builder, basis: Matrix, rank: Value, drift: Change) -> Change
 
 
 def _outside(b: Builder, change: Change, basis: Matrix) -> Change:
-    """What leaves the span of orthonormal columns. If they span everything, it is rounding alone."""
+    """A term of what leaves the span of orthonormal columns. If they span everything, nothing does."""
     return change.scaled(lambda x, i, j: b.select(b.lt(basis.columns, basis.rows), x, 0.0))
 
 
@@ -221,7 +221,8 @@ def _qr(b: Builder, call: Call) -> None:
     core = (thin.T @ moved).shared()
     below = core.masked(lambda i, j: b.lt(j, i)).shared()
     turn = (below - below.T).shared()
-    call.output(0, thin @ turn + _outside(b, moved - thin @ core, thin), lambda whole: whole.first_columns(rank))
+    change = thin @ (turn - _outside(b, core, thin)) + _outside(b, moved, thin)
+    call.output(0, change, lambda whole: whole.first_columns(rank))
     call.output(1, (thin.T @ da - turn @ top).masked(b.le), lambda whole: whole._replace(rows=rank))
     if call.options.full:
         call.output(0, _complement(b, q, rank, moved), lambda whole: whole.later_columns(b, rank))
