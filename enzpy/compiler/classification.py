@@ -157,7 +157,7 @@ def _series_kind(x: Any) -> Kind:
 
 
 def _numbers_kind(x: Sequence[Any], classes: set[type]) -> Kind:
-    """Its last entry says whether ints are among floats, and so are read as floats."""
+    """Its last entries say whether the items are NumPy's, and whether ints are among floats, and so read as floats."""
     name, mixed = type(x).__name__, len(classes) > 1
     if mixed and any(type(item) is int and abs(item) > 2**53 for item in x):
         return (
@@ -165,7 +165,7 @@ def _numbers_kind(x: Sequence[Any], classes: set[type]) -> Kind:
             f"a long {name} of floats with an int beyond 2**53",
             "make all its items floats",
         )
-    return ("numbers", name, "int64" if classes == {int} else "float64", mixed)
+    return ("numbers", name, "int64" if classes == {int} else "float64", classes == {np.float64}, mixed)
 
 
 def _is_on_device(x: Any) -> bool:

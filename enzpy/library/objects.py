@@ -69,7 +69,7 @@ def deep_copy(t: Tracer, x: Object) -> Object:
 
     def leaf(part: Object) -> Object:
         if isinstance(part, View) and id(part) not in arrays:
-            arrays[id(part)] = part, dataclasses.replace(like_copy(t, part.copy(t.b), part), sequence=part.sequence)
+            arrays[id(part)] = part, like_copy(t, part.copy(t.b), part).as_sequence(part)
         return arrays[id(part)][1] if isinstance(part, View) else part
 
     return map_leaves(t, leaf, x, opens=opens, cells_of=lambda part: part.state())

@@ -92,6 +92,14 @@ def test_rounding_has_no_derivative_but_a_remainder_has():
     check(lambda a, b: a % b + a // b + round(a) * b + int(a) + round(a, 1) + math.modf(a)[0] + (a > b), 2.73, 0.6)
 
 
+def test_a_long_list_of_numpys_floats_keeps_their_precision_beside_a_float32():
+    def f(times, start):
+        return times[0] - start, times[1:][0] - start
+
+    for times in (list(np.full(70, 1.7e9 + 5)), [1.7e9 + 5] * 70):
+        assert_identical(jit(f)(times, np.float32(1.7e9)), f(times, np.float32(1.7e9)))
+
+
 MIXED = [0, 3, *(k + 0.5 for k in range(70))]
 
 

@@ -145,7 +145,7 @@ def get_item(t: Tracer, x: Object, key: Object) -> Object:
         part = subview(t, x, keys)
         if _names_an_element(x, keys):
             return part.load(t.b, ())
-        return replace(part.copy(t.b), sequence=x.sequence) if x.sequence is list or x.is_flat else part
+        return part.copy(t.b).as_sequence(x) if x.sequence is list or x.is_flat else part
     if isinstance(x, Partial) and x.function == Known("enzpy.apply_kernel"):
         return t.call(Known("enzpy.apply_kernel.getitem"), x, key)
     if isinstance(x, Known):

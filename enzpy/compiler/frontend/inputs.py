@@ -65,10 +65,12 @@ class NativeInputs:
         self.extents[first], self.views[first] = Extent(view.shape, None if contiguous else view.strides), view
         return view
 
-    def sequence(self, host: Host, dtype: DType) -> View:
+    def sequence(self, host: Host, dtype: DType, numpy_items: bool) -> View:
         """A long list or tuple of numbers, which is passed as an array."""
         view, fixed = self.array(host, dtype, 1, True), isinstance(host.object, tuple)
-        self.views[view.pointer] = replace(view, sequence=tuple if fixed else list, readonly=fixed)
+        self.views[view.pointer] = replace(
+            view, sequence=tuple if fixed else list, numpy_items=numpy_items, readonly=fixed
+        )
         return self.views[view.pointer]
 
     def _extent(self, host: Host, axis: int, size: Value) -> Value:

@@ -108,7 +108,8 @@ def loosen(t: Tracer, value: Object, horizon: Horizon, keep_objects: bool = Fals
         return _number(t, type_of(value), [case.form for case in cases_of(value)])
     if isinstance(value, View):
         shape = tuple(size if horizon.sees(t, size) else None for size in value.shape)
-        return ArrayOf(value.dtype, shape, value.contiguous, value.readonly, value.sequence, bool(value.nominal))
+        array = ArrayOf(value.dtype, shape, value.contiguous, value.readonly, value.sequence, bool(value.nominal))
+        return replace(array, numpy_items=value.numpy_items)
     if isinstance(value, Series):
         return SeriesOf(value.item)
     if isinstance(value, Entity) and value.choice is None:
@@ -204,6 +205,7 @@ def _join_alike(t: Tracer, a: Layout, b: Layout, horizon: Horizon) -> Layout | N
     if isinstance(a, ArrayOf) and isinstance(b, ArrayOf):
         if (a.dtype, len(a.shape), a.sequence) != (b.dtype, len(b.shape), b.sequence):
             return None
+        a = replace(a, numpy_items=a.numpy_items or b.numpy_items)
         shape = tuple(x if x is y else None for x, y in zip(a.shape, b.shape, strict=True))
         a = replace(a, shape=shape, reordered=a.reordered or b.reordered)
         return replace(a, contiguous=a.contiguous and b.contiguous, readonly=a.readonly or b.readonly)

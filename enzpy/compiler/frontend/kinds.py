@@ -132,7 +132,7 @@ def _array(importer: Importer, host: Host, kind: Kind, role: str) -> Object:
 def _numbers(importer: Importer, host: Host, kind: Kind, role: str) -> Object:
     if host.step is None:
         return _unusable(importer, host, kind, role)
-    return ShadowArray(host) if role == SHADOW else importer.t.inputs.sequence(host, np.dtype(kind[2]))
+    return ShadowArray(host) if role == SHADOW else importer.t.inputs.sequence(host, np.dtype(kind[2]), kind[3])
 
 
 def _series(importer: Importer, host: Host, kind: Kind, role: str) -> Object:

@@ -126,6 +126,7 @@ class ArrayOf(Layout):
     readonly: bool
     sequence: type | None = None
     reordered: bool = False  # whether it has other strides in NumPy
+    numpy_items: bool = False
 
     def holes(self) -> list[Value]:
         extents = [Value(INT, None, 0, MAX_EXTENT) for size in self.shape if size is None]
@@ -144,7 +145,8 @@ class ArrayOf(Layout):
         view = View.strided(first, self.dtype, shape, strides)
         nominal = tuple(next(parts) for _ in shape) if self.reordered else None
         view = replace(view, nominal=nominal, descending=self.contiguous)
-        return replace(view, contiguous=self.contiguous, readonly=self.readonly, sequence=self.sequence)
+        view = replace(view, sequence=self.sequence, numpy_items=self.numpy_items)
+        return replace(view, contiguous=self.contiguous, readonly=self.readonly)
 
 
 @dataclass(frozen=True)

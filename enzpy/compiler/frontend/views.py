@@ -34,7 +34,8 @@ class View:
     readonly: bool = False
     repeats: bool = False  # whether two of its indices may name one element, as in a broadcast
     is_flat: bool = False  # it is some array's `.flat`, whose slices are copies
-    sequence: type | None = None  # list or tuple, if that is what it was in Python: its items are Python's numbers
+    sequence: type | None = None  # list or tuple, if that is what it was in Python
+    numpy_items: bool = False  # whether the items of that sequence are NumPy's numbers, rather than Python's
     nominal: tuple[Value, ...] | None = None  # the subscripts' strides in NumPy, if others: see `orders.py`
     descending: bool = field(default=False, compare=False)  # whether the subscripts are known to be in C order
 
@@ -145,7 +146,7 @@ class View:
         return Access(self.pointer, self.moved(b, self.axes, index), self.strides)
 
     def load(self, b: Builder, index: Sequence[Value]) -> Scalar:
-        return Scalar(b.load(self.access(b, index)), self.dtype, weak=self.sequence is not None)
+        return Scalar(b.load(self.access(b, index)), self.dtype, weak=bool(self.sequence and not self.numpy_items))
 
     def copy(self, b: Builder) -> View:
         return View.generate(b, self.dtype, self.shape, lambda index: b.load(self.access(b, index)))
@@ -169,7 +170,11 @@ class View:
         first = b.offset(self.pointer, b.dot(self.origin, self.strides))
         view = View.strided(first, self.dtype, self.shape, self.axis_strides(b))
         view = replace(view, nominal=self.nominal and self.in_numpy().axis_strides(b), descending=self.is_c_ordered)
-        return replace(view, contiguous=self.contiguous, readonly=self.readonly, sequence=self.sequence)
+        return replace(view.as_sequence(self), contiguous=self.contiguous, readonly=self.readonly)
+
+    def as_sequence(self, like: View) -> View:
+        """The same numbers, as a list or tuple if the other is one."""
+        return replace(self, sequence=like.sequence, numpy_items=like.numpy_items)
 
     def standing_for(self, b: Builder, original: View, condition: Value = TRUE) -> View:
         """This copy, where NumPy has a view of the original if the condition holds."""
