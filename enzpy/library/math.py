@@ -108,7 +108,8 @@ def dist(p: Object, q: Object, /) -> Object:
 def _two_sum(a: float, b: float) -> tuple[float, float]:
     """The rounded sum, and exactly what it lacks."""
     total = a + b
-    return total, (a - total) + b if abs(a) >= abs(b) else (b - total) + a
+    share = total - a
+    return total, (a - (total - share)) + (b - share)
 
 
 def _add_exactly(parts: list[float], count: int, term: float) -> int:
@@ -149,7 +150,7 @@ def fsum(iterable: Object, /) -> float:
             count = _add_exactly(parts, count, error)
     if math.isfinite(total):
         total = _rounded(parts, _add_exactly(parts, _add_exactly(parts, count, lost), total)) if count else total + lost
-    return _with_slope(total, plain)
+    return float(_with_slope(total, plain))
 
 
 @overload("math.sumprod")
