@@ -549,6 +549,75 @@ def water_filling(a):
     return np.sum(np.maximum(mu - WEIGHTS * a, 0) ** 2)
 
 
+@root
+def a_chemical_potential(a):
+    lo, hi = -9.0, 9.0
+    for _ in range(60):
+        mu = (lo + hi) / 2
+        if np.sum(1 / (1 + np.exp(a * WEIGHTS - mu))) > 1.2:
+            hi = mu
+        else:
+            lo = mu
+    n = 1 / (1 + np.exp(a * WEIGHTS - mu))
+    return mu + np.sum(n * WEIGHTS) / np.sum(n)
+
+
+@root
+def in_the_shape_of_a_newton_step(a):
+    x = to_a_tolerance(a)
+    return x + (x * x + a) / (1 + x)
+
+
+@root
+def that_checks_its_bracket(a):
+    lo, hi = 0.0, 4.0
+    for _ in range(60):
+        if hi * hi < a:
+            return math.nan
+        m = (lo + hi) / 2
+        if m * m < a:
+            lo = m
+        else:
+            hi = m
+    return m
+
+
+@root
+def until_all_are_close(a, rtol=1e-9):
+    lo, hi = np.zeros(3), np.full(3, 4.0)
+    for _ in range(60):
+        m = (lo + hi) / 2
+        if np.allclose(m * m, a * WEIGHTS, rtol=rtol):
+            break
+        c = m * m < a * WEIGHTS
+        lo, hi = np.where(c, m, lo), np.where(c, hi, m)
+    return m.sum()
+
+
+@root
+def to_a_sum_of_squares(a, tol=1e-9):
+    lo, hi = np.zeros(3), np.full(3, 4.0)
+    for _ in range(60):
+        m = (lo + hi) / 2
+        r = m * m - a * WEIGHTS
+        if np.sum(r * r) < tol * a:
+            break
+        lo, hi = np.where(r < 0, m, lo), np.where(r < 0, hi, m)
+    return m.sum()
+
+
+@root
+def of_the_input_itself(a):
+    lo, hi = 0.0, 4.0
+    for _ in range(60):
+        m = (lo + hi) / 2
+        if m < a:
+            lo = m
+        else:
+            hi = m
+    return lo
+
+
 # Their likenesses.
 
 
@@ -920,6 +989,67 @@ def a_series(a):
         if abs(term) < 1e-16 * abs(s):
             break
     return s
+
+
+@other
+def until_the_error_is_near_a_tolerance(a, tol=1e-3):
+    lo, hi = 0.0, 1.0
+    for k in range(30):
+        h = (lo + hi) / 2
+        e = abs(math.exp(-a * h) - (1 - a * h))
+        if e > tol:
+            hi = h
+        elif e < 0.3 * tol:
+            lo = h
+        else:
+            break
+    return 1 - a * h
+
+
+@other
+def steps_that_only_shrink(a, tol=1e-3):
+    t, y, h = 0.0, 1.0, 0.5
+    while 1 - t > 1e-12 and h > 1e-9:
+        k1 = -a * y
+        k2 = -a * (y + h * k1)
+        if abs(h * (k2 - k1) / 2) > tol:
+            h *= 0.5
+        else:
+            t += h
+            y += h * (k1 + k2) / 2
+    return y
+
+
+@other
+def a_polished_chemical_potential(a):
+    lo, hi = -9.0, 9.0
+    for _ in range(60):
+        mu = (lo + hi) / 2
+        if np.sum(1 / (1 + np.exp(a * WEIGHTS - mu))) > 1.2:
+            hi = mu
+        else:
+            lo = mu
+    n = 1 / (1 + np.exp(a * WEIGHTS - mu))
+    mu -= (n.sum() - 1.2) / np.sum(n * (1 - n))
+    return mu
+
+
+@other
+def heron_in_other_words(a):
+    x = to_a_tolerance(a)
+    return x / 2 + a / (2 * x)
+
+
+@other
+def wolfe_with_no_break(a):
+    low, high, slope = 0.0, 9.0, 1 - 2 * a
+    for _ in range(20):
+        t = (low + high) / 2
+        if bowl(t, a) > bowl(0.0, a) + 1e-4 * t * slope:
+            high = t
+        elif 2 * (t - a) + math.exp(t) < 0.5 * slope:
+            low = t
+    return t * a
 
 
 @pytest.mark.parametrize("f", ROOTS)

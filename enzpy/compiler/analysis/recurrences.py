@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import product
 
 from enzpy.compiler.analysis.influence import Influence, holds_floats
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import Stmt, Value
+from enzpy.compiler.ir.nodes import FALSE, TRUE, Stmt, Value
 from enzpy.compiler.ir.types import BOOL
 
+_MOST_TESTS = 6
 State = frozenset[Value]  # a strongly connected component of the flow of data, with arithmetic in it
 
 
@@ -55,6 +57,26 @@ class Recurrences:
         going = self.loop.body.results[: self.loop.op is ops.WHILE]
         causes = graph.all.back([*going, *flags], lambda x: not holds_floats(x))
         return [test for test in graph.comparisons if test.result in causes]
+
+    def may_stand_still(self, state: State, tests: Sequence[Stmt]) -> bool:
+        """Whether some outcome of the tests leaves the state as it is, which ends the search as `break` would."""
+        body, choices = self.loop.body, {x: s for s in self.graph.stmts if s.op is ops.IF for x in s.results}
+        kept = [pair for pair in zip(self.carried, body.results, strict=False) if pair[0] in state]
+
+        def resolve(x: Value, outcome: Mapping[Value, Value]) -> Value:
+            stmt = choices.get(x) or x.made_by(ops.SELECT, ops.NOT, ops.AND, ops.OR)
+            if stmt is None or (first := resolve(stmt.args[0], outcome)) not in (TRUE, FALSE):
+                return outcome.get(x, x)
+            if stmt.op is ops.NOT:
+                return FALSE if first is TRUE else TRUE
+            if stmt.op in (ops.AND, ops.OR):
+                return resolve(stmt.args[1], outcome) if (first is TRUE) == (stmt.op is ops.AND) else first
+            arms = [arm.results[stmt.results.index(x)] for arm in stmt.blocks] or stmt.args[1:]
+            return resolve(arms[first is FALSE], outcome)
+
+        results = [test.result for test in tests[:_MOST_TESTS]]
+        outcomes = (dict(zip(results, each, strict=True)) for each in product((TRUE, FALSE), repeat=len(results)))
+        return bool(kept) and any(all(resolve(new, outcome) is old for old, new in kept) for outcome in outcomes)
 
     def marches(self, state: State) -> bool:
         """Whether the loop ends when the state gets to some fixed place, as in `while t < end`."""

@@ -16,7 +16,9 @@ from enzpy.compiler.analysis.recurrences import Recurrences, State
 from enzpy.compiler.analysis.steps import Steps
 from enzpy.compiler.analysis.tolerances import Tolerances
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import Stmt, Value
+from enzpy.compiler.ir.nodes import Stmt, Value, literal
+
+_MOST_LEVELS = 24  # of a tree of cells
 
 
 class Search(NamedTuple):
@@ -44,17 +46,22 @@ def _search(recurrences: Recurrences, state: State, stepped: State | None) -> Se
         return None
     if not (stepped or Bracket(state, recurrences).narrows([x for test in steering for x in compared_by(test)])):
         return None
-    if Tolerances(graph, position, moving, recurrences.varied).accept_a_stretch(recurrences.exits, tests):
+    stalls = not stepped and recurrences.may_stand_still(state, inner)
+    exits = [*recurrences.exits, *(inner if stalls else ())]
+    if Tolerances(graph, position, moving, recurrences.varied).accept_a_stretch(exits, tests):
         return None
-    return Search(position, inner or steering)
+    return Search(state, inner or steering)
 
 
 def _seeks(test: Stmt, state: State, moving: set[Value], recurrences: Recurrences) -> bool:
-    """Nobody searches for a number that is at hand: `middle < x` finds the cell of `x`, unless it is counted."""
+    """`middle < x` only finds the cell that `x` is in, unless it goes on until that is tiny, or is counted."""
     graph, operands = recurrences.graph, compared_by(test)
     if not any(x in recurrences.varied for x in operands):
         return False
     if any(x in graph.makers and x in moving for x in graph.copies.back(operands) - state):
+        return True
+    rounds = literal(recurrences.loop.args[0]) if recurrences.loop.op is ops.FOR else None
+    if (rounds or 0) > _MOST_LEVELS or any(x is not test and moving.intersection(x.args) for x in recurrences.exits):
         return True
     between = graph.all.onward(test.results, lambda x: x not in moving) & graph.all.back(state)
     return any(

@@ -26,7 +26,8 @@ class Steps:
         sources = data.back(terms)
         lengths = [other for other in recurrences.states if not sources.isdisjoint(other)]
         points = {x for other in recurrences.states if other not in lengths for x in other}
-        tested = data.back({x for test in recurrences.exits for x in test.args} - points, lambda x: x not in points)
+        exit_operands = {x for test in recurrences.exits for x in test.args}
+        tested = data.back(exit_operands - points, lambda x: x not in points)
         until_small = any(not tested.isdisjoint(length) for length in lengths)
         several = len(state & recurrences.variables) > 1 and not any(x.type.is_pointer for x in state)
         if not all(self._shrinks(length, several or until_small) for length in lengths):
@@ -38,7 +39,8 @@ class Steps:
         followers = recurrences.fed_by(state | starts)
         if reads_data or not steps.issuperset(terms) or (followers and not until_small):
             return None
-        return None if any(map(recurrences.marches, followers)) else state.union(*followers)
+        ends_somewhere = not data.onward(state, lambda x: x.source is not None).isdisjoint(exit_operands)
+        return None if followers and ends_somewhere else state.union(*followers)
 
     def _shrinks(self, length: State, unknown_factors_do: bool) -> bool:
         copies, factors = self.graph.copies, list[float]()

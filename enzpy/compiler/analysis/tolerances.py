@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
+
 from enzpy.compiler.analysis.influence import Influence
+from enzpy.compiler.analysis.probes import Probe, Samples, roots
 from enzpy.compiler.analysis.recurrences import State
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Stmt, Value, literal
@@ -20,6 +24,7 @@ class _Test(NamedTuple):
     quantity: Terms  # what moves with the position
     threshold: Terms  # for a test of a magnitude, the width of the window that it passes
     two_sided: bool
+    comparison: Stmt
 
 
 class Tolerances:
@@ -39,13 +44,29 @@ class Tolerances:
         )
 
     def _accepts(self, test: _Test, others: Sequence[_Test]) -> bool:
-        if test.two_sided:
-            return self._is_loose(test.threshold, unknown=0)
-        if rivals := [other for other in others if other.quantity == test.quantity]:
+        rivals = [other for other in others if self._are_alike(test.quantity, other.quantity)]
+        if test.two_sided or any(self._vanishes_with(test, other) for other in others):
+            steered = rivals and all(other.two_sided for other in others)
+            banded = steered and any(self._is_a_band(test.threshold, other.threshold) for other in rivals)
+            return bool(banded) or self._is_loose(test.threshold, unknown=0)
+        if rivals:
             return any(self._is_a_band(test.threshold, other.threshold) for other in rivals if not other.two_sided)
         # One test cannot both choose a side and end the search.
         partners = (other for other in others if not other.two_sided or self._is_loose(other.threshold, unknown=1))
         return any(partners) and self._is_loose(test.threshold, unknown=1)
+
+    def _are_alike(self, one: Terms, other: Terms) -> bool:
+        probe = Probe(self.graph, self.position, np.array([0.4, 0.9, 1.6]))
+        return one == other or np.allclose(_total(probe, one), _total(probe, other), rtol=1e-9, atol=0)
+
+    def _vanishes_with(self, test: _Test, other: _Test) -> bool:
+        """Whether it is some magnitude of the gap that the other tests."""
+        x, y = other.comparison.args
+        for root in islice(roots(self.graph, self.position, lambda probe: probe[x] - probe[y]), 1):
+            probe = Probe(self.graph, self.position, root.at * np.array([1, 0.9, 1.1]), root.world)
+            there, below, above = _total(probe, test.quantity)
+            return bool(below * above > 0 and abs(there) < 1e-6 * abs(below))
+        return False
 
     def _is_a_band(self, one: Terms, other: Terms) -> bool:
         """Whether the thresholds are far apart, as `tol / 10` and `tol` are, or are two separate parameters."""
@@ -59,8 +80,10 @@ class Tolerances:
         quantity, threshold = self._split(_added(_terms(comparison.args[0]), _terms(comparison.args[1]), -1))
         sources = self.graph.copies.back(filter(None, quantity))
         if len(quantity) == 1 and (gap := next(iter(quantity))) and (stmt := gap.source) and _is_a_magnitude(stmt):
-            return _Test(self._split(_terms(stmt.args[0]))[0], threshold, True)
-        return _Test(quantity, threshold, len(quantity) == 1 and any(x.made_by(ops.ABS, ops.NORM) for x in sources))
+            return _Test(self._split(_terms(stmt.args[0]))[0], threshold, True, comparison)
+        return _Test(
+            quantity, threshold, len(quantity) == 1 and any(x.made_by(ops.ABS, ops.NORM) for x in sources), comparison
+        )
 
     def _split(self, terms: Terms) -> tuple[Terms, Terms]:
         first = min((x for x in terms if x and x in self.moving), key=lambda x: x.serial, default=None)
@@ -88,7 +111,17 @@ class Tolerances:
             return 1 if value is None else float(abs(literal(value)))
         if stmt := value.made_by(ops.MUL, ops.ABS, ops.NEG, ops.CAST):
             return self._size(stmt.args[0], unknown) * (self._size(stmt.args[1], unknown) if stmt.args[1:] else 1)
-        return 1 if value in self.varied else unknown
+        if value not in self.varied:
+            return unknown
+        copied = self.graph.copies.back([value]).difference(self.graph.copies.before, [value])
+        if parts := stmt.args if (stmt := value.made_by(ops.ADD, ops.MAX)) else copied - self.graph.data.cycle(value):
+            return max(self._size(part, unknown) for part in parts)
+        return unknown if value.type.is_pointer else 1
+
+
+def _total(probe: Probe, terms: Terms) -> Samples:
+    with np.errstate(all="ignore"):
+        return sum((c * probe[x] for x, c in terms.items() if x), 0 * probe.at)
 
 
 def _is_a_magnitude(stmt: Stmt) -> bool:
