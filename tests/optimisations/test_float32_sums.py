@@ -126,6 +126,22 @@ def held_at_an_edge(index):
     return f
 
 
+def in_turns(w, x):
+    one, other, total = w, w * 1, 0.0
+    for i in range(len(x)):
+        total += one[0] * x[i]
+        one, other = other, one
+    return total
+
+
+def through_views(w, x):
+    layers, total = [w[k : k + 1] for k in range(len(w))], 0.0
+    for i in range(len(x)):
+        for layer in layers:
+            total += np.sum(layer * x[i])
+    return total
+
+
 def small_state(w, x):
     own = np.empty(2, np.float32)
     own[0], own[1] = w[0], w[1]
@@ -164,6 +180,8 @@ CASES = {
     "beside its results": (beside_its_results, np.float32(2), tenths(N)),
     "changing length": (of_a_changing_length, ones(1), tenths(N)),
     "list": (through_a_list, ones(2), tenths(N)),
+    "list of views": (through_views, ones(2), tenths(N)),
+    "arrays in turns": (in_turns, ones(1), tenths(N)),
     "small array": (small_state, ones(2), tenths(N)),
     "tall product": (lambda w, x: np.sum(x @ w), ones(2, 3), tenths(N, 2)),
     "tall by a vector": (lambda w, x: np.sum(x @ w), ones(5), tenths(N, 5)),

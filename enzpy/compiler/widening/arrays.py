@@ -77,7 +77,7 @@ def _terms(add: Stmt) -> list[Term]:
 
 
 class _Widener(Rewriter):
-    def __init__(self, function: Function, sites: dict[Stmt, dict[frozenset[Value], Twin]]) -> None:
+    def __init__(self, function: Function, sites: dict[Stmt, dict[object, Twin]]) -> None:
         super().__init__()
         self.sites, self.on_device, self.inside = sites, function.on_device, cache(defined_inside)
         self.aliases, self.known = Aliases(function), dict[Stmt, Site]()
@@ -154,7 +154,7 @@ class _Widener(Rewriter):
         b, (base, *_) = self.b, twin.bases
         # A site that runs many times in the life of its array should not cost the whole array each time.
         often = any(stmt.op in REPEATING and base not in self.inside(stmt) for stmt in self.around(site))
-        if (often or twin.wholes is None) and len(twin.bases) == 1 and not twin.others:
+        if (often or twin.wholes is None) and len(twin.bases) == 1 and not (twin.others or twin.searched):
             reaches = [reach for add in twin.adds if (reach := self.reach(add, site))]
             if len(reaches) == len(twin.adds):
                 low, high = reduce(b.min, (x for x, _ in reaches)), reduce(b.max, (x for _, x in reaches))
@@ -183,7 +183,7 @@ class _Widener(Rewriter):
         if launch := next(filter(is_launch, self.around(site)), None):
             self.workspaces.update(self.values(self.inside(launch).intersection(twin.bases) if twin.wholes else ()))
             return
-        twin.needed = reduce(b.or_, tests.values())
+        twin.needed, twin.stretches = reduce(b.or_, tests.values()), stretches
         for access in (*tests, *twin.others):
             self.twins[access] = twin
             if twin.needed is not TRUE:
@@ -234,10 +234,28 @@ class _Widener(Rewriter):
         twin = self.twins.get(stmt)
         if twin is None:
             return super().copy(stmt)
-        return self.b.branch(twin.needed, partial(self.through, stmt, twin), partial(super().copy, stmt))
 
-    def through(self, stmt: Stmt, twin: Twin) -> Sequence[Value]:
-        b, target = self.b, self.rebased(stmt.args[0], twin.origins)
+        def wide() -> Sequence[Value]:
+            if twin.searched:
+                return self.search(stmt, twin, list(twin.origins))
+            return self.through(stmt, self.rebased(stmt.args[0], twin.origins))
+
+        return self.b.branch(twin.needed, wide, partial(super().copy, stmt))
+
+    def search(self, add: Stmt, twin: Twin, bases: Sequence[Value]) -> Sequence[Value]:
+        if not bases:
+            return super().copy(add)
+        b, (lowest, elements) = self.b, twin.stretches[bases[0]]
+        start = b.emit(ops.DISTANCE, self[add.args[0]], self[bases[0]])
+        first = b.add(start, b.dot(*self.access(add)[1:])) if add.op is ops.ACCUMULATE else start
+        return b.branch(
+            b.and_(b.le(lowest, first), b.lt(first, b.add(lowest, elements))),
+            lambda: self.through(add, b.offset(twin.origins[bases[0]], start)),
+            lambda: self.search(add, twin, bases[1:]),
+        )
+
+    def through(self, stmt: Stmt, target: Value) -> Sequence[Value]:
+        b = self.b
         if stmt.op is MATMUL:
             c, x, y = matrices.matrices_in(self.values(stmt.args))
             self.product(stmt, c.through(target), x, y)

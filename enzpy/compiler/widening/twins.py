@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
@@ -30,9 +31,11 @@ class Twin:
     bases: frozenset[Value]
     wholes: list[Whole] | None  # None if their extents are not known
     others: list[Stmt]  # the loads and stores
+    searched: bool = False  # which array an addition goes to is told by its address
     adds: list[Stmt] = field(default_factory=list)
     needed: Value = FALSE
     origins: dict[Value, Value] = field(default_factory=dict)  # what stands for each base
+    stretches: dict[Value, tuple[Value, Value]] = field(default_factory=dict)  # of each: lowest offset and elements
 
 
 class Planner:
@@ -42,7 +45,8 @@ class Planner:
         self.aliases, self.extents = Aliases(replace(function, overlapping=False)), Extents(function)
         self.may_overlap = frozenset(roots).intersection(function.body.params) if function.overlapping else ()
         self.inside, self.touches, self.twin_at = cache(defined_inside), cache(self._touches), cache(self._twin_at)
-        self.sites: dict[Stmt, dict[frozenset[Value], Twin]] = defaultdict(dict)
+        self.function = function
+        self.sites: dict[Stmt, dict[object, Twin]] = defaultdict(dict)
         for add, around in _additions(function.body, ()):
             if self.aliases.roots(add.args[0]) <= roots:
                 self.place(add, [stmt for stmt in around if stmt.op in REPEATING] + [add] * (add.op is MATMUL))
@@ -50,7 +54,7 @@ class Planner:
     def place(self, add: Stmt, candidates: Sequence[Stmt]) -> None:
         for site in candidates:
             if twin := self.twin_at(site, base_of(add.args[0])):
-                self.sites[site].setdefault(twin.bases, twin).adds.append(add)
+                self.sites[site].setdefault((twin.bases, twin.searched), twin).adds.append(add)
                 return
 
     def _touches(self, site: Stmt) -> dict[Value, list[tuple[Stmt, Value | None]]]:
@@ -79,10 +83,23 @@ class Planner:
         others = list(dict.fromkeys(stmt for stmt, _ in touches if stmt.op not in _ADDING))
         wholes = self.extents.of(pointers)
         if wholes is None:
-            others = [stmt for stmt in others if self.aliases.may_alias(stmt.args[0], base)]
-            return None if others or base in self.inside(site) else Twin(frozenset((base,)), None, [])
+            if base not in self.inside(site):
+                apart = not any(self.aliases.may_alias(stmt.args[0], base) for stmt in others)
+                return Twin(frozenset((base,)), None, []) if apart else None
+            wholes = None if others or not roots <= _in_scope(self.function.body, site) else self.extents.of(roots)
+            return Twin(roots, wholes, [], searched=True) if wholes else None
         bases = frozenset(whole.base for whole in wholes)
         return Twin(bases, wholes, others) if bases.isdisjoint(self.inside(site)) else None
+
+
+def _in_scope(block: Block, site: Stmt) -> set[Value]:
+    found = set(block.params)
+    for stmt in itertools.takewhile(lambda stmt: stmt is not site, block.stmts):
+        for nested in stmt.blocks:
+            if site in nested.walk():
+                return found | _in_scope(nested, site)
+        found.update(stmt.results)
+    return found
 
 
 def _additions(block: Block, around: tuple[Stmt, ...]) -> Iterator[tuple[Stmt, tuple[Stmt, ...]]]:
