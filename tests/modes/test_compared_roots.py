@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from enzpy import CompileError, checkpointed, grad, jit, jvp, stop_gradient
+from enzpy import CompileError, Duplicated, Reverse, autodiff, checkpointed, cuda, grad, jit, jvp, stop_gradient
 from enzpy.rules import forward_rule, inactive, reverse_rule
 
 A = 2.0
@@ -618,6 +618,17 @@ def of_the_input_itself(a):
     return lo
 
 
+@root
+def by_steps_that_also_grow(a):
+    x, step = 0.0, 1.0
+    while abs(step) > 1e-9:
+        if bowl(x + step, a) < bowl(x, a):
+            x, step = x + step, 1.2 * step
+        else:
+            step *= -0.8
+    return x
+
+
 # Their likenesses.
 
 
@@ -1073,6 +1084,15 @@ def test_a_constant_is_meant():
     quiet = inactive(lambda a: bisect(a))
     for f in (lambda a: stop_gradient(bisect(a)), lambda a: bisect(stop_gradient(a)), quiet):
         assert grad(lambda a, f=f: a * f(a))(A) == pytest.approx(bisect(A))
+
+
+def test_a_search_in_a_kernel_is_refused():
+    @cuda.jit
+    def solve(a, out):
+        out[cuda.grid(1)] = bisect(a[cuda.grid(1)])
+
+    with pytest.raises(CompileError, match="found by this comparison"):
+        autodiff(Reverse, solve[1, 3], Duplicated(np.ones(3), np.zeros(3)), Duplicated(np.zeros(3), np.ones(3)))
 
 
 def test_a_rule_gives_the_derivative():

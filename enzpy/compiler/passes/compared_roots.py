@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 
 from enzpy.compiler.analysis.aliases import Aliases
-from enzpy.compiler.analysis.corrections import Corrections
 from enzpy.compiler.analysis.flow import edges_of, pointer_copies, reachable
-from enzpy.compiler.analysis.influence import Influence, compared_by
-from enzpy.compiler.analysis.recurrences import Recurrences
-from enzpy.compiler.analysis.searches import Search, searches
+from enzpy.compiler.analysis.searches.corrections import Corrections
+from enzpy.compiler.analysis.searches.influence import Influence, compared_by
+from enzpy.compiler.analysis.searches.recognition import Search, searches
+from enzpy.compiler.analysis.searches.recurrences import Recurrences
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value
 from enzpy.errors import CompileError

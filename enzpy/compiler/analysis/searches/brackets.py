@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from enzpy.compiler.analysis.recurrences import Recurrences, State
+from enzpy.compiler.analysis.searches.recurrences import Recurrences, State
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.linear import linear
 from enzpy.compiler.ir.nodes import Stmt, Value, literal

@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from enzpy.compiler.analysis.brackets import Bracket
-from enzpy.compiler.analysis.influence import compared_by
-from enzpy.compiler.analysis.recurrences import Recurrences, State
-from enzpy.compiler.analysis.steps import Steps
-from enzpy.compiler.analysis.tolerances import Tolerances
+from enzpy.compiler.analysis.searches.brackets import Bracket
+from enzpy.compiler.analysis.searches.influence import compared_by
+from enzpy.compiler.analysis.searches.recurrences import Recurrences, State
+from enzpy.compiler.analysis.searches.steps import Steps
+from enzpy.compiler.analysis.searches.tolerances import Tolerances
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Stmt, Value, literal
 

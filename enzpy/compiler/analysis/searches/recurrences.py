@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import product
 
-from enzpy.compiler.analysis.influence import Influence, holds_floats
+from enzpy.compiler.analysis.searches.influence import Influence, holds_floats
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import FALSE, TRUE, Stmt, Value
 from enzpy.compiler.ir.types import BOOL

@@ -7,9 +7,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from enzpy.compiler.analysis.influence import Influence, compared_by
-from enzpy.compiler.analysis.probes import Probe, Samples, roots
-from enzpy.compiler.analysis.searches import Search
+from enzpy.compiler.analysis.searches.influence import Influence, compared_by
+from enzpy.compiler.analysis.searches.probes import Probe, Samples, roots
+from enzpy.compiler.analysis.searches.recognition import Search
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Stmt, Value, literal
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from enzpy.compiler.analysis.influence import Influence
-from enzpy.compiler.analysis.probes import Probe, Samples, roots
-from enzpy.compiler.analysis.recurrences import State
+from enzpy.compiler.analysis.searches.influence import Influence
+from enzpy.compiler.analysis.searches.probes import Probe, Samples, roots
+from enzpy.compiler.analysis.searches.recurrences import State
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Stmt, Value, literal
 

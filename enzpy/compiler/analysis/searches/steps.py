@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from enzpy.compiler.analysis.recurrences import Recurrences, State
+from enzpy.compiler.analysis.searches.recurrences import Recurrences, State
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.linear import linear
 from enzpy.compiler.ir.nodes import Value, literal
@@ -29,34 +29,37 @@ class Steps:
         exit_operands = {x for test in recurrences.exits for x in test.args}
         tested = data.back(exit_operands - points, lambda x: x not in points)
         until_small = any(not tested.isdisjoint(length) for length in lengths)
-        several = len(state & recurrences.variables) > 1 and not any(x.type.is_pointer for x in state)
-        if not all(self._shrinks(length, several or until_small) for length in lengths):
-            return None
         starts = {*(x for length in lengths for x in length), *filter(self._is_geometric, sources)}
         steps = data.onward(starts)
-        reads_data = any(x in recurrences.varied and x not in steps and x in data.before for x in sources)
-        # A step that advances more than the point is an integrator's, unless the loop runs until it is small.
-        followers = recurrences.fed_by(state | starts)
-        if reads_data or not steps.issuperset(terms) or (followers and not until_small):
+        if not steps.issuperset(terms) or any(x in recurrences.varied and x in data.before for x in sources - steps):
             return None
-        ends_somewhere = not data.onward(state, lambda x: x.source is not None).isdisjoint(exit_operands)
-        return None if followers and ends_somewhere else state.union(*followers)
+        # A step that advances more than the point is an integrator's, unless all that ends the loop is its smallness.
+        followers = recurrences.fed_by(state | starts)
+        settles = until_small and data.onward(state, lambda x: x.source is not None).isdisjoint(exit_operands)
+        several = len(state & recurrences.variables) > 1 and not any(x.type.is_pointer for x in state)
+        for length in lengths:
+            factors = self._factors(length, _SHRINKS if several or until_small else 1)
+            vanishes = factors and settles and not followers and min(factors) < 1
+            if not (vanishes or (factors and min(factors) <= _SHRINKS and max(factors) <= 1)):
+                return None
+        return state.union(*followers) if settles or not followers else None
 
-    def _shrinks(self, length: State, unknown_factors_do: bool) -> bool:
+    def _factors(self, length: State, unknown: float) -> list[float]:
+        """What it may be scaled by. Nothing, if more than that is done to it."""
         copies, factors = self.graph.copies, list[float]()
         for stmt in self.recurrences.makers(length):
             if stmt.op not in _SCALINGS or (stmt.op is ops.DIV and stmt.args[1] in length):
-                return False
+                return []
             if stmt.op in (ops.MUL, ops.DIV):
                 others = [x for x in stmt.args if x not in length]
                 if not others or others[0] in self.recurrences.varied:
-                    return False
+                    return []
                 for option in copies.back(others).difference(copies.before):
                     if (factor := literal(option)) is None:
-                        factors.append(_SHRINKS if unknown_factors_do else 1)
+                        factors.append(unknown)
                     elif factor:
                         factors.append(abs(factor) ** (1 if stmt.op is ops.MUL else -1))
-        return bool(factors) and min(factors) <= _SHRINKS and max(factors) <= 1
+        return factors
 
     def _is_geometric(self, node: Value) -> bool:
         """Whether it is `0.5 ** k` or `w / 2 ** k`, for the loop's counter."""

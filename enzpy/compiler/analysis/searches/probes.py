@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from enzpy.compiler.analysis.influence import Influence, holds_floats
+from enzpy.compiler.analysis.searches.influence import Influence, holds_floats
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Stmt, Value, literal
 
