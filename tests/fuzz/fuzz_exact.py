@@ -133,7 +133,7 @@ def derivatives(f, x, axis, *constants):
         for step in (sign * size for size in _STEPS for sign in (1, -1)):
             one, two = stepped(step), stepped(2 * step)
             ties |= one.ties
-            if one.here.is_finite() and not one.near.is_nan():
+            if abs(one.here) < 1e12 and not one.near.is_nan():
                 slopes.append(float((one.near - one.here) / step))
                 curvatures.append(float((two.near - 2 * one.near + one.here) / step**2))
     at_an_edge = len(slopes) < 2 * len(_STEPS)  # where a tie has but one side

@@ -150,6 +150,13 @@ def matern_in_loops(scale):
     return total
 
 
+def stored_powers(a):
+    powers, exponent = np.empty(2), 2 * TIMES[1]
+    for k in range(2):
+        powers[k] = (a + TIMES[k]) ** exponent
+    return np.sum(np.where(TIMES[:2] < 2, powers**2, 0.0))
+
+
 MATERN = 0.4 / math.e
 
 
@@ -188,6 +195,15 @@ MATERN = 0.4 / math.e
         "mish": (lambda z: z * np.tanh(np.log1p(np.exp(z))), np.float32(100.0), 1.0),
         "zero_row": (lambda a: np.sum(np.sqrt(POINTS @ np.full(2, a))), 7.0, 0.5),
         "zero_column": (lambda a: np.sum(np.sqrt(a + TIMES[:2]) @ POINTS), 0.0, 3.5),
+        "powered_exponential": (
+            lambda s: np.sum(np.exp(-(np.linalg.norm(POINTS / s, axis=1) ** 0.3))),
+            5.0,
+            0.06 / math.e,
+        ),
+        "power_of_a_lag": (lambda s: np.sum(np.abs(TIMES[:2] / s) ** 0.3), 1.0, -0.3),
+        "polynomial": (lambda a: max(np.sum(a**TIMES) ** 2, 0.0), 0.0, 2.0),
+        "stored_squares": (stored_powers, 0.0, 4.0),
+        "root_of_an_untaken_product": (lambda a: a + np.cbrt(np.where(a > 1, a * (a + 1), 0.0)), 0.0, 1.0),
         "steep": (lambda a: np.exp(np.sqrt(a)), 0.0, inf),
     }
 )
@@ -246,6 +262,16 @@ def test_an_infinite_entry_of_a_jacobian_leaves_the_others_alone(f):
     found, by_row = jacobian(f)(x), vjp(f, x)[1](np.array([0.0, 1.0]))[0]
     assert np.isinf(found[0, 0]) and found[0, 1] == found[1, 0] == by_row[0] == 0.0
     assert_close(np.array([found[1, 1], by_row[1]]), np.full(2, (f(200.0001) - f(199.9999)) / 2e-4), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("f", "want"),
+    [(lambda x: np.log(np.eye(2) @ x), [[inf, 0], [0, 1]]), (lambda x: x[1] * np.log(x), [[inf, -inf], [0, 1]])],
+)
+def test_an_infinite_result_leaves_the_rest_of_a_jacobian_alone(f, want):
+    x, units = np.array([0.0, 1.0]), np.eye(2)
+    assert [vjp(f, x)[1](unit)[0].tolist() for unit in units] == want
+    assert np.transpose([jvp(f, (x,), (unit,))[1] for unit in units]).tolist() == want
 
 
 def huber(r):

@@ -7,6 +7,7 @@ saturated. It makes any product zero. The zero of a partial at a *stationary* po
 
 - If `u` is zero and differentiable, `u * v` has the derivative `u' * v` whatever the slope of `v`.
 - If a smooth `x` is zero and stationary, `sqrt(x)` is flat or has a kink like that of `abs`, so its derivative is 0.
+  The same goes for any root of a length that is zero.
 
 Only the formulas around a pole or an overflow pay for these rules. Untaken branches are guarded by `activity.py`.
 """
@@ -33,7 +34,8 @@ _POLES = (*_ROOTS, *_LOGARITHMS, ops.DIV)
 _OVERFLOWING = (ops.EXP, ops.EXP2, ops.EXPM1, ops.SINH, ops.COSH, ops.TGAMMA)
 _FAST_DECAY = (ops.EXP, ops.EXP2, ops.EXPM1, ops.TANH, ops.ERF, ops.ERFC)  # flat at infinity, to every order
 _SLOW_DECAY = (ops.DIV, ops.POW, ops.ATAN)
-_STATIONARY = (ops.COS, ops.COSH, ops.POW, ops.ABS, ops.NORM, ops.HYPOT)
+_LENGTHS = (ops.ABS, ops.NORM, ops.HYPOT)
+_STATIONARY = (ops.COS, ops.COSH, ops.POW, *_LENGTHS)
 _LARGEST_CONE = 64  # values
 
 
@@ -48,6 +50,14 @@ class Cone(NamedTuple):
     finite: bool  # whether the apex is, at the pole. That depends on the exponent of a power, which has both cones.
 
 
+class Cusp(NamedTuple):
+    """In forward mode, a root whose operand may be stationary at the pole."""
+
+    root: Stmt
+    turning: Stmt  # whose tangent may be zero where an operand is
+    inner: Sequence[Stmt]  # what computes the root's operand
+
+
 def singular_operand(stmt: Stmt) -> Value:
     return stmt.args[stmt.op is ops.DIV]
 
@@ -59,7 +69,7 @@ class Singularities:
         self._active, self._region, self._body = active, Region.of(stmt), stmt.body
         self._reverse = stmt.op is ops.REVERSE
         self.cones: list[Cone] = []
-        self.cusps: list[tuple[Stmt, Value]] = []  # in forward mode: a root, and where its operand may be stationary
+        self.cusps: list[Cusp] = []
         self.zeros = TrueZeros()
         if stmt.body.ops.isdisjoint((*_POLES, *_OVERFLOWING, *_FAST_DECAY)) or self._region.settings.strong_zero:
             return
@@ -70,10 +80,15 @@ class Singularities:
         poles = [s for s in formulas.stmts if self._has_pole(s)]
         nested = self._region.settings.level > 0
         flat = {s.result for s in poles if s.op is ops.SQRT and self._radicands.is_flat(s.args[0], nested)}
+        self._lengths = flat.union(formulas.results(lambda s: s.op in _LENGTHS))
         self._poles = [s for s in poles if s.result not in flat]
         self._roots = [s for s in self._poles if s.op in _ROOTS]
         self._rooted = formulas.after(s.result for s in self._roots)
         self._saturate()
+        if self._seeds_may_be_zero:  # a logarithm's infinite value is the partial of a product
+            logarithms = {s.result for s in self._poles if s.op in _LOGARITHMS}
+            logarithms = formulas.downstream(logarithms, lambda _: ())
+            self._strong.update(formulas.results(lambda s: s.op is ops.MUL and not logarithms.isdisjoint(s.args)))
         (self._for_reverse if self._reverse else self._for_forward)()
         self.zeros = TrueZeros(frozenset(self._strong), frozenset(self._absorbing), frozenset(flat))
 
@@ -206,12 +221,16 @@ class Singularities:
         under_square = formulas.upstream(radicands, lambda s: () if is_square(s) else s.args)
         for stmt in (formulas.makers[x] for x in under_sharp | under_square if x in formulas.makers):
             smooth = stmt.result not in under_sharp and stmt.op not in _ROOTS
-            positions = range(len(stmt.args)) if smooth or stmt.op is ops.EXP else self._constant_partials(stmt)
+            true = smooth or stmt.op is ops.EXP or stmt.result in self._lengths
+            positions = range(len(stmt.args)) if true else self._constant_partials(stmt)
             self._absorbing.update((stmt.result, position) for position in positions)
-        for product in (s.args[0].made_by(*PRODUCTS, ops.DIV) for s in self._poles if s.op in _LOGARITHMS):
-            if product:
-                self._absorbing.update((product.result, k) for k in self._constant_partials(product))
-        self._absorb_in_matrix_products(lambda product, _: product in under_sharp or product in under_square)
+        self._absorbing.update((s.result, 1) for s in self._roots if s.op is ops.POW)  # 0**y is flat in y
+        logged = (s.args[0] for s in self._poles if s.op in _LOGARITHMS)
+        under_log = formulas.upstream(logged, lambda s: s.args if s.op is ops.ADD and self._seeds_may_be_zero else ())
+        for stmt in (formulas.makers[x] for x in under_log if x in formulas.makers):
+            self._absorbing.update((stmt.result, position) for position in self._constant_partials(stmt))
+        under = under_sharp | under_square | (under_log if self._seeds_may_be_zero else set())
+        self._absorb_in_matrix_products(lambda product, _: product in under)
 
     def _absorb_in_matrix_products(self, near_root: Callable[[Value, Value], bool]) -> None:
         """The zeros of a constant factor are true. `near_root` is asked of the product and the other factor."""
@@ -307,12 +326,12 @@ class Singularities:
             if pole.op not in _ROOTS:
                 if self._seeds_may_be_zero and not (operand in turned and pole.result in self._feeding_decay):
                     self._strong.add(pole.result)
-            elif smooth or operand not in turned:
+            elif smooth or operand not in turned or self._is_scaled_length(operand):
                 self._strong.add(pole.result)
-            elif active.guarded(operand):
+            elif active.guarded(operand) and operand in formulas.makers:
                 near = formulas.upstream([operand], lambda s: (x for x in s.args if x in formulas.makers))
-                points = {x for y in near & turning for x in formulas.makers[y].args if x in active}
-                self.cusps += [(pole, x) for x in sorted(points, key=lambda x: x.serial) if operand in formulas.makers]
+                inner = [formulas.makers[x] for x in sorted(near, key=lambda x: x.serial)]
+                self.cusps += (Cusp(pole, stmt, inner) for stmt in inner if stmt.result in turning)
         if self._seeds_may_be_zero:
             self._strong.update(formulas.results(lambda s: s.op in _OVERFLOWING))
         for root in self._roots if self._region.settings.level else ():  # an outer reverse mode meets these zeros
@@ -326,6 +345,11 @@ class Singularities:
                 if x in near_roots and other not in self._rooted and not decays:
                     self._absorbing.add((stmt.result, position))
         self._absorb_in_matrix_products(lambda _, factor: factor in near_roots)
+
+    def _is_scaled_length(self, value: Value) -> bool:
+        stmt = value.made_by(ops.MUL, ops.DIV)
+        varying = [x for x in stmt.args[: 1 if stmt.op is ops.DIV else 2] if x in self._active] if stmt else []
+        return value in self._lengths or (len(varying) == 1 and self._is_scaled_length(varying[0]))
 
     def _may_turn(self, stmt: Stmt) -> bool:
         """Whether its tangent may be zero where its operands' are not."""

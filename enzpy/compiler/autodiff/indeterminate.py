@@ -17,21 +17,23 @@ from collections.abc import Sequence
 from functools import reduce
 
 from enzpy.compiler.analysis.formulas import CHOICES, PRODUCTS
-from enzpy.compiler.analysis.singularities import Cone, singular_operand
+from enzpy.compiler.analysis.singularities import Cone, Cusp, singular_operand
 from enzpy.compiler.autodiff.context import Context
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import Function, Stmt, Value
+from enzpy.compiler.ir.nodes import FALSE, Function, Stmt, Value
 from enzpy.compiler.ir.rewriter import Rewriter
 
 
 def mark_indeterminate(function: Function, contexts: Sequence[Context]) -> Function:
     marker = _Marker()
-    for found in (context.singularities for context in contexts):
+    for context in contexts:
+        found, body = context.singularities, context.body
+        marker.everywhere.update(body.params, body.free, *(stmt.results for stmt in body.stmts if found.cones))
         for cone in found.cones:
             for stmt in cone.stationary:
                 marker.cones[stmt].append(cone)
-        for root, point in found.cusps:
-            marker.cusps[root].append(point)
+        for cusp in found.cusps:
+            marker.cusps[cusp.root].append(cusp)
     return marker.run(function) if marker.cones or marker.cusps else function
 
 
@@ -39,7 +41,8 @@ class _Marker(Rewriter):
     def __init__(self) -> None:
         super().__init__()
         self.cones: dict[Stmt, list[Cone]] = defaultdict(list)
-        self.cusps: dict[Stmt, list[Value]] = defaultdict(list)
+        self.cusps: dict[Stmt, list[Cusp]] = defaultdict(list)
+        self.everywhere: set[Value] = set()  # the values that no loop or branch hides
 
     def copy(self, stmt: Stmt) -> Sequence[Value]:
         b, results = self.b, super().copy(stmt)
@@ -51,9 +54,11 @@ class _Marker(Rewriter):
             of_base = cone.pole.op is ops.POW and cone.apex is cone.pole.result
             target = cone.pole.args[0] if of_base else cone.apex
             results = (b.emit(ops.INDETERMINATE, *results, self[target], reached),)
-        for point in self.values(self.cusps.get(stmt, ())):
-            stationary = b.and_(self.at_root(stmt, stmt.result), b.eq(point, 0.0))
-            results = (b.emit(ops.INDETERMINATE, *results, point, stationary),)
+        for cusp in self.cusps.get(stmt, ()):
+            makers = {inner.result: inner for inner in cusp.inner}
+            reached = self.reaches(stmt, makers, {cusp.turning.result: self.at_root(stmt, stmt.result)})
+            for point in self.values(x for x in dict.fromkeys(cusp.turning.args) if x.serial):
+                results = (b.emit(ops.INDETERMINATE, *results, point, b.and_(reached, b.eq(point, 0.0))),)
         return results
 
     def at_infinity(self, pole: Stmt, apex: Value) -> Value:
@@ -66,11 +71,15 @@ class _Marker(Rewriter):
     def at_root(self, pole: Stmt, apex: Value) -> Value:
         b, op = self.b, pole.op
         if apex is not pole.result:  # only its value was kept
-            return b.eq(b.emit(ops.ABS, self[apex]), math.pi / 2 if op is ops.ASIN else 0.0)
-        x = self[pole.args[0]]
-        if op in (ops.ASIN, ops.ACOS, ops.ACOSH):
-            return b.eq(b.emit(ops.ABS, x), 1.0)
-        return b.and_(b.eq(x, 0.0), b.lt(self[pole.args[1]], 1.0)) if op is ops.POW else b.eq(x, 0.0)
+            met = b.eq(b.emit(ops.ABS, self[apex]), math.pi / 2 if op is ops.ASIN else 0.0)
+        elif op in (ops.ASIN, ops.ACOS, ops.ACOSH):
+            met = b.eq(b.emit(ops.ABS, self[pole.args[0]]), 1.0)
+        else:
+            met = b.eq(self[pole.args[0]], 0.0)
+        if op is ops.POW and (apex is pole.result or pole.args[1] in self.everywhere):
+            exponent = self[pole.args[1]]
+            return b.and_(met, b.and_(b.lt(0.0, exponent), b.lt(exponent, 1.0)))
+        return met
 
     def reaches(self, stmt: Stmt, makers: dict[Value, Stmt], known: dict[Value, Value]) -> Value:
         """Whether the pole is met, and its infinite slope gets to an operand of the statement."""
@@ -88,4 +97,4 @@ class _Marker(Rewriter):
             elif stmt.op in PRODUCTS and stmt.result in makers:
                 path = b.and_(path, b.ne(self[stmt.args[1 - position]], 0.0))
             paths.append(path)
-        return reduce(b.or_, paths)
+        return reduce(b.or_, paths, FALSE)
