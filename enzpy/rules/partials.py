@@ -94,7 +94,7 @@ def scale(b: Builder, derivative: Value, partial: Partial, guarded: bool, absorb
         weighted = scale(b, derivative, partial.weight, guarded and not isinstance(partial.weight, Term))
         return b.select(partial.condition.fetch(), weighted, 0.0)
     if isinstance(partial, Absorbing):
-        return b.emit(ops.STRONG_MUL, partial.factor.fetch(), derivative)
+        partial, absorbing = partial.factor, True
     factor = partial.fetch() if isinstance(partial, Term) else partial
     if not (absorbing and isinstance(factor, Value)):
         return b.emit(ops.STRONG_MUL if guarded else ops.MUL, derivative, factor)

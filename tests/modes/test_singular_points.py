@@ -216,6 +216,13 @@ def in_a_branch(a):
     return math.cos(root) if a < 1 else 0.0
 
 
+def squared_displacement(diffusion):
+    x, spread = 0.0, math.sqrt(diffusion)
+    for kick in TIMES:
+        x = 0.5 * x + spread * kick
+    return x * x
+
+
 def through_an_array(a):
     roots = np.empty(3)
     for k in range(3):
@@ -233,6 +240,7 @@ def through_an_array(a):
         "in_a_sum": (lambda a: np.sum(np.cos(np.sqrt(a) * TIMES)), 0.0, -8.5),
         "selected": (lambda a: np.where(a < 1, np.cos(np.sqrt(a)), 0.0), 0.0, -0.5),
         "through_an_array": (through_an_array, 0.0, -0.5),
+        "squared_displacement": (squared_displacement, 0.0, 20.25),
         "cancelling": (lambda a: np.exp(np.sqrt(a)) - np.sqrt(a), 0.0, 0.5),
         "cancelling_in_a_maximum": (lambda a: max((1 + np.sqrt(a)) * np.exp(-np.sqrt(a)), 0.0), 0.0, -0.5),
         "square_of_a_sum": (lambda a: np.sum(np.sqrt(a + 0 * TIMES)) ** 2, 0.0, 9.0),
@@ -250,6 +258,11 @@ def through_an_array(a):
 def test_no_zero_is_made_up_at_a_stationary_point(f, x, want):
     got = slopes(f, x)
     assert_close(np.where(np.isnan(got), want, got), np.full(2, want))
+
+
+@pytest.mark.parametrize("g", [lambda r: 1 / r, lambda r: np.sin(r) / r, lambda r: np.exp(-1 / r) ** 2])
+def test_an_untaken_branch_has_no_curvature(g):
+    assert_close(curvatures(lambda a: a * a + np.where(a > 0, g(np.sqrt(a)), 0.0), 0.0), np.full(4, 2.0))
 
 
 def test_a_stationary_point_behind_an_untaken_branch_gives_no_nan():

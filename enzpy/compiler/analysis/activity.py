@@ -64,7 +64,8 @@ class Activity:
             self._chosen += outputs + shadowed
         edges = self.predecessors if self._reverse else self.successors
         scalars = {node: [x for x in others if x.type.is_float] for node, others in edges.items()}
-        self._guarded = reachable(self._chosen, edges) | reachable(self._looped, scalars)
+        self._branched = reachable(self._chosen, edges)
+        self._guarded = self._branched | reachable(self._looped, scalars)
         self._guarded_at_poles = reachable(self._partly_used(body), edges) if self._reverse else set()
         self._strong = region.settings.strong_zero
 
@@ -78,6 +79,10 @@ class Activity:
     def may_be_passed_over(self, value: Value) -> bool:
         """Whether a choice is made on the value itself, so that its adjoint is often zero."""
         return value in self._compared
+
+    def guarded_by_a_choice(self, value: Value) -> bool:
+        """Whether it is guarded, and not just because a loop may run no times."""
+        return self.node(value) in self._branched or value in self._guarded_at_poles
 
     def guarded(self, value: Value) -> bool:
         has_poles = value in self._guarded_at_poles and value.source and value.source.op.cost >= ops.DIV.cost

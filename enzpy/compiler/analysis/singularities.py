@@ -48,6 +48,7 @@ class Cone(NamedTuple):
     stationary: Sequence[Stmt]
     exits: Sequence[Value]  # where the walk stopped following it
     finite: bool  # whether the apex is, at the pole. That depends on the exponent of a power, which has both cones.
+    beyond: Sequence[Stmt] = ()  # the last ops that may be stationary past the exits, if the apex reaches them all
 
 
 class Cusp(NamedTuple):
@@ -212,6 +213,10 @@ class Singularities:
             if troubled and (self._region.settings.level or not bounded):
                 self.cones += troubled
                 noted.append(pole)
+            if not (followed or bounded or active.guarded_by_a_choice(pole.result)) and pole in self._outermost_roots:
+                beyond = formulas.after(cones[0].exits) - self._feeding_stationary
+                last = [s for s in formulas.stmts if s.result in beyond and self._may_be_stationary(s)]
+                self.cones.append(cones[0]._replace(stationary=(), beyond=last))
         if self._seeds_may_be_zero:
             self._strong |= set(formulas.results(lambda s: s.op in _OVERFLOWING)) - self._under_logarithm
 
@@ -231,6 +236,10 @@ class Singularities:
             self._absorbing.update((stmt.result, position) for position in self._constant_partials(stmt))
         under = under_sharp | under_square | (under_log if self._seeds_may_be_zero else set())
         self._absorb_in_matrix_products(lambda product, _: product in under)
+
+    @cached_property
+    def _outermost_roots(self) -> set[Stmt]:
+        return set(self._roots).intersection(self._body.stmts)
 
     def _absorb_in_matrix_products(self, near_root: Callable[[Value, Value], bool]) -> None:
         """The zeros of a constant factor are true. `near_root` is asked of the product and the other factor."""

@@ -30,7 +30,7 @@ def mark_indeterminate(function: Function, contexts: Sequence[Context]) -> Funct
         found, body = context.singularities, context.body
         marker.everywhere.update(body.params, body.free, *(stmt.results for stmt in body.stmts if found.cones))
         for cone in found.cones:
-            for stmt in cone.stationary:
+            for stmt in (*cone.stationary, *cone.beyond):
                 marker.cones[stmt].append(cone)
         for cusp in found.cusps:
             marker.cusps[cusp.root].append(cusp)
@@ -49,7 +49,8 @@ class _Marker(Rewriter):
         for cone in self.cones.get(stmt, ()):
             makers = {inner.result: inner for inner in cone.inner}
             at_pole = self.at_root if cone.finite else self.at_infinity
-            reached = self.reaches(stmt, makers, {cone.apex: at_pole(cone.pole, cone.apex)})
+            met = at_pole(cone.pole, cone.apex)
+            reached = met if cone.beyond else self.reaches(stmt, makers, {cone.apex: met})
             # A power of zero is flat in its exponent.
             of_base = cone.pole.op is ops.POW and cone.apex is cone.pole.result
             target = cone.pole.args[0] if of_base else cone.apex
@@ -94,6 +95,8 @@ class _Marker(Rewriter):
                 path = b.and_(path, self[stmt.args[0]] if position == 1 else b.not_(self[stmt.args[0]]))
             elif stmt.op in CHOICES:
                 path = b.and_(path, b.eq(self[x], self[stmt.result]))
+            elif stmt.op is ops.STRONG_MUL and stmt.result not in makers:  # an inner derivative found its zero true
+                path = b.and_(path, b.ne(self[stmt.args[0]], 0.0))
             elif stmt.op in PRODUCTS and stmt.result in makers:
                 path = b.and_(path, b.ne(self[stmt.args[1 - position]], 0.0))
             paths.append(path)
