@@ -50,6 +50,7 @@ _FUNCTIONS = {
     "sign": lambda x: x.compare(0),
     "hypot": lambda x, y: (x * x + y * y).sqrt(),
 }
+_LENGTHS = _FUNCTIONS["sqrt"], _FUNCTIONS["hypot"]
 
 
 class Exact:
@@ -65,7 +66,10 @@ class Exact:
     def apply(self, function, *others):
         operands = [self, *map(_exact, others)]
         here, near = function(*(x.here for x in operands)), function(*(x.near for x in operands))
-        return Exact(here, near, self.ties.union(*(x.ties for x in operands)))
+        ties = self.ties.union(*(x.ties for x in operands))
+        if function in _LENGTHS and here == 0 and not near.is_nan() and 0 < near < _TOUCHING:  # as `abs(x * x)` is
+            ties |= {"touching"}
+        return Exact(here, near, ties)
 
     def arithmetic(self, function, flipped, other):
         if isinstance(other, np.ndarray):

@@ -24,6 +24,9 @@ class Radicands:
             return not strictly or (is_square(stmt) and holds(stmt.args[0], True, depth - 1))
         each = [holds(arg, strictly, depth - 1) for arg in stmt.args if arg.type.is_float]
         if stmt.op is ops.ADD:
+            softened = (literal(stmt.args[1]) or 0) > 0 and stmt.args[0] in self._active  # as a variance is
+            if softened and self.is_sum_of_squares(stmt.args[0], exactly=False):
+                return True
             return any(each) and all(holds(arg, False, depth - 1) for arg in stmt.args)
         return any(each) if stmt.op in ops.MAXIMA else stmt.op in (ops.MUL, ops.SQRT) and all(each)
 
