@@ -54,7 +54,7 @@ _LENGTHS = _FUNCTIONS["sqrt"], _FUNCTIONS["hypot"]
 
 
 class Exact:
-    """A number at a point, and a step away from it. Comparisons see the point, so both take the same branches.
+    """A number at a point, and a step away from it. Comparisons see the step, so both take its branches.
 
     Its `ties` say what the step has broken on the way. Some of that is beyond any chain rule: kinks that cancel by
     lying one inside another, as in `min(max(x, 0), 0)`, and the curvature where operands touch with equal slopes.
@@ -77,7 +77,7 @@ class Exact:
         return _exact(other).apply(function, self) if flipped else self.apply(function, other)
 
     def compare(self, function, other):
-        return NotImplemented if isinstance(other, np.ndarray) else function(self.here, _exact(other).here)
+        return NotImplemented if isinstance(other, np.ndarray) else function(self.near, _exact(other).near)
 
     def extreme(self, pick, other):
         result = self.apply(lambda x, y: x + y if x.is_nan() or y.is_nan() else pick(x, y), other := _exact(other))
@@ -133,16 +133,16 @@ def derivatives(f, x, axis, *constants):
         return _exact(f(np.array(point), *constants))
 
     with decimal.localcontext(_CONTEXT):
-        slopes, curvatures, ties = [], [], set()
+        value, slopes, curvatures, ties = stepped(0).here, [], [], set()
         for step in (sign * size for size in _STEPS for sign in (1, -1)):
             one, two = stepped(step), stepped(2 * step)
             ties |= one.ties
-            if abs(one.here) < 1e12 and not one.near.is_nan():
-                slopes.append(float((one.near - one.here) / step))
-                curvatures.append(float((two.near - 2 * one.near + one.here) / step**2))
+            if abs(value) < 1e12 and not one.near.is_nan():
+                slopes.append(float((one.near - value) / step))
+                curvatures.append(float((two.near - 2 * one.near + value) / step**2))
     at_an_edge = len(slopes) < 2 * len(_STEPS)  # where a tie has but one side
     slope = None if "nested" in ties or (ties and at_an_edge) else _limit(slopes)
-    return float(one.here), slope, None if slope is None or "touching" in ties else _limit(curvatures)
+    return float(value), slope, None if slope is None or "touching" in ties else _limit(curvatures)
 
 
 def _limit(estimates):

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import operator
+from collections import defaultdict
 from functools import cache, cached_property
 
 from enzpy.compiler.analysis.flow import Flows, edges_of
 from enzpy.compiler.analysis.formulas import Formulas, is_square
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import Value, literal
+from enzpy.compiler.ir.nodes import Stmt, Value, literal
+
+_COMPARISONS = {ops.LT: operator.lt, ops.LE: operator.le, ops.EQ: operator.eq, ops.NE: operator.ne}
 
 
 class Radicands:
@@ -29,6 +33,22 @@ class Radicands:
                 return True
             return any(each) and all(holds(arg, False, depth - 1) for arg in stmt.args)
         return any(each) if stmt.op in ops.MAXIMA else stmt.op in (ops.MUL, ops.SQRT) and all(each)
+
+    def is_tested(self, stmt: Stmt, x: Value) -> bool:
+        """Whether the statement is in a branch that is taken only if `x` is not zero."""
+        root = x.made_by(ops.SQRT, ops.NORM)
+        return any(stmt in arm for y in (x, *(root.args if root else ())) for arm in self._tested.get(y, ()))
+
+    @cached_property
+    def _tested(self) -> dict[Value, list[set[Stmt]]]:
+        arms = defaultdict(list)
+        for stmt in (stmt for stmt in self._formulas.all if stmt.op is ops.IF):
+            test = stmt.args[0].made_by(*_COMPARISONS)
+            varying = [x for x in test.args if x.serial] if test else []
+            if test and len(varying) == 1 and varying[0] in self._active:
+                holds_at_zero = _COMPARISONS[test.op](*(literal(x) or 0 for x in test.args))
+                arms[varying[0]].append(set(stmt.blocks[holds_at_zero].walk()))
+        return arms
 
     def is_flat(self, radicand: Value, nested: bool) -> bool:
         """Whether it is a multiple of a sum of squares, or of a value that is clamped at zero."""

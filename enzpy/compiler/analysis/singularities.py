@@ -101,6 +101,8 @@ class Singularities:
         if stmt.op is ops.POW and (literal(stmt.args[1]) or 0) >= 1:
             return False
         at_zero = stmt.op not in (ops.ASIN, ops.ACOS, ops.ACOSH, ops.ATANH)
+        if at_zero and stmt.op is not ops.LOG1P and self._radicands.is_tested(stmt, singular_operand(stmt)):
+            return False
         return not (at_zero and self._radicands.is_positive(singular_operand(stmt), stmt.op is not ops.LOG1P))
 
     @cached_property
@@ -149,23 +151,32 @@ class Singularities:
 
     def _absorb_in_decays(self, decays: dict[Stmt, int]) -> None:
         """A slow decay may undo a pole, as in `1 / (1 + 1 / x)`, and any decay a logarithm. Cones say where."""
-        lost: list[Value] = []
+        divided = self._steeply_from(pole.result for pole in self._poles if pole.op is ops.DIV)
+        # Quotients of quotients are too common to pay for that.
+        decays = {stmt: k for stmt, k in decays.items() if stmt.op is not ops.DIV or stmt.args[k] not in divided}
         for pole in (pole for pole in self._poles if pole.op not in _ROOTS or _may_be_negative_power(pole)):
             cones = self._cones(pole, finite=False)
-            self.cones += (cone._replace(stationary=[s for s in cone.stationary if s in decays]) for cone in cones)
-            lost += (x for cone in cones for x in cone.exits)
-            lost += [pole.result] * (pole.op in _LOGARITHMS and pole.args[0] in self._from_pole)
-        undone = self._formulas.downstream(lost, _keeps_infinite)
-        self._absorbing.update((stmt.result, k) for stmt, k in decays.items() if stmt.args[k] not in undone)
+            lost = [x for cone in cones for x in cone.exits]
+            if pole.op in _LOGARITHMS:
+                lost += [pole.result] * (pole.args[0] in self._from_pole)
+                undone = self._formulas.downstream(lost, _keeps_infinite)
+            else:
+                undone = self._steeply_from(lost)
+            decays = {s: k for s, k in decays.items() if not (s.args[k] in undone and _undoes(pole, s, undone))}
+            undoing = {s for s, k in decays.items() if pole.op is not ops.DIV or s.args[k] in divided}
+            self.cones += (cone._replace(stationary=[s for s in cone.stationary if s in undoing]) for cone in cones)
+        self._absorbing.update((stmt.result, k) for stmt, k in decays.items())
 
     def _overflows(self, stmt: Stmt) -> bool:
         return stmt.op in _OVERFLOWING or (stmt.op is ops.POW and stmt.args[0] not in self._active)
 
+    def _steeply_from(self, poles: Iterable[Value]) -> set[Value]:
+        """The values that these may make infinite, but no faster than a slow decay undoes."""
+        return self._formulas.downstream(poles, lambda s: () if s.op in _OVERFLOWING else _keeps_infinite(s))
+
     @cached_property
     def _from_pole(self) -> set[Value]:
-        """The values that a quotient or a power may make infinite, no faster than a slow decay undoes."""
-        divided = (s.result for s in self._poles if s.op is ops.DIV or _may_be_negative_power(s))
-        return self._formulas.downstream(divided, lambda s: () if s.op in _OVERFLOWING else _keeps_infinite(s))
+        return self._steeply_from(s.result for s in self._poles if s.op is ops.DIV or _may_be_negative_power(s))
 
     def _saturates_at_once(self, logarithm: Stmt) -> bool:
         """Whether it is of something positive, and only `tanh` is taken of it."""

@@ -18,7 +18,7 @@ from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.nodes import Stmt, Value
 from enzpy.compiler.ir.regions import Region, TrueZeros
 from enzpy.errors import CompileError
-from enzpy.rules.partials import PARTIALS, Gate, Partial, Term, scale
+from enzpy.rules.partials import PARTIALS, Absorbing, Gate, Partial, Term, scale
 
 # A value of the primal, or one lane of its tangent or shadow.
 Key = tuple[Value, int]
@@ -87,6 +87,9 @@ class Context:
             if rule is not None and operand in self.active:
                 factor = _unshared(stmt, terms, position) if result in self.running_extremes else rule(*terms)
                 guarded = result in zeros.strong or self.active.guarded(result if self.reverse else operand)
+                guarded &= self.reverse or not isinstance(
+                    factor, Absorbing
+                )  # only an adjoint comes from an untaken result
                 absorbing = (result, position) in zeros.absorbing
                 yield operand, partial(scale, b, partial=factor, guarded=guarded, absorbing=absorbing)
 

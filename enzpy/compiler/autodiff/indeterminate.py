@@ -84,7 +84,8 @@ class _Marker(Rewriter):
 
     def reaches(self, stmt: Stmt, makers: dict[Value, Stmt], known: dict[Value, Value]) -> Value:
         """Whether the pole is met, and its infinite slope gets to an operand of the statement."""
-        b, paths = self.b, []
+        b = self.b
+        paths: list[Value] = [FALSE]
         for position, x in enumerate(stmt.args):
             if x in makers and x not in known:
                 known[x] = self.reaches(makers[x], makers, known)
@@ -100,4 +101,4 @@ class _Marker(Rewriter):
             elif stmt.op in PRODUCTS and stmt.result in makers:
                 path = b.and_(path, b.ne(self[stmt.args[1 - position]], 0.0))
             paths.append(path)
-        return reduce(b.or_, paths, FALSE)
+        return reduce(b.or_, paths)
