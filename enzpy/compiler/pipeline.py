@@ -19,6 +19,7 @@ from enzpy.compiler.gpu.scans import spread_scans
 from enzpy.compiler.gpu.transposition import transpose_tile_sums
 from enzpy.compiler.gpu.zeroing import spell_out_zeroing
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Differentiation
 from enzpy.compiler.ir.nodes import Function
 from enzpy.compiler.ir.size import refuse_too_large, refuse_too_long
 from enzpy.compiler.ir.verifier import MalformedError, verify
@@ -116,7 +117,7 @@ def transform(function: Function, optimise: bool, observe: Observer | None = Non
 
     while regions := regions_of(function):
         # The pieces of a region were optimised with the rest of it.
-        if not any(region.attrs["settings"].piece for region in regions):
+        if not any(region.attr(Differentiation).settings.piece for region in regions):
             function = _run(_BEFORE_DIFFERENTIATION if optimise else _PLAIN, function)
         function = _run((differentiate, refuse_too_long, settle_pranges), function)
     assert ops.CUSTOM not in function.body.ops

@@ -55,7 +55,8 @@ from enzpy.compiler.frontend.values import (
     is_number,
 )
 from enzpy.compiler.frontend.views import View
-from enzpy.compiler.ir.nodes import FOREVER, ZERO, Failure, Value, const
+from enzpy.compiler.ir.attributes import PLAIN_LOOP, Failure
+from enzpy.compiler.ir.nodes import FOREVER, ZERO, Value, const
 from enzpy.compiler.ir.types import INT
 from enzpy.errors import CompileError
 from enzpy.structures import tuple_class
@@ -163,7 +164,7 @@ def backwards(t: Tracer, sequence: Object, /) -> Object:
     if isinstance(sequence, Stream):
         raise CompileError("an iterator cannot be reversed", remedy="reverse what it runs over")
     items = items_of(t, sequence)
-    return Stream(t, replace(items, get=lambda k: items.get(t.b.sub(t.b.sub(items.count, 1), k)), attrs=()))
+    return Stream(t, replace(items, get=lambda k: items.get(t.b.sub(t.b.sub(items.count, 1), k)), attrs=PLAIN_LOOP))
 
 
 @intrinsic("builtins.map")

@@ -18,7 +18,7 @@ from enzpy.compiler.frontend.tracer import Tracer, Unreachable
 from enzpy.compiler.frontend.trees import leaves, map_leaves
 from enzpy.compiler.frontend.values import UNBOUND, Cell, Entity, Object, Outdated, Record, is_number
 from enzpy.compiler.frontend.views import View
-from enzpy.compiler.ir.nodes import Failure
+from enzpy.compiler.ir.attributes import Failure
 from enzpy.errors import CompileError
 
 

@@ -19,10 +19,11 @@ from enzpy.compiler.frontend.registry import F, attribute, intrinsic
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import Known, Object, Partial, Scalar, is_list, is_number, storage
 from enzpy.compiler.frontend.views import View
-from enzpy.compiler.gpu.launches import BARRIER, MOST_BLOCKS, SHUFFLE, THREADS, WARP, over_blocks
+from enzpy.compiler.gpu.launches import BARRIER, MOST_BLOCKS, SHUFFLE, THREADS, WARP
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Allocation, Atomic, Failure, Launch, Loop, Shuffle
 from enzpy.compiler.ir.builder import Builder, Scope
-from enzpy.compiler.ir.nodes import ONE, ZERO, Failure, Value, const, literal
+from enzpy.compiler.ir.nodes import ONE, ZERO, Value, const, literal
 from enzpy.compiler.ir.types import INT, pointer
 from enzpy.compiler.launch_shape import (
     GRID_RULE,
@@ -114,24 +115,26 @@ def launch(
     b, shape = t.b, launch_shape(shape[:3], *shape[3:])
     grid, count = _checked_grid(b, (*extents(blocks, "blocks", partial(as_index, t)), ONE, ONE)[:3])
     name = getattr(function.args[0] if isinstance(function, Partial) and function.args else function, "name", "kernel")
-    attrs = over_blocks(name, math.prod(shape[:3]), checked=bool(shape.checked))
+    kernel = Launch(name, math.prod(shape[:3]), bool(shape.checked))
 
     def thread(state: _Launch) -> None:
+        nonlocal kernel
         with t.setting(launch=state, in_kernel=True), b.contracting():  # CUDA contracts too
             result = t.call(function, *args, **kwargs)
         if result is not None:
             raise CompileError(f"a kernel must return None, but this one returns {describe(result)}")
-        attrs["shared_bytes"] = state.shared_bytes
+        kernel = kernel._replace(shared_bytes=state.shared_bytes)
         if state.shared_bytes > max(SHARED_LIMITS):
-            raise too_much_shared_memory(attrs["name"], state.shared_bytes, max(SHARED_LIMITS))
+            raise too_much_shared_memory(name, state.shared_bytes, max(SHARED_LIMITS))
 
     def block(index: Value) -> None:
-        scope, threads = b.scope, const(INT, attrs["threads"])
+        scope, threads = b.scope, const(INT, kernel.threads)
         loops.loop(t, threads, lambda own: thread(_Launch(shape, grid, index, scope, own)), attrs=THREADS)
 
-    loops.loop(t, count, block, attrs=attrs)
+    loops.loop(t, count, block, attrs=Loop(parallel=True, grid=kernel))
     if b.scope.stmts[-1].results:
         raise CompileError("a kernel cannot change a variable or an object from outside it", remedy="write to an array")
+    b.scope.stmts[-1] = b.scope.stmts[-1].with_attrs(grid=kernel)  # now that its shared memory is known
 
 
 @intrinsic(*_names("synchronize"))
@@ -229,7 +232,7 @@ def shared_array(t: Tracer, shape: Object, dtype: Object) -> View:
         sizes = [state.shape.shared_bytes // element.itemsize] if sizes == [0] else sizes
         memory = Value(pointer(storage(element)))
         with b.outside(state.block_scope):
-            b.add_stmt(ops.ALLOC, [const(INT, math.prod(sizes))], [memory], attrs={"shared": True})
+            b.add_stmt(ops.ALLOC, [const(INT, math.prod(sizes))], [memory], attrs=Allocation(shared=True))
         state.workspaces[key] = View.dense(b, memory, element, [const(INT, size) for size in sizes])
     return state.workspaces[key]  # type: ignore[no-any-return]
 
@@ -251,12 +254,13 @@ def _atomic(kind: str, t: Tracer, array: Object, index: Object, value: Object) -
     if len(keys) != array.ndim or not all(map(is_number, keys)):
         raise CompileError(f"an atomic on {describe(array)} needs an integer index for each axis")
     require_writable(t, array)
-    access, attrs = subview(t, array, keys).access(t.b, ()), {"name": f"cuda.atomic.{kind}", "kind": kind}
+    access, name = subview(t, array, keys).access(t.b, ()), f"cuda.atomic.{kind}"
     operand = stored(t, value, array.dtype)
     if kind == "sub":
-        operand, attrs["kind"] = t.b.emit(ops.NEG, operand), "add"
+        operand, kind = t.b.emit(ops.NEG, operand), "add"
     elif kind in ("min", "max") and array.dtype.kind == "u":
-        attrs["kind"] = f"u{kind}"
+        kind = f"u{kind}"
+    attrs = Atomic(kind, name)
     return Scalar(t.b.add_stmt(ops.ATOMIC, (*access.args, operand), [Value(operand.type)], attrs=attrs)[0], array.dtype)
 
 
@@ -283,7 +287,7 @@ def _shuffled(t: Tracer, mask: Object, value: Object, operand: Value, source: Va
     if not is_number(value):
         raise CompileError(f"only a number can be shuffled, but this is {describe(value)}")
     ir, lane = as_ir(t, value), t.b.emit(ops.AND, source, WARP - 1)
-    return t.b.add_stmt(SHUFFLE, (ir, lane, operand), [Value(ir.type)], attrs={"pattern": pattern})[0]
+    return t.b.add_stmt(SHUFFLE, (ir, lane, operand), [Value(ir.type)], attrs=Shuffle(pattern))[0]
 
 
 @_in_kernel("shfl_sync")

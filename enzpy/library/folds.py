@@ -21,7 +21,8 @@ from enzpy.compiler.frontend.values import (
 )
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import ZERO, Failure, Value
+from enzpy.compiler.ir.attributes import Failure
+from enzpy.compiler.ir.nodes import ZERO, Value
 
 
 def _extreme(better: type[ast.AST], t: Tracer, *args: Object, key: Object = None, default: Object = UNBOUND) -> Object:

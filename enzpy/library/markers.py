@@ -12,25 +12,25 @@ from enzpy.compiler.frontend.registry import intrinsic
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import Object, Range
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import Failure
+from enzpy.compiler.ir.attributes import PLAIN_LOOP, Failure, Loop
 from enzpy.errors import CompileError
 from enzpy.library.builtins import make_range
 
 
 @intrinsic("enzpy.prange", "numba.prange")
 def parallel_range(t: Tracer, *bounds: Object) -> Object:
-    return replace(make_range(t, *bounds), attrs=(("parallel", ops.REQUESTED),))
+    return replace(make_range(t, *bounds), attrs=Loop(parallel=True, unverified=True))
 
 
 @intrinsic("enzpy.checkpointed")
 def checkpointed(t: Tracer, steps: Object, snapshots: Object) -> Object:
-    if not isinstance(steps, Range) or steps.attrs:
+    if not isinstance(steps, Range) or steps.attrs != PLAIN_LOOP:
         raise CompileError(f"`checkpointed` takes a plain `range`, not {describe(steps)}")
     room, items = as_index(t, snapshots, "`snapshots`"), items_of(t, steps)
     t.b.check(t.b.le(1, room), Failure("ValueError", "snapshots must be at least 1, not {}"), room)
     if "reverse" not in t.modes:
         return steps
-    return Stream(t, replace(items, count=t.b.emit(ops.BUDGET, items.count, room), attrs=(("checkpointed", True),)))
+    return Stream(t, replace(items, count=t.b.emit(ops.BUDGET, items.count, room), attrs=Loop(checkpoint="some")))
 
 
 @intrinsic("enzpy.stop_gradient", lenient=True)

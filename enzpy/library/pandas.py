@@ -24,7 +24,8 @@ from enzpy.compiler.frontend.values import INT64, Known, Maybe, Object, Partial,
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.identities import resolve
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import TRUE, Failure
+from enzpy.compiler.ir.attributes import Failure, StaleView
+from enzpy.compiler.ir.nodes import TRUE
 from enzpy.errors import CompileError
 from enzpy.library.numpy.conversion import as_operand, call
 
@@ -104,7 +105,7 @@ def _shared(t: Tracer, view: View) -> View:
     if view.readonly:
         return view
     copy = view.snapshot(t.b)
-    t.b.add_stmt(ops.STANDS_IN, (copy.pointer, view.pointer, TRUE), attrs={"problem": _STALE})
+    t.b.add_stmt(ops.STANDS_IN, (copy.pointer, view.pointer, TRUE), attrs=StaleView(_STALE))
     return copy
 
 

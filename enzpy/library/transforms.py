@@ -28,7 +28,7 @@ from enzpy.compiler.frontend.trees import (
 )
 from enzpy.compiler.frontend.values import Annotated, Function, Known, Object, Partial, Record, is_number
 from enzpy.compiler.frontend.views import View, require_same_shape
-from enzpy.compiler.ir.nodes import Failure
+from enzpy.compiler.ir.attributes import Failure
 from enzpy.errors import CompileError
 from enzpy.library.constructors import derive_attributes
 from enzpy.library.jacobians import jacobian_of

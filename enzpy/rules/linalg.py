@@ -10,8 +10,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Multiplication, Options, Routine
 from enzpy.compiler.ir.builder import Builder
-from enzpy.compiler.ir.matrices import MATMUL, Element, Matrix, Options, System, compute, multiply, output_count
+from enzpy.compiler.ir.matrices import MATMUL, Element, Matrix, System, compute, multiply, output_count
 from enzpy.compiler.ir.nodes import ONE, ZERO, Stmt, Value, const
 from enzpy.compiler.ir.types import F64
 from enzpy.rules.linalg_maps import Change, LinearMap, Scale
@@ -32,7 +33,7 @@ class Call:
 
     @property
     def options(self) -> Options:
-        options: Options = self.stmt.attrs["options"]
+        options: Options = self.stmt.attr(Routine).options
         return options
 
     def primals(self, *positions: int) -> list[Matrix]:
@@ -50,11 +51,11 @@ class Call:
 
 def state_rule(call: Call) -> None:
     """Put the steps of the statement's derivative in the call's map."""
-    _RULES["matmul" if call.stmt.op is MATMUL else call.stmt.attrs["function"]](call.map.b, call)
+    _RULES["matmul" if call.stmt.op is MATMUL else call.stmt.attr(Routine).function](call.map.b, call)
 
 
 def _matmul(b: Builder, call: Call) -> None:
-    negated, absorbing = call.stmt.attrs["product"]
+    negated, absorbing = call.stmt.attr(Multiplication).product
     x_absorbs, y_absorbs = (own or known for own, known in zip(absorbing, call.true_zeros, strict=True))
     dx, dy = call.change(1), call.change(2)
     dc = (dx and dx.times(call.primal(2), y_absorbs)) + (dy and dy.T.times(call.primal(1).T, x_absorbs).T)

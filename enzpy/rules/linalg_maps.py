@@ -9,8 +9,9 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Product
 from enzpy.compiler.ir.builder import Builder
-from enzpy.compiler.ir.matrices import Element, Matrix, Product, System, matmul
+from enzpy.compiler.ir.matrices import Element, Matrix, System, matmul
 from enzpy.compiler.ir.nodes import ONE, ZERO, Value, const
 from enzpy.compiler.ir.types import F64
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Atomic, Recursion
 from enzpy.compiler.ir.facts import implied_by
 from enzpy.compiler.ir.linear import Linear, linear
 from enzpy.compiler.ir.matrices import MATMUL, MATRIX_OPS, operands_of
@@ -108,7 +109,9 @@ class Accesses:
     ) -> Iterator[Touch]:
         written = ops.pointers_written(stmt)
         if stmt.op.data_operands is not None:
-            effect = {ops.LOAD: "read", ops.STORE: "write", ops.ACCUMULATE: "add"}.get(stmt.op) or stmt.attrs["kind"]
+            effect = {ops.LOAD: "read", ops.STORE: "write", ops.ACCUMULATE: "add"}.get(stmt.op) or stmt.attr(
+                Atomic
+            ).kind
             effect = "write" if effect == "exch" else effect
             if stmt.op is ops.STORE and not stmt.args[-1].serial:
                 effect = f"set to {stmt.args[-1]}"
@@ -121,7 +124,10 @@ class Accesses:
                 within = {**counts, **dict(zip(index, matrix.shape, strict=True))}
                 yield Touch(stmt, matrix.pointer, effect, matrix.at(*index), within, conditions)
         elif stmt.op is ops.RECURSE:
-            if not any(s.op is ops.RECURSIVE and s.attrs["label"] == stmt.attrs["label"] for s in self.loop.walk()):
+            if not any(
+                s.op is ops.RECURSIVE and s.attr(Recursion).label == stmt.attr(Recursion).label
+                for s in self.loop.walk()
+            ):
                 reads, writes = self.aliases.effects(stmt)
                 for root in sorted(reads | writes, key=lambda root: root.serial):
                     yield Touch(stmt, root, "write" if root in writes else "read", None, counts, conditions)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import Flows, reachable
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Rule
 from enzpy.compiler.ir.nodes import Block, Stmt, Value
 from enzpy.compiler.ir.regions import Region
 from enzpy.compiler.ir.types import INT
@@ -19,7 +20,7 @@ _Edges = dict[Value, list[Value]]
 
 def governs(stmt: Stmt, level: int) -> bool:
     """Whether the statement is a rule for the derivative at this level."""
-    return stmt.op is ops.CUSTOM and stmt.attrs["rule"].level == level
+    return stmt.op is ops.CUSTOM and stmt.attr(Rule).level == level
 
 
 class Activity:
@@ -168,13 +169,13 @@ class Activity:
                     (arg, stmt.results[0]) for arg in stmt.args[: 1 if op in (ops.COPYSIGN, ops.TANH_SLOPE) else None]
                 )
         elif governs(stmt, self._level):
-            changed = [stmt.args[k] for k in stmt.attrs["changes"]]
-            outputs = [*stmt.results[: stmt.attrs["rule"].outputs], *changed]
+            changed = [stmt.args[k] for k in stmt.attr(Rule).changes]
+            outputs = [*stmt.results[: stmt.attr(Rule).outputs], *changed]
             yield from ((arg, output) for arg in stmt.args for output in outputs)
             yield from ((arg, arg) for arg in changed)
         elif stmt.blocks or op in (ops.PUSH, ops.POP, ops.RECURSE):
             yield from self._flows.of(stmt)
-        elif op is not ops.CLOBBER and not stmt.attrs.get("inactive"):
+        elif op is not ops.CLOBBER and not stmt.attrs.inactive:
             sources = (*ops.pointers_read(stmt), *(arg for arg in stmt.args if arg.type.is_float))
             yield from (
                 (source, target) for source in sources for target in (*stmt.results, *ops.pointers_written(stmt))
@@ -192,9 +193,9 @@ class Activity:
     def _note_choices(self, stmt: Stmt, conditional: bool) -> None:
         if not self._reverse:
             chosen = list(stmt.results) if stmt.op in _CHOICES or _is_choice(stmt) else []
-            chosen += ops.pointers_written(stmt) if conditional or stmt.attrs.get("absorbs") else ()
+            chosen += ops.pointers_written(stmt) if conditional or stmt.attrs.absorbs else ()
             chosen += stmt.args[:1] if stmt.op is ops.STRONG_MUL else ()
-        elif stmt.op in _CHOICES or stmt.attrs.get("absorbs"):
+        elif stmt.op in _CHOICES or stmt.attrs.absorbs:
             chosen = list(stmt.args)
         elif _is_choice(stmt):
             chosen = [value for value in stmt.free if value.type.is_float]
@@ -209,7 +210,7 @@ class Activity:
 
 
 def _is_choice(stmt: Stmt) -> bool:
-    return stmt.op is ops.WHILE or (stmt.op is ops.IF and not stmt.attrs.get("loop_guard"))
+    return stmt.op is ops.WHILE or (stmt.op is ops.IF and not stmt.branch.loop_guard)
 
 
 def _holds_floats(value: Value) -> bool:

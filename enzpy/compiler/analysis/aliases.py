@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from enzpy.compiler.analysis.flow import Flows, edges_of, pointer_copies, reachable
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Recursion
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value
 from enzpy.compiler.ir.regions import Region, flat
 
@@ -108,14 +109,17 @@ class Aliases:
         return edges_of(pairs)
 
     def _gather(self, stmt: Stmt) -> Effects:
-        if stmt.op is ops.SUSPEND or stmt.attrs.get("fence"):
+        if stmt.op is ops.SUSPEND:
             return Effects(self.all, self.all)
         parts = [self.effects(nested) for block in stmt.blocks for nested in block.stmts]
         if stmt.op is ops.RECURSE:
             body = self._callees[stmt]
             parts = [self.effects(leaf) for leaf in body.walk() if not leaf.blocks and leaf.op is not ops.RECURSE]
             parts += [self._own(nested) for nested in body.walk() if nested.blocks]
-            if any(leaf.op is ops.RECURSE and leaf.attrs["label"] != stmt.attrs["label"] for leaf in body.walk()):
+            if any(
+                leaf.op is ops.RECURSE and leaf.attr(Recursion).label != stmt.attr(Recursion).label
+                for leaf in body.walk()
+            ):
                 return Effects(self.all, self.all)
         parts.append(self._own(stmt))
         return Effects(NO_ROOTS.union(*(p.reads for p in parts)), NO_ROOTS.union(*(p.writes for p in parts)))
@@ -148,9 +152,9 @@ class Aliases:
                 for shadow in shadows:
                     self._roots[shadow].add(shadows[0])
             elif stmt.op is ops.RECURSIVE:
-                recursions[stmt.attrs["label"]] = stmt.body
-            elif stmt.op is ops.RECURSE and stmt.attrs["label"] in recursions:
-                self._callees[stmt] = recursions[stmt.attrs["label"]]
+                recursions[stmt.attr(Recursion).label] = stmt.body
+            elif stmt.op is ops.RECURSE and stmt.attr(Recursion).label in recursions:
+                self._callees[stmt] = recursions[stmt.attr(Recursion).label]
             elif stmt.op in ops.LOOPS:
                 loops.append(stmt)
         self._propagate(copies, loads, stores)

@@ -58,9 +58,9 @@ class Cost:
 
 def usual_blocks(stmt: Stmt) -> Sequence[Block]:
     """Without an arm that is seldom taken, or that is the slow version of a loop."""
-    if stmt.op is not ops.IF or stmt.attrs.get("cold"):
+    if stmt.op is not ops.IF or stmt.branch.cold:
         return stmt.blocks[stmt.op is ops.IF :]
-    slow = [arm for arm in stmt.blocks if any(s.op is ops.FOR and s.attrs.get("cold") for s in arm.stmts)]
+    slow = [arm for arm in stmt.blocks if any(s.op is ops.FOR and s.loop.cold for s in arm.stmts)]
     return [arm for arm in stmt.blocks if arm not in slow] or stmt.blocks
 
 

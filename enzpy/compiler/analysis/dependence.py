@@ -47,7 +47,7 @@ def independent_iterations(
     loop: Stmt, aliases: Aliases, varying: Collection[Value], matters: Callable[[Value], bool] = lambda _: True
 ) -> bool:
     """As the user has promised, or as can be proved."""
-    return bool(loop.attrs.get("parallel")) or meet_only_in_sums(loop, aliases, varying, matters)
+    return loop.loop.parallel or meet_only_in_sums(loop, aliases, varying, matters)
 
 
 def meet_only_in_sums(

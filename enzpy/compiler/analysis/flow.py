@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Recursion, StackSlot
 from enzpy.compiler.ir.nodes import Block, Stmt, Value
 from enzpy.compiler.ir.types import INT
 
@@ -28,7 +29,7 @@ class Flows:
 
     def slots(self, stmt: Stmt) -> list[Slot]:
         values = stmt.args[1:] if stmt.op is ops.PUSH else stmt.results
-        keys = [(stmt.attrs["slot"], position) for position in range(len(values))]
+        keys = [(stmt.attr(StackSlot).slot, position) for position in range(len(values))]
         return [self._slots.setdefault(key, Slot(value.type)) for key, value in zip(keys, values, strict=True)]
 
     def of(self, stmt: Stmt) -> Iterator[tuple[Value, Value]]:
@@ -47,8 +48,8 @@ class Flows:
             yield from zip(carried, stmt.results, strict=True)
         elif op in (ops.RECURSIVE, ops.RECURSE):
             if op is ops.RECURSIVE:
-                self._recursions[stmt.attrs["label"]] = stmt.body
-            if body := self._recursions.get(stmt.attrs["label"]):
+                self._recursions[stmt.attr(Recursion).label] = stmt.body
+            if body := self._recursions.get(stmt.attr(Recursion).label):
                 yield from zip(stmt.args, body.params, strict=True)
                 yield from zip(body.results, stmt.results, strict=True)
         elif op in ops.REGIONS:

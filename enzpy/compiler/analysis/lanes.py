@@ -15,6 +15,7 @@ from enzpy.compiler.analysis.dependence import meet_only_in_sums, only_reads_ahe
 from enzpy.compiler.analysis.flow import defined_inside, use_counts
 from enzpy.compiler.analysis.sums import Sums
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.nodes import ONE, Access, Block, Stmt, Value, literal
 from enzpy.compiler.ir.types import INT
 
@@ -143,12 +144,12 @@ class Lanes:
             if self.is_interleaved(pointer) and not self.aliases.roots(pointer) <= self.interleaved:
                 return False
         if stmt.op.data_operands is None:
-            return "tasks" not in stmt.attrs
+            return stmt.loop.schedule != "tasks"
         roots = self.aliases.roots(stmt.args[0])
         mixed = not roots.isdisjoint(self.private) and not roots <= self.private
         # Pointers are the same in all lanes, so only the block's own uniform memory can keep them.
         kept = roots <= self.private and not self.is_interleaved(stmt.args[0]) and not self.varies(stmt.args)
-        return not (stmt.attrs or mixed) and (kept or not stmt.args[0].type.pointee.is_pointer)
+        return stmt.is_plain and not mixed and (kept or not stmt.args[0].type.pointee.is_pointer)
 
     # Carried values.
 
@@ -226,7 +227,7 @@ class Lanes:
 def _failures_may_trade_places(body: Block) -> bool:
     """An `assert` or `raise` must not be overtaken by another failure in a later iteration."""
     checks = [stmt for stmt in body.walk() if stmt.op is ops.CHECK] if ops.CHECK in body.ops else []
-    if not any(check.attrs["failure"].explicit for check in checks):
+    if not any(check.attr(Failure).explicit for check in checks):
         return True
     return (
         len(checks) == 1 and (len(checks[0].args) == 1 or body.ops.isdisjoint(ops.LOOPS)) and ops.WHILE not in body.ops

@@ -11,6 +11,7 @@ from enzpy.compiler.analysis.dependence import comparable, distance
 from enzpy.compiler.analysis.flow import defined_inside, reachable
 from enzpy.compiler.analysis.ordering import misses
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Phase, Recursion, Routine
 from enzpy.compiler.ir.nodes import Block, Stmt, Value
 
 _REPEATING = (*ops.LOOPS, ops.RECURSIVE)
@@ -34,10 +35,13 @@ class Overwrites:
             if stmt.op.pure:
                 continue
             self._places[stmt] = (len(self._places), loops)
-            new = stmt.attrs.get("initialises") and not self._lasting  # nothing has read new memory
+            new = isinstance(stmt.attrs, Routine) and not self._lasting  # nothing has read new memory
             written = () if new else ops.pointers_written(stmt)
             touched = self._aliases.roots_of(ops.pointers_read(stmt) if self._of_reads else written)
-            if stmt.op is ops.RECURSE and all(outer.attrs.get("label") is not stmt.attrs["label"] for outer in loops):
+            if stmt.op is ops.RECURSE and all(
+                outer.op is not ops.RECURSIVE or outer.attr(Recursion).label is not stmt.attr(Recursion).label
+                for outer in loops
+            ):
                 effects = self._aliases.effects(stmt)  # of statements that are not in the block
                 touched = effects.reads if self._of_reads else effects.writes
             for root in self._aliases.all if stmt.op is ops.SUSPEND else touched:
@@ -79,7 +83,7 @@ class Overwrites:
         common = [loop for loop, other in zip(read_loops, write_loops, strict=False) if loop is other]
         fresh = [k for k, loop in enumerate(common) if root in self._private(loop.body)]
         for loop in common[fresh[-1] + 1 :] if fresh else common:
-            if "axis" in loop.attrs:
+            if loop.loop.grid:
                 if self._is_taken_by_another_thread(reader, writer, loop):
                     return True
                 continue  # no block or thread of a kernel writes what another reads meanwhile
@@ -103,6 +107,6 @@ class Overwrites:
 
     def _is_taken_by_another_thread(self, store: Stmt, load: Stmt, loop: Stmt) -> bool:
         """Threads may store one value in one element. The first to take its adjoint must leave zero to the rest."""
-        if not (self._of_reads and store.op is ops.STORE and load.op is ops.LOAD and loop.attrs["axis"] == "threads"):
+        if not (self._of_reads and store.op is ops.STORE and load.op is ops.LOAD and isinstance(loop.loop.grid, Phase)):
             return False
         return store.access == load.access and distance(store.access, load.access, loop, self._inside(loop)) is None

@@ -11,6 +11,7 @@ from enzpy.compiler.analysis.activity import Activity, governs, primal_statement
 from enzpy.compiler.analysis.flow import reachable
 from enzpy.compiler.analysis.formulas import PRODUCTS, is_seed
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Differentiation
 from enzpy.compiler.ir.matrices import MATMUL
 from enzpy.compiler.ir.nodes import Stmt, Value
 
@@ -22,7 +23,7 @@ def results_with_true_zeros(region: Stmt, active: Activity) -> frozenset[Value]:
     if ops.CUSTOM not in region.body.ops:
         return frozenset()
     stmts, reverse = list(primal_statements(region.body)), region.op is ops.REVERSE
-    calls = [stmt for stmt in stmts if governs(stmt, region.attrs["settings"].level) and not is_seed(stmt)]
+    calls = [stmt for stmt in stmts if governs(stmt, region.attr(Differentiation).settings.level) and not is_seed(stmt)]
     inside = {nested for call in calls for nested in call.body.walk()}
     bends = [stmt for stmt in stmts if stmt.op in (*_STATIONARY, *PRODUCTS, MATMUL) and stmt not in inside] + calls
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from enzpy.compiler.analysis.flow import reachable
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Recursion
 from enzpy.compiler.ir.nodes import FALSE, Block, Const, Function, Stmt, Value
 from enzpy.compiler.ir.types import BOOL, F32, INT_MIN, Type
 
@@ -43,7 +44,7 @@ def _slice(body: Block, wanted: Sequence[Value]) -> set[Value]:
 
 
 def _dependences(body: Block) -> Iterator[tuple[Value, Value]]:
-    recursions = {stmt.attrs["label"]: stmt.body for stmt in body.walk() if stmt.op is ops.RECURSIVE}
+    recursions = {stmt.attr(Recursion).label: stmt.body for stmt in body.walk() if stmt.op is ops.RECURSIVE}
     for stmt in body.walk():
         if stmt.op.pure:
             yield from ((stmt.result, arg) for arg in stmt.args)
@@ -56,7 +57,7 @@ def _dependences(body: Block) -> Iterator[tuple[Value, Value]]:
             for result, *sources in zip(stmt.results, *(block.results for block in stmt.blocks), strict=True):
                 yield from ((result, source) for source in (*sources, stmt.args[0]))
         elif stmt.op in (*_RUN_ONCE, ops.RECURSIVE, ops.RECURSE):
-            block = stmt.body if stmt.blocks else recursions[stmt.attrs["label"]]
+            block = stmt.body if stmt.blocks else recursions[stmt.attr(Recursion).label]
             yield from zip(block.params, stmt.args, strict=False)
             yield from zip(stmt.results, block.results, strict=False)
 
@@ -94,7 +95,7 @@ class _Evaluator:
         if stmt.op is ops.RECURSIVE:
             return self.recursion(stmt, args)
         if stmt.op is ops.RECURSE:
-            given, returned = self.recursions[stmt.attrs["label"]]
+            given, returned = self.recursions[stmt.attr(Recursion).label]
             given[:] = _join(given, args)
             return returned
         return self.block(stmt.body, args) if stmt.op in _RUN_ONCE else ()
@@ -119,7 +120,7 @@ class _Evaluator:
         return state
 
     def recursion(self, stmt: Stmt, args: list[Any]) -> list[Any]:
-        given, returned = self.recursions[stmt.attrs["label"]] = (args, [_NEVER] * len(stmt.results))
+        given, returned = self.recursions[stmt.attr(Recursion).label] = (args, [_NEVER] * len(stmt.results))
         while True:
             before = (list(given), list(returned))
             returned[:] = _join(returned, self.block(stmt.body, before[0]))

@@ -84,7 +84,7 @@ class Sharing:
                 elementwise and all(a.op is ops.ACCUMULATE and never_equal(stmt.access, a.access) for a in adds)
             ):
                 return False
-            if pointer not in ops.pointers_written(stmt) or stmt.op is ops.ATOMIC or self.loop.attrs.get("axis"):
+            if pointer not in ops.pointers_written(stmt) or stmt.op is ops.ATOMIC or self.loop.loop.grid:
                 continue
             if not elementwise or self.moving.isdisjoint(stmt.access.args) or self.may_count(stmt, others):
                 return False

@@ -140,7 +140,7 @@ class Run:
             yield from (place - offset for other, offset in earlier if stmt.op.writes or other.op.writes)
 
     def _take_single(self, stmt: Stmt, ready: Part) -> Part | None:
-        if stmt.op in _ELEMENTWISE and not stmt.attrs and (start := self._start(stmt)):
+        if stmt.op in _ELEMENTWISE and stmt.is_plain and (start := self._start(stmt)):
             place = stmt.access.subscripts[-1]
             from_start, from_end = linear(place).number, self.surplus(place)
             if from_start is not None and from_start <= _WIDEST_END and ready < Part.LAST:
@@ -200,10 +200,10 @@ def is_sweep(stmt: Stmt) -> bool:
     """A plain loop whose time goes on moving elements."""
     return (
         stmt.op is ops.FOR
-        and not stmt.attrs
+        and stmt.is_plain
         and not any(value.type.is_pointer for inner in stmt.walk() for value in inner.results)
         and all(
-            inner.op.cost < ops.EXP.cost if inner.op.pure else inner.op in _ELEMENTWISE and not inner.attrs
+            inner.op.cost < ops.EXP.cost if inner.op.pure else inner.op in _ELEMENTWISE and inner.is_plain
             for inner in stmt.body.stmts
         )
     )

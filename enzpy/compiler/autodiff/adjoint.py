@@ -13,6 +13,7 @@ from enzpy.compiler.autodiff.fusion import Fusion, only_sums
 from enzpy.compiler.autodiff.matrices import SavedOperands, differentiate
 from enzpy.compiler.autodiff.restarts import reverse_steps
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Recursion, Rule, StackSlot
 from enzpy.compiler.ir.builder import Builder, Kind
 from enzpy.compiler.ir.matrices import MATRIX_OPS
 from enzpy.compiler.ir.nodes import FALSE, Access, Block, Stmt, Value, const, zero
@@ -115,8 +116,8 @@ class Adjoints:
         """The active floats from outside that the statement's blocks use, themselves or by a recursive call."""
         used = [value for block in stmt.blocks for value in block.free]
         for call in stmt.walk() if ops.RECURSE in stmt.ops else ():
-            if call.op is ops.RECURSE and call.attrs["label"] in self.recursions:
-                used += self.recursions[call.attrs["label"]][1]
+            if call.op is ops.RECURSE and call.attr(Recursion).label in self.recursions:
+                used += self.recursions[call.attr(Recursion).label][1]
         return self.floats(dict.fromkeys(used))
 
     def positions(self, values: Sequence[Value]) -> Callable[[Sequence[Value]], list[Value]]:
@@ -155,7 +156,7 @@ class Adjoints:
         pick = self.positions(self.active.slots(stmt))
         values = pick(stmt.args[1:] if stmt.op is ops.PUSH else stmt.results)
         if values:
-            shadow, attrs = self.shadows(stmt.args[0])[0], {"slot": self.renamed[stmt.attrs["slot"]]}
+            shadow, attrs = self.shadows(stmt.args[0])[0], StackSlot(self.renamed[stmt.attr(StackSlot).slot])
             if stmt.op is ops.POP:
                 self.b.add_stmt(ops.PUSH, [shadow, *self.read(values)], attrs=attrs)
             else:
@@ -178,7 +179,7 @@ class Adjoints:
         carried, lanes = pick(body.params[1:]), self.read(pick(stmt.results))
         trips = self.memory.trips(stmt)
         unordered = context.optimise and not self.memory.uses_stack(stmt) and only_sums(stmt, context)
-        in_order = unordered or bool(stmt.attrs.get("parallel"))
+        in_order = unordered or stmt.loop.parallel
 
         def iteration(step: Value, state: Sequence[Value]) -> list[Value]:
             counter = step if in_order else b.sub(b.sub(trips, 1), step)
@@ -204,7 +205,7 @@ class Adjoints:
     def is_often_unused(self, loop: Stmt, results: Sequence[Value]) -> bool:
         """Whether to skip its adjoint when its seeds are zero. An outer derivative would miss their own derivatives."""
         writes = (pointer for stmt in loop.walk() for pointer in ops.pointers_written(stmt))
-        outermost = self.context.settings.level == 0 and not loop.attrs and not loop.ops & {ops.RECURSE, ops.CUSTOM}
+        outermost = self.context.settings.level == 0 and loop.is_plain and not loop.ops & {ops.RECURSE, ops.CUSTOM}
         return (
             outermost
             and all(map(self.active.may_be_passed_over, results))
@@ -212,7 +213,7 @@ class Adjoints:
         )
 
     def recursion(self, stmt: Stmt) -> None:
-        b, label, blocks = self.b, stmt.attrs["label"], []
+        b, label, blocks = self.b, stmt.attr(Recursion).label, []
         if stmt.blocks:
             self.recursions[label] = (stmt.body, self.outer_floats(stmt))
         body, outer = self.recursions[label]
@@ -227,14 +228,14 @@ class Adjoints:
             del self.recursions[label]
         b.span = stmt.span
         results = [Value(value.type) for value in (*given(body.params), *outer) for _ in self.context.lanes]
-        b.add_stmt(stmt.op, args, results, blocks, {"label": self.renamed[label]})
+        b.add_stmt(stmt.op, args, results, blocks, Recursion(self.renamed[label]))
         split = len(given(body.params)) * self.width
         self.write(outer, results[split:])
         self.add_each(given(stmt.args), results[:split])
 
     def calls_outer_recursion(self, stmt: Stmt) -> bool:
         calls = (call for call in stmt.walk() if call.op is ops.RECURSE) if self.recursions else ()
-        return any(call.attrs["label"] in self.recursions for call in calls)
+        return any(call.attr(Recursion).label in self.recursions for call in calls)
 
     def rule(self, stmt: Stmt) -> None:
         context, rule = self.context, stmt.blocks[1]
@@ -244,11 +245,11 @@ class Adjoints:
             read = any(context.aliases.roots(pointer) & context.aliases.effects(s).reads for s in rule.stmts)
             if read and context.overwrites.changes_after(stmt, pointer):
                 raise CompileError(
-                    f"the rule for `{stmt.attrs['rule'].name}` reads a captured array that may change before it runs",
+                    f"the rule for `{stmt.attr(Rule).name}` reads a captured array that may change before it runs",
                     stmt.span,
                     "pass that array as an argument",
                 )
-        outputs = stmt.results[: stmt.attrs["rule"].outputs]
+        outputs = stmt.results[: stmt.attr(Rule).outputs]
         used = {value for nested in rule.stmts for value in nested.free}.union(rule.results)
         results = [
             self.primal(x) if p in used else zero(x.type) for x, p in zip(stmt.results, rule.params, strict=False)

@@ -10,6 +10,7 @@ from enzpy.compiler.analysis.activity import governs
 from enzpy.compiler.autodiff.context import PRIMAL, Context, Key
 from enzpy.compiler.autodiff.split_rules import refuse_flat_augmented
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Attributes, Recursion, StackSlot
 from enzpy.compiler.ir.builder import Builder, Kind
 from enzpy.compiler.ir.nodes import ZERO, Block, Stmt, Value, zero
 from enzpy.compiler.ir.rewriter import Rewriter
@@ -165,8 +166,8 @@ class Companions(Rewriter):
             raise CompileError("derivatives cannot pass through an array that Python made", stmt.span, "copy it first")
         return self.b.add_stmt(stmt.op, args, (Value(stmt.result.type),), attrs=self.twin_attrs(stmt))[0]
 
-    def twin_attrs(self, stmt: Stmt) -> dict[str, object]:
-        return dict(stmt.attrs)
+    def twin_attrs(self, stmt: Stmt) -> Attributes:
+        return stmt.attrs
 
     def through_rule(self, stmt: Stmt) -> None:
         self.put(self.keys(stmt.body.params), self.fetch(stmt.args, stmt.body.params))
@@ -202,8 +203,8 @@ class Companions(Rewriter):
     def through_recursion(self, stmt: Stmt) -> None:
         b, blocks = self.b, []
         if stmt.blocks:
-            self.recursions[stmt.attrs["label"]] = stmt.body  # copies of one recursion share its label
-        if (body := self.recursions.get(stmt.attrs["label"])) is None:
+            self.recursions[stmt.attr(Recursion).label] = stmt.body  # copies of one recursion share its label
+        if (body := self.recursions.get(stmt.attr(Recursion).label)) is None:
             raise CompileError("a recursive function cannot take its own derivative", stmt.span)
         args = self.fetch(stmt.args, body.params)
         if stmt.blocks:
@@ -214,9 +215,9 @@ class Companions(Rewriter):
         b.add_stmt(stmt.op, args, self.fresh(self.keys(stmt.results, body.results)), blocks, stmt.attrs)
 
     def through_stack(self, stmt: Stmt) -> None:
-        slots, attrs = self.context.active.slots(stmt), {"slot": self.renamed[stmt.attrs["slot"]]}
+        slots, attrs = self.context.active.slots(stmt), StackSlot(self.renamed[stmt.attr(StackSlot).slot])
         if stmt.args[0] in self.context.body.free:
-            attrs = dict(stmt.attrs)  # its other end lies outside the region, and nothing in it is active
+            attrs = stmt.attr(StackSlot)  # its other end lies outside the region, and nothing in it is active
         if stmt.op is ops.PUSH:
             self.b.add_stmt(ops.PUSH, [self[stmt.args[0]], *self.fetch(stmt.args[1:], slots)], attrs=attrs)
         else:

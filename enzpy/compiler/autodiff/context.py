@@ -14,6 +14,7 @@ from enzpy.compiler.analysis.ruled_zeros import results_with_true_zeros
 from enzpy.compiler.analysis.singularities import Singularities
 from enzpy.compiler.analysis.sums import Sums
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Atomic, Callback, Rule
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.nodes import Stmt, Value
 from enzpy.compiler.ir.regions import Region, TrueZeros
@@ -50,8 +51,8 @@ class Context:
 
     @cached_property
     def zeros(self) -> TrueZeros:
-        if self.settings.zeros is not None:
-            return self.settings.zeros
+        if self.region.zeros is not None:
+            return self.region.zeros
         zeros = self.singularities.zeros
         return zeros._replace(strong=zeros.strong | results_with_true_zeros(self.stmt, self.active))
 
@@ -71,8 +72,8 @@ class Context:
     def touches_derivatives(self, stmt: Stmt) -> bool:
         """Whether the statement has an active result or writes active memory."""
         own = [*(result for result in stmt.results if result.type.is_float), *ops.pointers_written(stmt)]
-        if stmt.op in (ops.CUSTOM, ops.CALLBACK):
-            own += [*stmt.results, *(stmt.args[k] for k in stmt.attrs.get("changes", ()))]
+        own += stmt.results if stmt.op in (ops.CUSTOM, ops.CALLBACK) else ()
+        own += [stmt.args[k] for k in stmt.attrs.changes] if isinstance(stmt.attrs, Rule) else ()
         nested = (inner for block in stmt.blocks[: 1 if stmt.op is ops.CUSTOM else None] for inner in block.stmts)
         return any(value in self.active for value in own) or any(map(self.touches_derivatives, nested))
 
@@ -133,10 +134,11 @@ class Context:
                 )
 
     def refuse_opaque(self, stmt: Stmt) -> None:
-        if stmt.op is ops.ATOMIC and stmt.attrs.get("inactive"):
+        if stmt.op is ops.ATOMIC and stmt.attrs.inactive:
             return
         if self.touches_derivatives(stmt) and any(map(self.active.varies, stmt.args)):
-            name, mode = stmt.attrs.get("name", stmt.op.name), self.stmt.op.name
+            name = stmt.attrs.name if isinstance(stmt.attrs, Atomic | Callback) else stmt.op.name
+            mode = self.stmt.op.name
             if stmt.op is ops.ATOMIC:
                 raise CompileError(
                     f"cannot differentiate this `{name}`: what is read from its array depends on the order of threads",
@@ -151,7 +153,7 @@ class Context:
 
     def refuse_incomplete_rule(self, stmt: Stmt) -> None:
         """A rule accounts only for its arguments, and only a split rule for changes to them."""
-        name, roots = stmt.attrs["rule"].name, self.aliases.roots_of
+        name, roots = stmt.attr(Rule).name, self.aliases.roots_of
         if any(map(self.active.varies, stmt.body.free)):
             raise CompileError(
                 f"`{name}` has a rule, but captures a value that is being differentiated",
@@ -161,7 +163,7 @@ class Context:
         # What the body allocates is no argument, though what it allocated in an earlier iteration may be.
         given = reachable((*stmt.body.params, *stmt.body.free), self.aliases.derivations(stmt.body))
         written = roots(p for nested in stmt.body.walk() for p in ops.pointers_written(nested) if p in given)
-        declared = roots(stmt.args[k] for k in stmt.attrs["changes"])
+        declared = roots(stmt.args[k] for k in stmt.attr(Rule).changes)
         if (written - declared) & roots(arg for arg in stmt.args if arg in self.active):
             raise CompileError(
                 f"`{name}` changes an array that is being differentiated, which its rule cannot describe",

@@ -8,6 +8,7 @@ from enzpy.compiler.autodiff.companions import Companions
 from enzpy.compiler.autodiff.context import Context
 from enzpy.compiler.autodiff.matrices import differentiate
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Rule
 from enzpy.compiler.ir.matrices import MATRIX_OPS
 from enzpy.compiler.ir.nodes import Stmt, Value, const, zero
 from enzpy.compiler.ir.rewriter import Rewriter
@@ -60,7 +61,7 @@ class _Tangents(Companions):
         context = self.context
         results = self.primal_only().inline(stmt.body, self.values(stmt.args))
         self.bind(stmt.results, results)
-        outputs = stmt.results[: stmt.attrs["rule"].outputs]
+        outputs = stmt.results[: stmt.attr(Rule).outputs]
         if not any(output in context.active for output in outputs):
             return
         wanted = [const(BOOL, arg in context.active) for arg in stmt.args]

@@ -15,6 +15,7 @@ from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.autodiff.context import Context
 from enzpy.compiler.autodiff.restarts import Restart
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Recursion
 from enzpy.compiler.ir.nodes import Block, Stmt, Value
 
 _LINEAR = (ops.ADD, ops.SUB, ops.NEG, ops.CAST, ops.WITH_SLOPE)
@@ -111,18 +112,18 @@ class Fusion:
             if stmt in self.delayed or stmt.op is ops.CUSTOM:
                 continue
             # Within a loop that has no inner ones, the tape planner can recompute just as much.
-            wanted = stmt.attrs.get("replay") or not self.context.settings.cached
+            wanted = stmt.loop.replay or not self.context.settings.cached
             nest = stmt.op in ops.LOOPS and not _NEED_TAPES.isdisjoint(stmt.body.ops)
             if wanted and nest and self._is_separable(stmt) and self._is_repeatable(stmt):
                 self.replayed.add(stmt)
-            elif not stmt.attrs.get("checkpointed"):
+            elif not stmt.loop.checkpoint:
                 for nested in stmt.blocks:
                     self._find_replays(nested)
 
     def _find_restarts(self, block: Block) -> None:
         context = self.context
         for stmt in (stmt for stmt in block.stmts if stmt.blocks and stmt not in self and stmt.op is not ops.CUSTOM):
-            if not stmt.attrs.get("checkpointed"):
+            if not stmt.loop.checkpoint:
                 for nested in stmt.blocks:
                     self._find_restarts(nested)
             elif context.touches_derivatives(stmt) and not _reaches_outside(stmt, context):
@@ -131,7 +132,7 @@ class Fusion:
     def totals(self, loop: Stmt) -> list[Value]:
         """The small arrays that a loop marked `replay` only adds to. Its replay adds to copies that nobody reads."""
         aliases = self.context.aliases
-        makers = (aliases.makers.get(pointer) for pointer in loop.free) if loop.attrs.get("replay") else ()
+        makers = (aliases.makers.get(pointer) for pointer in loop.free) if loop.loop.replay else ()
         small = [stmt.result for stmt in makers if stmt and stmt.op is ops.ALLOC and not stmt.args[0].serial]
         others = (stmt.args for stmt in loop.walk() if stmt.op is not ops.ACCUMULATE or stmt.args[0] not in small)
         used = aliases.roots_of(value for args in others for value in args)
@@ -165,10 +166,10 @@ def _is_ordered(stmt: Stmt) -> bool:
 
 def _reaches_outside(stmt: Stmt, context: Context) -> bool:
     """Whether it holds one half of a pair whose other half lies outside it: a push or pop, or a recursive call."""
-    labels = {nested.attrs["label"] for nested in stmt.walk() if nested.op is ops.RECURSIVE}
+    labels = {nested.attr(Recursion).label for nested in stmt.walk() if nested.op is ops.RECURSIVE}
     private = frozenset().union(*map(context.aliases.private_to, stmt.blocks))
     return any(
-        (nested.op is ops.RECURSE and nested.attrs["label"] not in labels)
+        (nested.op is ops.RECURSE and nested.attr(Recursion).label not in labels)
         or (nested.op in (ops.PUSH, ops.POP) and not context.aliases.roots(nested.args[0]) <= private)
         for nested in stmt.walk()
     )

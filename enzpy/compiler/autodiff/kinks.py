@@ -21,6 +21,7 @@ from enzpy.compiler.analysis.formulas import LINEAR, PRODUCTS, Formulas
 from enzpy.compiler.analysis.surfaces import TWO_SIDED, Surface, surface_of
 from enzpy.compiler.autodiff.context import Context
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import COLD_BRANCH
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value, zero
 from enzpy.compiler.ir.rewriter import Rewriter
@@ -177,5 +178,5 @@ class _Averager(Rewriter):
                 return [b.sub(b.mul(b.add(above, below), 0.5), _OneSide(self, None, True).value_of(formula, old))]
 
             first, second = (*self.values(kink.args), zero(kink.result.type))[:2]
-            total = b.add(total, *b.branch(b.eq(first, second), correction, lambda: [zero(new.type)], {"cold": True}))
+            total = b.add(total, *b.branch(b.eq(first, second), correction, lambda: [zero(new.type)], COLD_BRANCH))
         return b.emit(ops.WITH_SLOPE, b.emit(ops.STOP, new), total)

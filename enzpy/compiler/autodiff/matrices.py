@@ -75,6 +75,6 @@ def differentiate(b: Builder, context: Context, stmt: Stmt, get: Fetch, saved: S
         return _fetched(operands[position], get, lane) if operands[position].pointer in active else None
 
     for lane in context.lanes:
-        linear = LinearMap(b, guarded or stmt.attrs["absorbs"], context.settings.strong_zero)
+        linear = LinearMap(b, guarded or stmt.attrs.absorbs, context.settings.strong_zero)
         state_rule(Call(stmt, linear, primal, partial(derivative, lane), true_zeros))
         linear.run(transposed=reverse)

@@ -14,6 +14,7 @@ from enzpy.compiler.analysis.lanes import Lanes
 from enzpy.compiler.autodiff.context import PRIMAL, Context, Key
 from enzpy.compiler.autodiff.mincut import INFINITE, Network
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import CONTRACT, Phase
 from enzpy.compiler.ir.nodes import Block, Stmt, Value, literal
 
 _ASSUMED_TRIPS = 16
@@ -61,7 +62,7 @@ class Structure:
 
 
 def _repeats(stmt: Stmt) -> int:
-    if stmt.attrs.get("axis") == "threads":
+    if isinstance(stmt.loop.grid, Phase):
         return max(2, literal(stmt.args[0]))
     if stmt.op in ops.LOOPS:
         return max(2, min(literal(stmt.args[0]) or _ASSUMED_TRIPS, _ASSUMED_TRIPS))
@@ -130,7 +131,7 @@ class Planner:
         if stmt.op is ops.IF:
             return all(self.is_repeatable(nested) for block in stmt.blocks for nested in block.stmts)
         # A sum that may fuse with a product can round differently the second time, and flip a condition.
-        return stmt.op.pure and not (stmt.attrs and stmt.result in self.decisive)
+        return stmt.op.pure and not (stmt.attrs is CONTRACT and stmt.result in self.decisive)
 
     def redo_cost(self, value: Value) -> float:
         structure = self.structure
@@ -158,7 +159,7 @@ class Planner:
         per_byte = _COST_PER_CACHED_BYTE if self.context.settings.cached else _COST_PER_BYTE
         if self.context.aliases.function.on_device:
             around = structure.enclosing(structure.home[value])
-            if self.context.settings.piece and all(stmt.op is ops.IF or "axis" in stmt.attrs for stmt in around):
+            if self.context.settings.piece and all(stmt.op is ops.IF or stmt.loop.grid for stmt in around):
                 return 1  # a register of each thread
             per_byte = _COST_PER_DEVICE_BYTE
         return _COST_PER_VALUE + per_byte * size

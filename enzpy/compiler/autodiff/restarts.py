@@ -19,8 +19,9 @@ from enzpy.compiler.autodiff.companions import RuleDropper
 from enzpy.compiler.autodiff.context import Context
 from enzpy.compiler.autodiff.replays import Replays
 from enzpy.compiler.ir import logs, ops
+from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.builder import Builder, Kind
-from enzpy.compiler.ir.nodes import FOREVER, ONE, TRUE, ZERO, Access, Failure, Stmt, Value
+from enzpy.compiler.ir.nodes import FOREVER, ONE, TRUE, ZERO, Access, Stmt, Value
 from enzpy.compiler.ir.regions import Region, grouped
 from enzpy.compiler.ir.types import INT, pointer
 from enzpy.errors import CompileError
@@ -37,7 +38,7 @@ class Restart:
 
     def __init__(self, loop: Stmt, context: Context, extents: Extents) -> None:
         self.loop, self.context = loop, context
-        self.every_step = bool(loop.attrs.get("every_step"))  # there is room for all of them
+        self.every_step = loop.loop.checkpoint == "all"  # there is room for all of them
         aliases, roots = context.aliases, context.aliases.roots
         refuse_lists_of_arrays(loop, aliases)
         written = aliases.effects(loop).writes - aliases.private_to(loop.body)

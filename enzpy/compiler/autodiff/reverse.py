@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from enzpy.compiler.autodiff.adjoint import Adjoints
@@ -15,8 +16,9 @@ from enzpy.compiler.autodiff.planner import Planner, Structure
 from enzpy.compiler.autodiff.restarts import Snapshots
 from enzpy.compiler.autodiff.tape import Tape
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Attributes, Failure, StackSlot
 from enzpy.compiler.ir.builder import Builder, Scope
-from enzpy.compiler.ir.nodes import ONE, Block, Failure, Stmt, Value
+from enzpy.compiler.ir.nodes import ONE, Block, Stmt, Value
 from enzpy.compiler.ir.regions import flat
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import STACK
@@ -97,8 +99,8 @@ class _Augmented(Companions):
         self.plan, self.tape = plan, plan.tape
         self.slots: dict[Block, object] = defaultdict(object)
 
-    def twin_attrs(self, stmt: Stmt) -> dict[str, object]:
-        return {**stmt.attrs, "zeroed": True} if stmt.op is ops.ALLOC else dict(stmt.attrs)
+    def twin_attrs(self, stmt: Stmt) -> Attributes:
+        return replace(stmt.allocation, zeroed=True) if stmt.op is ops.ALLOC else stmt.attrs
 
     def inline(self, block: Block, args: Sequence[Value] = ()) -> list[Value]:
         b, tape = self.b, self.tape
@@ -108,7 +110,7 @@ class _Augmented(Companions):
         for key in tape.stored.get(block, ()):
             b.store(tape.columns[key].element(b, self.get), self.get(key))
         if keys := tape.pushed.get(block):
-            b.add_stmt(ops.PUSH, [self[tape.stack_of[block]], *map(self.get, keys)], attrs={"slot": self.slots[block]})
+            b.add_stmt(ops.PUSH, [self[tape.stack_of[block]], *map(self.get, keys)], attrs=StackSlot(self.slots[block]))
         return results
 
     def statement(self, stmt: Stmt) -> None:
@@ -156,7 +158,7 @@ class _Recall(Rewriter):
         if keys := self.tape.pushed.get(block):
             stack = self.get((self.tape.stack_of[block], PRIMAL))
             popped = [value.like() for value, _ in keys]
-            self.b.add_stmt(ops.POP, (stack,), popped, attrs={"slot": self.primal.slots[block]})
+            self.b.add_stmt(ops.POP, (stack,), popped, attrs=StackSlot(self.primal.slots[block]))
             self.known.update(zip(keys, popped, strict=True))
 
     def trips(self, loop: Stmt) -> Value:

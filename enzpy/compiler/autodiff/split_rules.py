@@ -5,15 +5,16 @@ from __future__ import annotations
 from enzpy.compiler.analysis.activity import Activity
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Rule, Settings
 from enzpy.compiler.ir.nodes import Stmt
-from enzpy.compiler.ir.regions import Region, Settings
+from enzpy.compiler.ir.regions import Region
 from enzpy.errors import CompileError
 
 
 def refuse_flat_augmented(call: Stmt, aliases: Aliases) -> None:
     """Refuse it if, by that code, nothing that the function returns or writes varies with its arguments."""
-    rule = call.attrs["rule"]
-    for level in call.attrs.get("further", ()):  # the levels of the derivatives around the rule's own
+    rule = call.attr(Rule)
+    for level in rule.further:  # the levels of the derivatives around the rule's own
         region = Region(Settings(level=level), call.args, tuple((arg,) for arg in call.args), rule.outputs)
         active = Activity(call.replace(op=ops.FORWARD, args=region.args, attrs=region.attrs), aliases)
         given = aliases.roots_of(call.args)

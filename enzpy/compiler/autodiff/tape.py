@@ -70,7 +70,7 @@ class Tape:
         else:
             self.pushed[block].append(key)
             # Iterations that may run at once cannot share a stack.
-            owner = next((stmt.body for stmt in around if stmt.attrs.get("parallel")), structure.top)
+            owner = next((stmt.body for stmt in around if stmt.loop.parallel), structure.top)
             if owner not in self.stack_made_in:
                 self.stack_made_in[owner] = Value(STACK, "stack")
                 self._add(self.stack_made_in[owner], owner)
@@ -94,7 +94,7 @@ class Tape:
             loops.insert(0, outer)
         # A column that is allocated many times pays only where it lets a loop be vectorised or run in parallel.
         once = len(loops) == len(repeating)
-        suits = once or innermost.attrs.get("parallel") or _REPEATING.isdisjoint(innermost.body.ops)
+        suits = once or innermost.loop.parallel or _REPEATING.isdisjoint(innermost.body.ops)
         return tuple(loops) if suits else ()
 
     def _count_varies(self, loop: Stmt, outer: Stmt) -> bool:

@@ -23,6 +23,7 @@ from enzpy.compiler.analysis.surfaces import TWO_SIDED, Surface, surface_of
 from enzpy.compiler.autodiff.context import Context
 from enzpy.compiler.autodiff.kinks import side_of
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import COLD_BRANCH
 from enzpy.compiler.ir.nodes import Function, Stmt, Value, const, literal, zero
 from enzpy.compiler.ir.rewriter import Rewriter
 
@@ -148,7 +149,7 @@ class _Settler(Rewriter):
             slope = reduce(b.mul, (b.emit(ops.COPYSIGN, 1.0, b.emit(ops.STOP, x)) for x in args), args[0])
         elif stmt in self.signed:
             at_zero = b.eq(self[self.signed[stmt]], 0.0)
-            (slope,) = b.branch(at_zero, lambda: [self.mean_of_sides(stmt)], lambda: results, {"cold": True})
+            (slope,) = b.branch(at_zero, lambda: [self.mean_of_sides(stmt)], lambda: results, COLD_BRANCH)
         else:
             return results
         return (b.emit(ops.WITH_SLOPE, b.emit(ops.STOP, results[0]), slope),)

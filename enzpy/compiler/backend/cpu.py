@@ -17,8 +17,9 @@ from enzpy.compiler.backend.routines.calls import call_routine
 from enzpy.compiler.backend.text import Code, Module, llvm_type
 from enzpy.compiler.backend.vecmath import MathLibrary
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Callback, Failure, Recursion
 from enzpy.compiler.ir.linear import linear
-from enzpy.compiler.ir.nodes import Block, Failure, Function, Stmt, Value
+from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value
 from enzpy.compiler.ir.types import BOOL, F32, F64, MAX_EXTENT, Type
 from enzpy.errors import Span
 
@@ -115,13 +116,13 @@ class CpuLowering(Lowering):
         self.code.begin(onward)
 
     def lower_check(self, stmt: Stmt) -> None:
-        self.require(self[stmt.args[0]], stmt.attrs["failure"], stmt.args[1:], stmt.span)
+        self.require(self[stmt.args[0]], stmt.attr(Failure), stmt.args[1:], stmt.span)
 
     def lower_callback(self, stmt: Stmt) -> None:
         code = self.code
         slots = code.slot(f"[{max(len(stmt.args), len(stmt.results), 1)} x i64]", "exchange")
         self.put(slots, stmt.args)
-        number = self.program.request(stmt.attrs["request"], stmt.args, stmt.results, stmt.span)
+        number = self.program.request(stmt.attr(Callback).request, stmt.args, stmt.results, stmt.span)
         question = ("i64", str(number)), ("ptr", slots), ("i64", str(8 * len(stmt.args)))
         self.leave_unless_zero(code.call("i32", "enzpy_call_python", _FRAME, *question), RAISED)
         self.take(slots, stmt.results)
@@ -148,7 +149,7 @@ class CpuLowering(Lowering):
             memory = code.slot(f"[{int(elements) * element.size * lanes} x i8]", stmt.result.name, 64)
         else:
             memory = self.allocate(size, list_, stmt.span)
-        if stmt.attrs.get("zeroed"):
+        if stmt.allocation.zeroed:
             code.call("void", "llvm.memset.p0.i64", ("ptr", memory), ("i8", "0"), ("i64", size), ("i1", "false"))
         self.names[stmt.result] = memory
 
@@ -165,9 +166,9 @@ class CpuLowering(Lowering):
             self.code.call("void", "enzpy_release", _FRAME, *arguments)
 
     def lower_for(self, stmt: Stmt) -> None:
-        if "tasks" in stmt.attrs:
+        if stmt.loop.schedule == "tasks":
             self.run_tasks(stmt)
-        elif "lanes" in stmt.attrs and (lanes := Lanes.of(stmt, self.program.aliases)):
+        elif stmt.loop.lanes and (lanes := Lanes.of(stmt, self.program.aliases)):
             # A second copy of a long body would take long to compile, and its masks matter little.
             LaneLoop(self, lanes).lower(masks_are_free=len(lanes.inside) > 200)
         else:
@@ -244,13 +245,13 @@ class CpuLowering(Lowering):
 
     def lower_recursive(self, stmt: Stmt) -> None:
         program, body = self.program, stmt.body
-        called = (program.recursions.get(call.attrs["label"]) for call in body.walk() if call.op is ops.RECURSE)
+        called = (program.recursions.get(call.attr(Recursion).label) for call in body.walk() if call.op is ops.RECURSE)
         outer = list({**body.free, **{value: None for known in called if known for value in known[1]}})
         symbol = self.module.symbol("recursion")
-        program.recursions[stmt.attrs["label"]] = (symbol, outer)
+        program.recursions[stmt.attr(Recursion).label] = (symbol, outer)
         type(self)(program, self.module).define_recursion(symbol, stmt, outer)
         self.lower_recurse(stmt)
-        del program.recursions[stmt.attrs["label"]]
+        del program.recursions[stmt.attr(Recursion).label]
 
     def define_recursion(self, symbol: str, stmt: Stmt, outer: Sequence[Value]) -> None:
         code, body = self.code, stmt.body
@@ -276,7 +277,7 @@ class CpuLowering(Lowering):
         )
 
     def lower_recurse(self, stmt: Stmt) -> None:
-        code, (symbol, outer) = self.code, self.program.recursions[stmt.attrs["label"]]
+        code, (symbol, outer) = self.code, self.program.recursions[stmt.attr(Recursion).label]
         returns = _with_status([result.type for result in stmt.results])
         args = ", ".join(" ".join(pair) for pair in (_FRAME, *map(self.typed, (*stmt.args, *outer))))
         packed = code.let(f"call fastcc {returns} {symbol}({args})")

@@ -16,6 +16,7 @@ from enzpy.compiler.backend.scalars import lower_pure
 from enzpy.compiler.backend.text import llvm_type
 from enzpy.compiler.backend.vectors import Vectors
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.nodes import Block, Stmt, Value
 from enzpy.compiler.ir.types import BOOL, INT, INT_MAX
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 class LaneLoop(Vectors):
     def __init__(self, scalar: CpuLowering, lanes: Lanes) -> None:
-        super().__init__(scalar, lanes, lanes.loop.attrs["lanes"])
+        super().__init__(scalar, lanes, lanes.loop.loop.lanes or 1)
         self.memory, self.stacks = LaneMemory(self), LaneStacks(self)
         self.delays: dict[Value, tuple[str, Value]] = {}  # for a parameter: the last block's vector, and this one's
 
@@ -131,7 +132,7 @@ class LaneLoop(Vectors):
                     self.memory.lower(stmt)
                 elif stmt.op in STACK_OPS:
                     self.stacks.lower(stmt)
-                elif stmt.attrs.get("transposes") and self.memory.transpose(stmt):
+                elif stmt.loop.schedule == "transpose" and self.memory.transpose(stmt):
                     pass
                 elif stmt.blocks:
                     (self.branch if stmt.op is ops.IF else self.loop)(stmt)
@@ -150,7 +151,7 @@ class LaneLoop(Vectors):
         lane, details = self.first_lane(failing), [Value(detail.type) for detail in stmt.args[1:]]
         for detail, given in zip(details, stmt.args[1:], strict=True):
             self.names[detail] = self.lane(given.type, self.vector(given), lane)
-        self.scalar.fail(stmt.attrs["failure"], details, stmt.span)
+        self.scalar.fail(stmt.attr(Failure), details, stmt.span)
         code.begin(onward)
 
     def carrier(self, value: Value) -> str:
@@ -189,7 +190,7 @@ class LaneLoop(Vectors):
 
     def masked_arm(self, arm: Block, condition: str, stmt: Stmt) -> list[str]:
         code = self.code
-        rare = bool(stmt.attrs.get("cold")) and arm is stmt.body
+        rare = stmt.branch.cold and arm is stmt.body
         if not rare and all(s.op.pure for s in arm.stmts) and sum(s.op.cost for s in arm.stmts) <= _ALWAYS_RUN:
             self.statements(arm)
             return self.carried(arm.results, stmt.results)

@@ -33,7 +33,7 @@ class Lifetimes:
                 self.lists[stmt.result] = int(stmt.result in self.aliases.stored)
         for stmt in block.stmts:
             for nested in stmt.blocks:
-                self._scan(nested, lanes=stmt.attrs.get("lanes", lanes))
+                self._scan(nested, lanes=stmt.loop.lanes or lanes)
 
     def trimmed_after(self, owner: Stmt) -> list[int]:
         """The lists to trim each time the body of a loop or recursion ends."""

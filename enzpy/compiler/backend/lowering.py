@@ -9,6 +9,7 @@ from enzpy.compiler.analysis.sums import Sums
 from enzpy.compiler.backend.scalars import lower_pure
 from enzpy.compiler.backend.text import Code, Module, literal_text, llvm_type, memory_type
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import CONTRACT, Atomic
 from enzpy.compiler.ir.nodes import ONE, Access, Block, Const, Function, Stmt, Value
 from enzpy.compiler.ir.types import BOOL, NARROW_RANGES, Type
 
@@ -78,7 +79,7 @@ class Lowering:
                 getattr(self, f"lower_{stmt.op.name}")(stmt)
 
     def flags(self, stmt: Stmt) -> str:
-        return " reassoc contract" if stmt in self.program.accumulations else " contract" * bool(stmt.attrs)
+        return " reassoc contract" if stmt in self.program.accumulations else " contract" * (stmt.attrs is CONTRACT)
 
     def math(self, code: Code, name: str, type_: str, args: Sequence[str]) -> str:
         raise NotImplementedError
@@ -136,7 +137,7 @@ class Lowering:
         self.write(address, element, total, tag)
 
     def lower_atomic(self, stmt: Stmt) -> None:
-        code, element, kind = self.code, stmt.args[0].type.pointee, stmt.attrs["kind"]
+        code, element, kind = self.code, stmt.args[0].type.pointee, stmt.attr(Atomic).kind
         address, stored, value = self.address(stmt.access), memory_type(element), self[stmt.args[-1]]
         narrow = NARROW_RANGES.get(element)
         value = code.let(f"trunc i64 {value} to {stored}") if narrow else value
@@ -160,7 +161,7 @@ class Lowering:
     def lower_if(self, stmt: Stmt) -> None:
         code, arrivals = self.code, []
         *labels, done = map(code.new_label, ("then", "else", "endif"))
-        code.fork(self[stmt.args[0]], labels[0], labels[1], likely=False if stmt.attrs.get("cold") else None)
+        code.fork(self[stmt.args[0]], labels[0], labels[1], likely=False if stmt.branch.cold else None)
         for label, arm in zip(labels, stmt.blocks, strict=True):
             code.begin(label)
             arrivals.append((self.block(arm), code.label))
@@ -202,7 +203,7 @@ class Lowering:
         """Says where a loop came from. LLVM keeps this on whatever it makes of the loop, and `explain` reads it."""
         anchor = loop.span and loop.span.in_user_code()[0].anchor
         notes = [f'!"enzpy.origin", i32 {anchor[0]}, i32 {anchor[1]}, !"{label}"'] if anchor else []
-        cold = bool(loop.attrs.get("cold"))
+        cold = loop.loop.cold
         notes += ['!"llvm.loop.vectorize.enable", i1 false'] * (cold or self.would_mask_a_changing_load(loop))
         notes += ['!"llvm.loop.unroll.disable"'] * cold
         tag = ", ".join(map(self.module.metadata, notes))

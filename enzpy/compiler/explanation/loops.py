@@ -31,9 +31,9 @@ def of_code(compilation: Compilation) -> Iterator[Finding]:
 def _on_gpu(function: Function) -> Iterator[Finding]:
     aliases = Aliases(function)
     for launch in filter(is_launch, function.body.walk()):
-        if launch.attrs.get("cold"):
+        if launch.loop.cold:
             continue
-        yield from found(launch, "loop", f"runs as a kernel, with {launch.attrs['threads']} threads in a block")
+        yield from found(launch, "loop", f"runs as a kernel, with {launch.launch.threads} threads in a block")
         contended = Hazards(launch, Storage(launch, aliases, max(SHARED_LIMITS))).contended
         for stmt in launch.walk():
             if stmt in contended and stmt.op is ops.ACCUMULATE:
@@ -45,13 +45,13 @@ def _on_cpu(compilation: Compilation) -> Iterator[Finding]:
     widths: dict[Anchor | None, list[int]] = defaultdict(list)  # of each loop that a line has become
     left_to_llvm = set()
     for loop in _loops(compilation.ir.body):
-        if "tasks" in loop.attrs:
+        if loop.loop.schedule == "tasks":
             share = next((stmt for stmt in loop.body.stmts if stmt.op is ops.FOR and stmt.span != loop.span), loop)
             yield from found(share, "loop", "shared among threads when there is enough work")
         elif span := in_users_code(loop.span):
             places.setdefault(span.anchor, span)
-            if "lanes" in loop.attrs:
-                widths[span.anchor].append(loop.attrs["lanes"])
+            if loop.loop.lanes:
+                widths[span.anchor].append(loop.loop.lanes)
             else:
                 left_to_llvm.add(span.anchor)
     for (anchor, _), width in _widths_in(llvm.optimise(compilation.llvm)).items() if left_to_llvm else ():
@@ -63,11 +63,13 @@ def _on_cpu(compilation: Compilation) -> Iterator[Finding]:
 def _loops(block: Block) -> Iterator[Stmt]:
     """Those that are shared among threads or run in lanes, and the innermost of the others."""
     for stmt in block.stmts:
-        if stmt.attrs.get("cold") and stmt.op in ops.LOOPS:
+        if stmt.loop.cold:
             continue
-        if stmt.op in ops.LOOPS and ({"lanes", "tasks"} & stmt.attrs.keys() or stmt.body.ops.isdisjoint(ops.LOOPS)):
+        if stmt.op in ops.LOOPS and (
+            stmt.loop.lanes or stmt.loop.schedule == "tasks" or stmt.body.ops.isdisjoint(ops.LOOPS)
+        ):
             yield stmt
-        for nested in () if "lanes" in stmt.attrs else stmt.blocks:
+        for nested in () if stmt.loop.lanes else stmt.blocks:
             yield from _loops(nested)
 
 

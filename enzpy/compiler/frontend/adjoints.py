@@ -26,9 +26,10 @@ from enzpy.compiler.frontend.trees import (
 from enzpy.compiler.frontend.values import FLOAT64, Entity, Known, Object, is_number
 from enzpy.compiler.frontend.views import View, require_same_shape
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Rule
 from enzpy.compiler.ir.builder import Kind
 from enzpy.compiler.ir.nodes import Block, Value, zero
-from enzpy.compiler.ir.regions import Lanes, Rule
+from enzpy.compiler.ir.regions import Lanes
 from enzpy.compiler.ir.types import BOOL, F64, INT
 from enzpy.errors import CompileError
 
@@ -113,7 +114,7 @@ class ReverseDifferentiation(Differentiation):
                 b.branch(b.and_(wanted, b.eq(lane, k)), partial(add, seed))
         # It has a result only so that activity analysis sees that the array matters.
         blocks = (Block([view.pointer.like()], (), [zero(F64)]), scope.block())
-        attrs = {"rule": Rule("a seed", self.level, 1), "changes": ()}
+        attrs = Rule("a seed", self.level, 1)
         self.output(b.add_stmt(ops.CUSTOM, [view.pointer], [Value(F64)], blocks, attrs)[0], [0.0] * self.width)
 
     def list_slot(self, slot: Slot, final: Object, changed: bool) -> None:

@@ -25,7 +25,8 @@ from enzpy.compiler.frontend.tagged import by_cases
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import BOOL8, FLOAT64, INT64, UINT64, Object, Scalar
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Failure, Value, const
+from enzpy.compiler.ir.attributes import Failure
+from enzpy.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Value, const
 from enzpy.compiler.ir.ops import Op
 from enzpy.compiler.ir.types import INT, INT_MIN
 from enzpy.errors import CompileError

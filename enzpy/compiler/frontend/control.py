@@ -32,8 +32,9 @@ from enzpy.compiler.frontend.values import (
     decompose,
     is_number,
 )
+from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.builder import Scope
-from enzpy.compiler.ir.nodes import FALSE, Const, Failure, Value
+from enzpy.compiler.ir.nodes import FALSE, Const, Value
 from enzpy.errors import CompileError
 
 
@@ -156,7 +157,7 @@ def _raise_if(t: Tracer, condition: Value, arm: Scope) -> None:
     b = t.b
     if len(arm.stmts) == 1 and arm.stmts[0].args[:1] == (FALSE,):
         span, b.span = b.span, arm.stmts[0].span
-        b.check(b.not_(condition), arm.stmts[0].attrs["failure"], *arm.stmts[0].args[1:])
+        b.check(b.not_(condition), arm.stmts[0].attr(Failure), *arm.stmts[0].args[1:])
         b.span = span
     else:
         b.join(condition, arm.block(), b.open_arm(condition, False).block())

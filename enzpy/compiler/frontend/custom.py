@@ -34,9 +34,9 @@ from enzpy.compiler.frontend.values import (
 )
 from enzpy.compiler.frontend.views import View, require_same_shape
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Callback, Rule
 from enzpy.compiler.ir.builder import Builder, Kind
 from enzpy.compiler.ir.nodes import FALSE, TRUE, Block, Value, zero
-from enzpy.compiler.ir.regions import Rule
 from enzpy.compiler.ir.types import BOOL, INT, MAX_EXTENT, pointer
 from enzpy.errors import CompileError
 from enzpy.rules.custom import Rules
@@ -202,7 +202,7 @@ class _RuledCall:
             rule = self.rule_block(path.raises)
         changes = [k for k, operand in enumerate(operands) if operand.type.is_pointer and self.split]
         further = tuple(k for k in range(level) if t.modes[k] and self.split)
-        attrs = {"rule": Rule(self.name, level, self.outputs), "changes": tuple(changes), "further": further}
+        attrs = Rule(self.name, level, self.outputs, tuple(changes), tuple(further))
         b.add_stmt(ops.CUSTOM, operands, self.holes, (scope.block([*outputs, *self.meeting.yields[0]]), rule), attrs)
         if path.raises:
             raise Unreachable(b)
@@ -421,6 +421,6 @@ def call_external(t: Tracer, function: Foreign, args: Sequence[Object], kwargs: 
 
     build = receive(function.object.returns)
     logs, t.calls_external = logs_around(t), True
-    attrs = {"request": ("external", recipe, function.step, len(logs)), "writes": (), "name": function.object.__name__}
+    attrs = Callback(("external", recipe, function.step, len(logs)), function.object.__name__, writes=())
     b.add_stmt(ops.CALLBACK, [*exporter.values, *logs], results, attrs=attrs)
     return build()

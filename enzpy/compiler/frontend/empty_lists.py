@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import Object
 from enzpy.compiler.frontend.views import View
-from enzpy.compiler.ir.nodes import FALSE, Failure, Value
+from enzpy.compiler.ir.attributes import Failure
+from enzpy.compiler.ir.nodes import FALSE, Value
 
 _NO_ROWS = Failure(
     "ValueError",

@@ -49,6 +49,7 @@ from enzpy.compiler.frontend.values import (
 )
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Callback
 from enzpy.compiler.ir.nodes import FALSE, Value, zero
 from enzpy.compiler.ir.types import pointer
 from enzpy.compiler.job import Outcome
@@ -58,7 +59,7 @@ from enzpy.errors import CompileError
 def python_zeros(t: Tracer, dtype: DType, shape: Sequence[Value]) -> View:
     """An array that Python owns from the start, so that it can be filled between the passes of split mode."""
     index, first = t.tick(), Value(pointer(storage(dtype)))
-    t.b.add_stmt(ops.CALLBACK, shape, (first,), attrs={"request": ("array", index, dtype.name, True)})
+    t.b.add_stmt(ops.CALLBACK, shape, (first,), attrs=Callback(("array", index, dtype.name, True)))
     t.python_arrays[first] = index
     return View.dense(t.b, first, dtype, shape)
 
@@ -198,7 +199,7 @@ class Exporter:
             if not self.lending:  # the items are put together later, when it is known what they share
                 self._rows.append(["rows", index, inner._pieces()])
                 kept = inner._row()
-            attrs = {"request": ("collect", kept, index), "writes": (), "inactive": True}
+            attrs = Callback.passive("collect", kept, index)
             t.b.add_stmt(ops.CALLBACK, inner.values, attrs=attrs)
 
         t.b.loop(x.length, (), hand_over)

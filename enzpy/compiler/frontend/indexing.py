@@ -29,9 +29,10 @@ from enzpy.compiler.frontend.values import (
 )
 from enzpy.compiler.frontend.views import Axis, View
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.maps import sweep
-from enzpy.compiler.ir.nodes import ONE, ZERO, Failure, Value, const, literal
+from enzpy.compiler.ir.nodes import ONE, ZERO, Value, const, literal
 from enzpy.compiler.ir.types import INT, MAX_EXTENT
 from enzpy.errors import CompileError
 

@@ -14,7 +14,8 @@ from enzpy.compiler.frontend.values import (
     storage,
 )
 from enzpy.compiler.frontend.views import View
-from enzpy.compiler.ir.nodes import Extent, Failure, Value, const
+from enzpy.compiler.ir.attributes import Failure
+from enzpy.compiler.ir.nodes import Extent, Value, const
 from enzpy.compiler.ir.types import INT, MAX_EXTENT, NARROW_RANGES, pointer
 from enzpy.compiler.job import Parameter
 

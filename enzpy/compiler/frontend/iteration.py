@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from enzpy.compiler.frontend import control, loops
 from enzpy.compiler.frontend.attributes import find_method
@@ -18,8 +17,9 @@ from enzpy.compiler.frontend.tracer import Retrace, Tracer
 from enzpy.compiler.frontend.values import Cell, Container, DictView, Entries, Known, Object, Range, is_dict
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import PLAIN_LOOP, Failure, Loop
 from enzpy.compiler.ir.builder import Kind
-from enzpy.compiler.ir.nodes import TRUE, ZERO, Failure, Value, const, literal
+from enzpy.compiler.ir.nodes import TRUE, ZERO, Value, const, literal
 from enzpy.compiler.ir.types import INT
 from enzpy.errors import CompileError
 
@@ -34,7 +34,7 @@ class Items:
     get: Callable[[Value], Object]
     # If set, there are at most this many, and `get` takes only literals: the items may differ in type.
     unrolled: int | None = None
-    attrs: tuple[tuple[str, Any], ...] = ()
+    attrs: Loop = PLAIN_LOOP
 
 
 class Stream:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from enzpy.compiler.frontend.control import Meeting, Path, assign_built, at_end_of, trace_path, when
 from enzpy.compiler.frontend.joins import from_first_value, join, layout_of, loosen
@@ -34,6 +33,7 @@ from enzpy.compiler.frontend.values import (
 )
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import PLAIN_LOOP, Loop
 from enzpy.compiler.ir.builder import Scope
 from enzpy.compiler.ir.nodes import ZERO, Const, Value
 from enzpy.compiler.ir.types import MAX_EXTENT
@@ -50,7 +50,7 @@ def loop(
     changing: Sequence[Cell] = (),
     scratch: Collection[Cell] = (),
     condition: Cell | None = None,
-    attrs: Mapping[str, Any] | None = None,
+    attrs: Loop = PLAIN_LOOP,
     peels: int = _MOST_PEELED,
 ) -> None:
     """Trace `body` as a loop of `count` iterations, or fewer if the cell `condition` becomes false.
@@ -62,7 +62,7 @@ def loop(
     layouts = {cell: _first_guess(t, cell.value, horizon) for cell in carried}
 
     clock = known = 0
-    checkpointed = "checkpointed" in (attrs or ())
+    checkpointed = attrs.checkpoint is not None
     capacities: dict[Cell, Value] = {}
     moved: list[Cell] = []
 
@@ -79,7 +79,7 @@ def loop(
         body(ZERO)
         loop(t, b.sub(count, 1), lambda k: body(b.add(k, 1)), changing, scratch, condition, attrs, peels - 1)
 
-    if attrs and ("parallel" in attrs or "axis" in attrs):  # every iteration may belong to a kernel
+    if attrs.parallel:  # every iteration may belong to a kernel
         peels = 0
     for _ in range(_MOST_ATTEMPTS):
         scope = b.open_loop(count, _named_holes(layouts))
@@ -118,7 +118,7 @@ def loop(
                 remedy="put a copy in the list, or give a closure the value as a default argument",
             )
     results = _named_holes(wider)
-    b.add_stmt(ops.WHILE if condition else ops.FOR, args, results, (scope.block(yielded),), attrs or {})
+    b.add_stmt(ops.WHILE if condition else ops.FOR, args, results, (scope.block(yielded),), attrs)
     assign_built(t, wider, results)
 
 

@@ -14,7 +14,7 @@ from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import FLOAT32, FLOAT64, INT64, DType, Function, Known, Object, is_number
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.identities import resolve
-from enzpy.compiler.ir.nodes import Failure
+from enzpy.compiler.ir.attributes import Failure
 from enzpy.errors import CompileError
 
 Run = Callable[[Sequence[Object], Mapping[str, Object]], Object]

@@ -17,7 +17,7 @@ from enzpy.compiler.frontend.numbers import as_bool, convert, narrowed, number, 
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import BOOL8, FLOAT64, INT64, UINT64, DType, Object, Scalar, is_number
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import Failure
+from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.types import INT_MAX, INT_MIN
 
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")

@@ -13,9 +13,10 @@ from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import BOOL8, FLOAT32, FLOAT64, INT64, UINT64, DType, Object, Scalar, storage
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.fold import typed_literal
-from enzpy.compiler.ir.nodes import FALSE, TRUE, Const, Failure, Value, literal, zero
+from enzpy.compiler.ir.nodes import FALSE, TRUE, Const, Value, literal, zero
 from enzpy.compiler.ir.types import BOOL, INT, INT_MAX, INT_MIN, NARROW_RANGES
 from enzpy.errors import CompileError
 

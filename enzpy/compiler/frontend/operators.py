@@ -41,7 +41,8 @@ from enzpy.compiler.frontend.values import (
     is_number,
 )
 from enzpy.compiler.frontend.views import View
-from enzpy.compiler.ir.nodes import FALSE, TRUE, ZERO, Failure, Value, const
+from enzpy.compiler.ir.attributes import Failure
+from enzpy.compiler.ir.nodes import FALSE, TRUE, ZERO, Value, const
 from enzpy.compiler.ir.types import BOOL
 from enzpy.errors import CompileError
 

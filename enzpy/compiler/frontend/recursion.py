@@ -27,8 +27,9 @@ from enzpy.compiler.frontend.values import (
 )
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Failure, Recursion
 from enzpy.compiler.ir.builder import Kind
-from enzpy.compiler.ir.nodes import Block, Failure, Value, zero
+from enzpy.compiler.ir.nodes import Block, Value, zero
 from enzpy.errors import CompileError
 
 MOST_NESTED_CALLS = 200
@@ -55,7 +56,7 @@ class _Recursion:
     def call(self, t: Tracer, op: ops.Op, arguments: Mapping[str, Object], blocks: tuple[Block, ...] = ()) -> Object:
         args = [ir for name, layout in self.arguments.items() for ir in flatten(t, layout, arguments[name])]
         results = self.holes([self.result])
-        t.b.add_stmt(op, [*args, *flatten_cells(t, self.cells)], results, blocks, {"label": self.label})
+        t.b.add_stmt(op, [*args, *flatten_cells(t, self.cells)], results, blocks, Recursion(self.label))
         if self.result == NOTHING:
             t.fail(_ENDLESS)
         parts = iter(results)

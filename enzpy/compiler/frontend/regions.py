@@ -22,9 +22,10 @@ from enzpy.compiler.frontend.trees import (
 from enzpy.compiler.frontend.values import DEAD, Annotated, Maybe, Object
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Settings
 from enzpy.compiler.ir.builder import Kind
 from enzpy.compiler.ir.nodes import Block, Value
-from enzpy.compiler.ir.regions import Lanes, Region, Settings, grouped
+from enzpy.compiler.ir.regions import Lanes, Region, grouped
 from enzpy.modes import Mode
 
 MAX_WIDTH = 256

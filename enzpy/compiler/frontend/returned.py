@@ -15,6 +15,7 @@ from enzpy.compiler.frontend.orders import require_real_orders, shows_order
 from enzpy.compiler.frontend.tracer import Retrace, Tracer
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Export
 from enzpy.compiler.ir.builder import Builder, Kind, Scope
 from enzpy.compiler.ir.nodes import FALSE, TRUE, ZERO, Block, Function, Value, zero
 
@@ -149,5 +150,5 @@ def _equal(b: Builder, xs: Sequence[Value], ys: Sequence[Value]) -> Value:
 def export(b: Builder, view: View, index: int, wanted: Value = TRUE) -> None:
     """Have Python make a copy in C order."""
     plain = replace(view, nominal=None).plain(b)
-    attrs = {"index": index, "dtype": view.dtype.name, "whole": plain.contiguous}
+    attrs = Export(index, view.dtype.name, plain.contiguous)
     b.add_stmt(ops.EXPORT, (plain.pointer, *plain.shape, *plain.strides, wanted), attrs=attrs)

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.overwrites import Overwrites
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Rule
 from enzpy.compiler.ir.nodes import Function, Stmt, Value
 from enzpy.errors import CompileError
 
@@ -31,7 +32,7 @@ def refuse_visible_copies(function: Function, originals: Mapping[Value, Value]) 
             changes = [write for root in older for write in later(writes, call, root, inside)]
             if older and (later(writes, call, copy, inside) or any(later(reads, w, copy, inside) for w in changes)):
                 raise CompileError(
-                    f"`{call.attrs['rule'].name}` has a rule and returns an array that it was given, "
+                    f"`{call.attr(Rule).name}` has a rule and returns an array that it was given, "
                     "but one of the two is changed afterwards, which the other would not show",
                     call.span,
                     "have it return a `.copy()`",

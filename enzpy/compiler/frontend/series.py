@@ -14,8 +14,9 @@ from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import DEAD, Known, Object, is_list, is_number, storage
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.builder import Builder
-from enzpy.compiler.ir.nodes import ONE, Access, Failure, Value, const
+from enzpy.compiler.ir.nodes import ONE, Access, Value, const
 from enzpy.compiler.ir.types import INT, MAX_EXTENT
 from enzpy.errors import CompileError
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.maps import FILLS, MARKS
+from enzpy.compiler.ir.maps import fills
 from enzpy.compiler.ir.matrices import MATRIX_OPS
 from enzpy.compiler.ir.nodes import Block
 
@@ -32,11 +32,11 @@ def extents_worth_fixing(body: Block, t: Tracer) -> set[str]:
 
 def _has_array_code_in_a_loop(block: Block, repeated: bool) -> bool:
     for stmt in block.stmts:
-        if not stmt.attrs.keys().isdisjoint(MARKS) or stmt.op in MATRIX_OPS:
+        if stmt.loop.array or stmt.op in MATRIX_OPS:
             reduces = any(nested.results for nested in stmt.walk() if nested.blocks)
-            if repeated and (stmt.op in MATRIX_OPS or FILLS in stmt.attrs or reduces):
+            if repeated and (stmt.op in MATRIX_OPS or fills(stmt) or reduces):
                 return True
-        elif "axis" not in stmt.attrs:
+        elif not stmt.loop.grid:
             inner = repeated or stmt.op in (*ops.LOOPS, ops.RECURSIVE)
             if any(_has_array_code_in_a_loop(nested, inner) for nested in stmt.blocks):
                 return True

@@ -26,6 +26,7 @@ from enzpy.compiler.frontend.text import throw
 from enzpy.compiler.frontend.tracer import Unreachable
 from enzpy.compiler.frontend.values import DEAD, UNBOUND, Cell, Known, Object, Unusable
 from enzpy.compiler.identities import known_name
+from enzpy.compiler.ir.attributes import PLAIN_LOOP, Loop
 from enzpy.compiler.ir.nodes import FALSE, FOREVER, TRUE, Value, const
 from enzpy.compiler.ir.types import INT
 from enzpy.errors import CompileError
@@ -285,7 +286,7 @@ class Executor(Evaluator):
         count: Value,
         body: Callable[[Value], None],
         going: Cell | None,
-        attrs: Iterable[tuple[str, object]] = (),
+        attrs: Loop = PLAIN_LOOP,
     ) -> None:
         t, variables = self.t, self.variables
         header = stmt.target if isinstance(stmt, ast.For) else stmt.test
@@ -305,7 +306,7 @@ class Executor(Evaluator):
             clear()
             body(counter)
 
-        loops.loop(t, count, cleared_body, [*kept, *flags], scratch, going, dict(attrs))
+        loops.loop(t, count, cleared_body, [*kept, *flags], scratch, going, attrs)
         clear()
 
     def _For(self, stmt: ast.For) -> None:
@@ -337,7 +338,7 @@ class Executor(Evaluator):
     def counted_loop(self, stmt: ast.For, items: Items, broken: Cell) -> None:
         t = self.t
         going = t.cell(True, "going") if scopes.breaks(stmt.body) or scopes.returns(stmt.body) else None
-        if going and "checkpointed" in dict(items.attrs):
+        if going and items.attrs.checkpoint:
             # Its schedule needs the count, so the steps after a `break` still come round, and do nothing.
             def unless_broken(counter: Value) -> None:
                 step = partial(self.iteration, stmt, partial(items.get, counter))
@@ -353,7 +354,7 @@ class Executor(Evaluator):
             if going:
                 t.assign(going, boolean(t.b.not_(as_bool(t, broken.value))))
 
-        self.trace_loop(stmt, items.count, body, going, () if going else items.attrs)  # `break` needs an order
+        self.trace_loop(stmt, items.count, body, going, PLAIN_LOOP if going else items.attrs)  # `break` needs an order
 
     def _While(self, stmt: ast.While) -> None:
         t, first = self.t, self.condition(stmt.test)

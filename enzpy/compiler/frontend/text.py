@@ -12,8 +12,8 @@ from enzpy.compiler.frontend.logs import logs_around
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import Compound, Known, Maybe, Namespace, Object, Scalar, Text
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Callback, Failure
 from enzpy.compiler.ir.logs import LOGGED
-from enzpy.compiler.ir.nodes import Failure
 from enzpy.errors import CompileError
 
 
@@ -68,5 +68,5 @@ def call_python(t: Tracer, purpose: str, value: Object, *details: object) -> Non
     if purpose in LOGGED:
         exporter.values += (logs := logs_around(t))
         details = (*details, len(logs))
-    attrs = {"request": (purpose, recipe, *details), "writes": (), "inactive": True}
+    attrs = Callback.passive(purpose, recipe, *details)
     t.b.add_stmt(ops.CALLBACK, exporter.values, attrs=attrs)

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from enzpy.compiler.frontend.values import Cell, Container, Entity, Entries, Object, RemoteCell, Unusable
+from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.builder import Builder, Scope
-from enzpy.compiler.ir.nodes import FALSE, Failure, Stmt, Value
+from enzpy.compiler.ir.nodes import FALSE, Stmt, Value
 from enzpy.errors import CompileError, Span
 
 if TYPE_CHECKING:

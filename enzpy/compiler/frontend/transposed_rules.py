@@ -15,7 +15,8 @@ from enzpy.compiler.frontend.registry import primitive
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import FLOAT64, Known, Object
 from enzpy.compiler.frontend.views import View
-from enzpy.compiler.ir.nodes import Failure, Value
+from enzpy.compiler.ir.attributes import Failure
+from enzpy.compiler.ir.nodes import Value
 from enzpy.rules.custom import Rules
 
 # Any `d` would do for arithmetic. At zero a solver stops at once, and at one a rule may clip.

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from enzpy.compiler.ir import types as ir_types
+from enzpy.compiler.ir.attributes import PLAIN_LOOP, Loop
 from enzpy.compiler.ir.nodes import Value
 from enzpy.compiler.source import Source
 from enzpy.errors import CompileError
@@ -156,7 +157,7 @@ class Range(Compound):
     start: Object
     stop: Object
     step: Object
-    attrs: tuple[tuple[str, Any], ...] = ()  # for the loop that runs over it
+    attrs: Loop = PLAIN_LOOP  # for the loop that runs over it
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ from itertools import pairwise
 
 from enzpy.compiler.frontend.values import DType, Scalar, storage
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.maps import sweep
-from enzpy.compiler.ir.nodes import ONE, TRUE, ZERO, Access, Failure, Value
+from enzpy.compiler.ir.nodes import ONE, TRUE, ZERO, Access, Value
 from enzpy.compiler.ir.types import MAX_EXTENT
 
 _NEGATIVE = Failure("ValueError", "negative dimensions are not allowed")

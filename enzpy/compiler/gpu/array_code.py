@@ -8,15 +8,16 @@ from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.gpu.nests import FEW, Flattened
 from enzpy.compiler.gpu.reductions import identity
-from enzpy.compiler.ir import maps, matrices, ops
+from enzpy.compiler.ir import matrices, ops
+from enzpy.compiler.ir.attributes import NONE, PARALLEL, ArrayLoop, Multiplication, Product
 from enzpy.compiler.ir.builder import Builder
-from enzpy.compiler.ir.matrices import Matrix, Product
+from enzpy.compiler.ir.matrices import Matrix
 from enzpy.compiler.ir.nodes import Function, Stmt, Value, const
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import F64, INT, INT_MAX
 
-_PARALLEL = {"parallel": True}
 _LARGE_PRODUCT = 2.0**24  # multiplications, beside which a call into CuPy costs little
+_EXTREMES: dict[ArrayLoop | None, ops.Op] = {ArrayLoop(reduction=op.name): op for op in (ops.MIN, ops.MAX)}
 
 
 def spread_array_code(function: Function) -> Function:
@@ -37,17 +38,17 @@ class _Spreader(Rewriter):
         long = not self.in_thread and any(loop.op is ops.FOR and loop.args[0].high > FEW for loop in stmt.walk())
         if long and self.differentiated and (nest := _extreme_nest(stmt)):
             return [self.extreme(nest)]
-        self.in_thread |= bool(stmt.attrs.get("parallel"))
+        self.in_thread |= stmt.loop.parallel
         self.differentiated |= stmt.op is ops.REVERSE
-        if long and stmt.attrs.get(maps.INDEPENDENT):
-            stmt = stmt.replace(attrs=_PARALLEL)
+        if long and stmt.loop.array and not stmt.loop.array.reduction:
+            stmt = stmt.replace(attrs=PARALLEL)
         results = super().copy(stmt)
         self.in_thread, self.differentiated = outer
         return results
 
     def extreme(self, nest: Sequence[Stmt]) -> Value:
         """Find the first winner with no derivative, so that only its own iteration is reversed."""
-        b, loops, op, initial = self.b, Flattened(self, nest), nest[0].attrs[maps.REDUCTION], self[nest[0].args[1]]
+        b, loops, op, initial = self.b, Flattened(self, nest), _EXTREMES[nest[0].loop.array], self[nest[0].args[1]]
         neutral, nowhere = identity(op, initial.type), const(INT, INT_MAX)
 
         def element(flat: Value) -> Value:
@@ -63,7 +64,7 @@ class _Spreader(Rewriter):
 
 
 def _extreme_nest(loop: Stmt) -> list[Stmt]:
-    if loop.attrs.get(maps.REDUCTION) not in (ops.MIN, ops.MAX) or not loop.result.type.is_float:
+    if loop.loop.array not in _EXTREMES or not loop.result.type.is_float:
         return []
     nest, inside = [stmt for stmt in loop.walk() if stmt.op in ops.LOOPS], defined_inside(loop)
     simple = all(stmt.attrs == loop.attrs and stmt.args[0] not in inside for stmt in nest)
@@ -82,9 +83,11 @@ class _Products(Rewriter):
     def copy(self, stmt: Stmt) -> Sequence[Value]:
         if stmt.op is matrices.MATMUL and self.only not in (None, stmt):
             return ()
-        if stmt.op is matrices.MATMUL and (self.in_thread or any(stmt.attrs["product"].absorbing)):
+        if stmt.op is matrices.MATMUL and (self.in_thread or any(stmt.attr(Multiplication).product.absorbing)):
             c, x, y = matrices.matrices_in(self.values(stmt.args))
-            (matrices.matmul_as_loops if self.in_thread else _absorbing)(self.b, c, x, y, stmt.attrs["product"])
+            (matrices.matmul_as_loops if self.in_thread else _absorbing)(
+                self.b, c, x, y, stmt.attr(Multiplication).product
+            )
             return ()
         if self.only is None and not self.in_thread and (products := self.batch(stmt)):
             for product in products:
@@ -92,15 +95,15 @@ class _Products(Rewriter):
                 self.one_of_batch(stmt, product)
             self.only = None
             return ()
-        stmt = stmt.replace(attrs={}) if self.on_host and stmt.op is ops.FOR else stmt
-        outer, self.in_thread = self.in_thread, self.in_thread or bool(stmt.attrs.get("parallel"))
+        stmt = stmt.replace(attrs=NONE) if self.on_host and stmt.op is ops.FOR else stmt
+        outer, self.in_thread = self.in_thread, self.in_thread or stmt.loop.parallel
         results = super().copy(stmt)
         self.in_thread = outer
         return results
 
     def batch(self, loop: Stmt) -> list[Stmt]:
         """The products of a parallel nest that holds nothing else, if they have fixed sizes and any order will do."""
-        if loop.attrs != _PARALLEL or not all(op.pure or op in (ops.FOR, matrices.MATMUL) for op in loop.ops):
+        if loop.attrs != PARALLEL or not all(op.pure or op in (ops.FOR, matrices.MATMUL) for op in loop.ops):
             return []
         products, inside = [stmt for stmt in loop.walk() if stmt.op is matrices.MATMUL], defined_inside(loop)
         factors = [factor for stmt in products for factor in matrices.matrices_in(stmt.args)[1:]]

@@ -13,13 +13,13 @@ from functools import reduce
 from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.gpu.launches import is_launch
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Branch, Failure
 from enzpy.compiler.ir.facts import Facts, Stretch
 from enzpy.compiler.ir.linear import Linear, linear
 from enzpy.compiler.ir.nodes import FALSE, TRUE, Block, Function, Stmt, Value
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import INT
 
-DOUBT = "doubt"  # the attribute of a branch that holds the checks, and whose condition the host computes
 _MOST_STEPS = 40
 _MODEST = 2**48  # sums of a few multiples of such numbers do not overflow
 
@@ -56,7 +56,7 @@ class _Conditions(Facts):
                 elif stmt.op in ops.LOOPS:
                     self.assume_nonnegative(linear(stmt.args[0]) - linear(block.params[0]) - 1, stretch)
                 for nested in block.stmts:
-                    if nested.op is ops.CHECK and not nested.attrs["failure"].explicit:
+                    if nested.op is ops.CHECK and not nested.attr(Failure).explicit:
                         self.budget = _MOST_STEPS
                         yield nested, self.enough_for(nested.args[0])
                     yield from self.gather(nested)
@@ -140,7 +140,7 @@ class _Voucher(Rewriter):
         if stmt not in self.vouched:
             return super().copy(stmt)
         if group := self.groups[stmt]:
-            self.b.branch(self.doubt, lambda: self.check_all(group), attrs={DOUBT: True})
+            self.b.branch(self.doubt, lambda: self.check_all(group), attrs=Branch(doubt=True))
         return ()
 
     def check_all(self, checks: Iterable[Stmt]) -> None:

@@ -14,6 +14,7 @@ from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.gpu.launches import is_launch, is_phase
 from enzpy.compiler.gpu.sharing import Collisions
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Atomic
 from enzpy.compiler.ir.nodes import Function, Stmt, Value, zero
 from enzpy.compiler.ir.rewriter import Rewriter
 
@@ -40,7 +41,7 @@ def _contested(launch: Stmt, aliases: Aliases) -> Iterator[tuple[Stmt, Stmt]]:
 
 def _takings(phase: Stmt, aliases: Aliases) -> Iterator[tuple[Stmt, Stmt]]:
     """Each load from memory that threads share, with the store that then zeroes its element."""
-    own = aliases.private_to(phase.body).union(x for x, stmt in aliases.makers.items() if stmt.attrs.get("per_thread"))
+    own = aliases.private_to(phase.body).union(x for x, stmt in aliases.makers.items() if stmt.allocation.per_thread)
     for block in (block for stmt in phase.walk() for block in stmt.blocks):
         accesses = [stmt for stmt in block.stmts if not stmt.op.pure]
         for k, load in enumerate(accesses):
@@ -57,5 +58,5 @@ class _Claimer(Rewriter):
 
     def copy(self, stmt: Stmt) -> Sequence[Value]:
         if stmt in self.claims:
-            stmt = stmt.replace(op=ops.ATOMIC, args=self.claims[stmt].args, attrs={"kind": "exch"})
+            stmt = stmt.replace(op=ops.ATOMIC, args=self.claims[stmt].args, attrs=Atomic("exch"))
         return () if stmt in self.stores else super().copy(stmt)

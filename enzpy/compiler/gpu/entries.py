@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from enzpy.compiler import kernel_abi as abi
 from enzpy.compiler.backend.lowering import Program
 from enzpy.compiler.backend.text import Module, llvm_type
-from enzpy.compiler.gpu.assurance import DOUBT
 from enzpy.compiler.gpu.launches import MOST_BLOCKS
 from enzpy.compiler.gpu.memory import MemoryLowering
 from enzpy.compiler.gpu.storage import Home, Place, Storage
@@ -42,12 +41,12 @@ def define_kernel(program: Program, module: Module, launch: Stmt, number: Number
             storage = Storage(launch, program.aliases, limit)
             variants.append(_Entry(program, module, storage, number).define(follows))
     types = "".join({F64: "d", F32: "f", BOOL: "?"}.get(value.type, "q") for value in operands(launch))
-    name, threads, declared = launch.attrs["name"], launch.attrs["threads"], launch.attrs.get("shared_bytes", 0)
+    name, threads, declared = launch.launch.name, launch.launch.threads, launch.launch.shared_bytes
     return abi.Kernel(name, threads, declared, types, _updated(program, launch), _doubt(launch), variants)
 
 
 def _doubt(launch: Stmt) -> int | None:
-    branches = [stmt for stmt in launch.walk() if stmt.attrs.get(DOUBT)]
+    branches = [stmt for stmt in launch.walk() if stmt.branch.doubt]
     vouched = {nested for branch in branches for nested in branch.walk()}
     whole = branches and all(stmt in vouched for stmt in launch.walk() if stmt.op is ops.CHECK)
     return operands(launch).index(branches[0].args[0]) if whole else None
@@ -78,7 +77,7 @@ class _Entry(MemoryLowering):
         strides = passing or ops.PUSH in launch.ops
         self.run_blocks(strides)
         code.do("ret void")
-        symbol = self.module.symbol(launch.attrs["name"])
+        symbol = self.module.symbol(launch.launch.name)
         code.define(f'ptx_kernel void {symbol}({", ".join(params)}) nounwind "nvvm.maxntid"="{self.threads}"')
         stacks = (self.storage.place_of(stmt.args[0]) for stmt in launch.walk() if stmt.op is ops.PUSH)
         lasts = any(p is None or p.lasting for p in (*stacks, *(p for p in places if p.home is Home.ARENA)))

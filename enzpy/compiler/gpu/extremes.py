@@ -14,6 +14,7 @@ from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import defined_inside, use_counts
 from enzpy.compiler.gpu.launches import BARRIER, add_phase, is_launch, is_phase, over_blocks
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Atomic, Rewrite, StackSlot
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.nodes import ONE, ZERO, Access, Block, Function, Stmt, Value, const
 from enzpy.compiler.ir.rewriter import Rewriter
@@ -25,7 +26,7 @@ def settle_extremes(function: Function) -> Function:
 
 
 def _is_extreme(stmt: Stmt) -> bool:
-    return stmt.op is ops.ATOMIC and stmt.result.type.is_float and stmt.attrs["kind"] in ("min", "max")
+    return stmt.op is ops.ATOMIC and stmt.result.type.is_float and stmt.attr(Atomic).kind in ("min", "max")
 
 
 class _Log(NamedTuple):
@@ -62,7 +63,7 @@ class _Settler(Rewriter):
         return results
 
     def through_launch(self, launch: Stmt) -> None:
-        b, count, threads = self.b, self[launch.args[0]], launch.attrs["threads"]
+        b, count, threads = self.b, self[launch.args[0]], launch.launch.threads
         self.launch, self.inside = launch, defined_inside(launch)
         sites = [stmt for stmt in launch.walk() if _is_extreme(stmt) and self.can_wait(stmt, launch)]
         self.shared = [site for site in sites if self.is_own(site)]
@@ -76,7 +77,7 @@ class _Settler(Rewriter):
                 self.settle(self.logs[site]._replace(stack=b.load(stacks), length=lengths))
 
         if self.lasting:
-            attrs = over_blocks(f"{launch.attrs['name']}_winners", threads)
+            attrs = over_blocks(f"{launch.launch.name}_winners", threads)
             b.loop(count, (), lambda block, _: add_phase(b, threads, lambda i, _: thread(block, i)), ops.FOR, attrs)
         self.launch, self.shared = None, []
 
@@ -102,7 +103,7 @@ class _Settler(Rewriter):
             self.logs[site] = _Log(site, noted, stack, Access(b.alloc(INT, ONE, zeroed=True)))
         results = super().inline(block, args)
         for site, arrays in self.lasting.items():
-            where = self[launch.body.params[0]], args[0], launch.attrs["threads"]
+            where = self[launch.body.params[0]], args[0], launch.launch.threads
             b.store(_own(arrays[0], *where), self.logs[site].stack)
             b.store(_own(arrays[1], *where), b.load(self.logs[site].length))
         return results
@@ -113,10 +114,10 @@ class _Settler(Rewriter):
         old = _without_derivative(b, site, self.access(site), value)
 
         def note() -> None:
-            b.add_stmt(ops.PUSH, [log.stack, *self.values(log.noted), value], attrs={"slot": site})
+            b.add_stmt(ops.PUSH, [log.stack, *self.values(log.noted), value], attrs=StackSlot(site))
             b.store(log.length, b.add(b.load(log.length), 1))
 
-        no_better = b.le(old, value) if site.attrs["kind"] == "min" else b.le(value, old)
+        no_better = b.le(old, value) if site.attr(Atomic).kind == "min" else b.le(value, old)
         b.branch(no_better, tuple, note)
         return [old]
 
@@ -125,12 +126,12 @@ class _Settler(Rewriter):
 
         def entry(_: object) -> None:
             popped = [Value(x.type) for x in (*log.noted, site.result)]
-            b.add_stmt(ops.POP, [log.stack], popped, attrs={"slot": site})
+            b.add_stmt(ops.POP, [log.stack], popped, attrs=StackSlot(site))
             earlier = Rewriter(b)
             earlier.env = self.env | dict(zip(log.noted, popped, strict=False))
             access, value = earlier.access(site), popped[-1]
             stands = b.eq(_without_derivative(b, site, access, value), value)
-            b.branch(stands, lambda: b.add_stmt(ops.STORE, (*access.args, value), attrs={"unchanged": True}))
+            b.branch(stands, lambda: b.add_stmt(ops.STORE, (*access.args, value), attrs=Rewrite()))
 
         b.span = site.span
         b.nest([b.load(log.length)], entry)
@@ -143,7 +144,7 @@ def _before_next_barrier(site: Stmt, launch: Stmt) -> list[Stmt]:
 
     order = list(launch.walk())
     found = until_barrier(order[order.index(site) :])
-    for loop in (stmt for stmt in order if stmt.op in ops.LOOPS and "axis" not in stmt.attrs):
+    for loop in (stmt for stmt in order if stmt.op in ops.LOOPS and not stmt.loop.grid):
         body = list(loop.walk())
         if site in body and body[-1] in found:
             found += until_barrier(body)
@@ -155,5 +156,5 @@ def _own(array: Value, block: Value, thread: Value, threads: int) -> Access:
 
 
 def _without_derivative(b: Builder, site: Stmt, access: Access, value: Value) -> Value:
-    args, attrs = (*access.args, b.emit(ops.STOP, value)), {**site.attrs, "inactive": True}
+    args, attrs = (*access.args, b.emit(ops.STOP, value)), site.with_attrs(inactive=True).attrs
     return b.add_stmt(ops.ATOMIC, args, [site.result.like()], attrs=attrs)[0]

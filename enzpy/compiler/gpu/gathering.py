@@ -17,6 +17,7 @@ from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.gpu.launches import MOST_BLOCKS, add_phase, is_launch, is_phase, over_blocks
 from enzpy.compiler.gpu.sharing import Collisions
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Callback
 from enzpy.compiler.ir.linear import linear
 from enzpy.compiler.ir.nodes import ONE, ZERO, Access, Function, Stmt, Value, const
 from enzpy.compiler.ir.rewriter import Rewriter
@@ -118,13 +119,13 @@ class _Gatherer(Rewriter):
                 write = self.b.accumulate if stmt in self.repeated else self.b.store
                 write(self.access(stmt).through(diversion[0]), self[diversion[1]])
             return ()
-        found = _Search(stmt, self.aliases).find() if is_launch(stmt) and not stmt.attrs.get("cold") else ()
+        found = _Search(stmt, self.aliases).find() if is_launch(stmt) and not stmt.loop.cold else ()
         targets = [(target, size, fans) for target, fans in found if (size := self.size(target))]
         if not targets:
             return super().copy(stmt)
         loops = (loop for loop in stmt.body.walk() if loop.op in ops.LOOPS and not is_phase(loop))
         b, copy, self.repeated = self.b, super().copy, {nested for loop in loops for nested in loop.walk()}
-        threads = b.mul(b.min(b.max(self[stmt.args[0]], 0), MOST_BLOCKS), stmt.attrs["threads"])
+        threads = b.mul(b.min(b.max(self[stmt.args[0]], 0), MOST_BLOCKS), stmt.launch.threads)
         most = b.min(b.mul(threads, _MOST_ELEMENTS), MOST_BLOCKS * _THREADS)
 
         def with_gathers() -> None:
@@ -132,11 +133,11 @@ class _Gatherer(Rewriter):
             copy(stmt)
             self.diverted = {}
             for (target, size, _), arrays in zip(targets, scratch, strict=True):
-                self.gather(f"{stmt.attrs['name']}_gather", self[target], size, arrays)
+                self.gather(f"{stmt.launch.name}_gather", self[target], size, arrays)
 
         # A launch that touches little of a large array keeps its atomics.
         dense = reduce(b.and_, (b.le(size, most) for _, size, _ in targets))
-        return b.branch(dense, with_gathers, lambda: copy(stmt.replace(attrs={**stmt.attrs, "cold": True})))
+        return b.branch(dense, with_gathers, lambda: copy(stmt.with_attrs(cold=True)))
 
     def size(self, pointer: Value) -> Value | None:
         """How many elements there are in the piece of memory that starts at the pointer, if that is known."""
@@ -145,7 +146,7 @@ class _Gatherer(Rewriter):
             return b.product(self.values(extent.shape))
         if maker is not None and maker.op is ops.ALLOC:
             return b.max(self[maker.args[0]], 0)
-        if maker is not None and maker.op is ops.CALLBACK and maker.attrs["request"][0] == "array":
+        if maker is not None and maker.op is ops.CALLBACK and maker.attr(Callback).request[0] == "array":
             return b.product(self.values(maker.args))
         if choice := pointer.made_by(ops.SELECT):
             first, second = map(self.size, choice.args[1:])

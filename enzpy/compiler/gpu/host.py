@@ -15,6 +15,7 @@ from enzpy.compiler.gpu.entries import define_kernel, operands
 from enzpy.compiler.gpu.launches import is_launch
 from enzpy.compiler.gpu.offloading import device_memory, runs_on_device
 from enzpy.compiler.ir import matrices, ops
+from enzpy.compiler.ir.attributes import Callback, Failure, Multiplication
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import INT
@@ -52,7 +53,7 @@ class _Splitter(Rewriter):
         self.unsettled = False  # whether a launch may have failed since the host last waited
 
     def ask(self, request: tuple[Any, ...], args: Sequence[Value], results: Sequence[Value] = ()) -> tuple[Value, ...]:
-        return self.b.add_stmt(ops.CALLBACK, args, results, attrs={"request": request})
+        return self.b.add_stmt(ops.CALLBACK, args, results, attrs=Callback(request))
 
     def copy(self, stmt: Stmt) -> Sequence[Value]:
         b, args = self.b, self.values(stmt.args)
@@ -60,7 +61,7 @@ class _Splitter(Rewriter):
         if is_launch(stmt):
             return self.launch(stmt)
         if stmt.op is ops.ALLOC and stmt.result in self.device:
-            details = stmt.result.type.pointee.size, bool(stmt.attrs.get("zeroed")), stmt.result in self.aliases.stored
+            details = stmt.result.type.pointee.size, stmt.allocation.zeroed, stmt.result in self.aliases.stored
             return self.ask(("allocate", *details), args, [stmt.result.like()])
         if stmt.op is ops.LOAD and not self.device.isdisjoint(self.aliases.roots(stmt.args[0])):
             pointer, subscripts, strides = self.access(stmt)
@@ -68,7 +69,7 @@ class _Splitter(Rewriter):
             address = b.offset(pointer, b.dot(subscripts, strides))
             return self.ask(("fetch", "i64" if element.is_pointer else element.name), [address], [stmt.result.like()])
         if stmt.op is matrices.MATMUL:
-            return self.ask(("matmul", args[0].type.pointee.name, stmt.attrs["product"].negated), args)
+            return self.ask(("matmul", args[0].type.pointee.name, stmt.attr(Multiplication).product.negated), args)
         if on_device and (stmt.op.reads or stmt.op.writes) and not runs_on_device(stmt.op):
             raise _only_on_cpu(stmt)
         if stmt.blocks:
@@ -95,7 +96,7 @@ class _Splitter(Rewriter):
             raise _only_on_cpu(culprit)
 
         def number(check: Stmt) -> int:
-            failure, details = check.attrs["failure"], check.args[1 : 1 + abi.MOST_DETAILS]
+            failure, details = check.attr(Failure), check.args[1 : 1 + abi.MOST_DETAILS]
             return self.failures.request(("fail", failure.exception, failure.message), details, (), check.span)
 
         self.kernels.append(define_kernel(self.program, self.module, stmt, number, self.unsettled))

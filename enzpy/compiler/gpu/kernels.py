@@ -13,6 +13,7 @@ from enzpy.compiler.gpu.phases import cut
 from enzpy.compiler.gpu.races import refuse_races
 from enzpy.compiler.gpu.workspaces import place_workspaces
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Atomic, Failure
 from enzpy.compiler.ir.linear import linear
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value, const
 from enzpy.compiler.ir.rewriter import Rewriter
@@ -42,18 +43,18 @@ class _Preparation(Rewriter):
 
     def copy(self, stmt: Stmt) -> Sequence[Value]:
         if is_launch(stmt):
-            allocations = (s for s in stmt.walk() if s.op is ops.ALLOC and not s.attrs.get("shared"))
-            self.checked, self.local_arrays = stmt.attrs["checked"], {s.result for s in allocations}
+            allocations = (s for s in stmt.walk() if s.op is ops.ALLOC and not s.allocation.shared)
+            self.checked, self.local_arrays = stmt.launch.checked, {s.result for s in allocations}
             super().copy(stmt)
             self.checked, self.local_arrays = True, None
             return ()
-        if stmt.op is ops.CHECK and not self.checked and not stmt.attrs["failure"].explicit:
+        if stmt.op is ops.CHECK and not self.checked and not stmt.attr(Failure).explicit:
             return ()
-        is_sum = stmt.op is ops.ATOMIC and stmt.attrs["kind"] == "add" and stmt.result.type.is_float
+        is_sum = stmt.op is ops.ATOMIC and stmt.attr(Atomic).kind == "add" and stmt.result.type.is_float
         if is_sum and not self.uses[stmt.result]:
             self.b.accumulate(self.access(stmt), self[stmt.args[-1]])
             return stmt.results
-        if self.local_arrays is not None and stmt.op in ops.LOOPS and not stmt.attrs and self.gains_by_unrolling(stmt):
+        if self.local_arrays is not None and stmt.op in ops.LOOPS and stmt.is_plain and self.gains_by_unrolling(stmt):
             state = self.values(stmt.args)
             trips = trip_count(stmt.replace(args=tuple(state)), _MOST_TRIPS)
             if trips is not None and trips * _size(stmt.body) <= _MOST_STATEMENTS:

@@ -10,10 +10,10 @@ of every phase and all the code between them, and `hazards.py` puts back the bar
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Launch, Loop, Phase, Shuffle
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.nodes import Stmt, Value, const
 from enzpy.compiler.ir.ops import Op
@@ -23,23 +23,23 @@ WARP = 32
 MOST_BLOCKS = 2**31 - 1
 
 BARRIER = Op("barrier", observable=True)
-# (value, source lane, the operand that the lane was computed from); attribute `pattern`: see `Storage`.
-SHUFFLE = Op("shuffle", observable=True)
+# (value, source lane, the operand that the lane was computed from).
+SHUFFLE = Op("shuffle", observable=True, attributes=Shuffle)
 COLLECTIVE = frozenset((BARRIER, SHUFFLE))
 
-THREADS: Mapping[str, Any] = {"parallel": True, "axis": "threads"}
+THREADS = Loop(parallel=True, grid=Phase())
 
 
-def over_blocks(name: str, threads: int, **more: Any) -> dict[str, Any]:
-    return {"parallel": True, "axis": "blocks", "name": name, "threads": threads, **more}
+def over_blocks(name: str, threads: int, cold: bool = False) -> Loop:
+    return Loop(parallel=True, grid=Launch(name, threads), cold=cold)
 
 
 def is_launch(stmt: Stmt) -> bool:
-    return stmt.attrs.get("axis") == "blocks"
+    return isinstance(stmt.loop.grid, Launch)
 
 
 def is_phase(stmt: Stmt) -> bool:
-    return stmt.attrs.get("axis") == "threads"
+    return isinstance(stmt.loop.grid, Phase)
 
 
 def is_collective(stmt: Stmt) -> bool:
@@ -51,6 +51,6 @@ def add_phase(
     threads: int,
     body: Callable[[Value, Sequence[Value]], Sequence[Value] | None],
     initial: Sequence[Value] = (),
-    **attrs: Any,
+    votes: bool = False,
 ) -> tuple[Value, ...]:
-    return b.loop(const(INT, threads), initial, body, ops.FOR, {**THREADS, **attrs})
+    return b.loop(const(INT, threads), initial, body, ops.FOR, Loop(parallel=True, grid=Phase(votes)))

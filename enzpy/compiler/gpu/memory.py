@@ -13,6 +13,7 @@ from enzpy.compiler.gpu.storage import STACK_BYTES, Home, Place
 from enzpy.compiler.gpu.threads import ThreadLowering
 from enzpy.compiler.gpu.warps import when
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Rewrite
 from enzpy.compiler.ir.nodes import Access, Stmt, Value, literal
 
 _TOP, _END, _BASE, _HEADER = 0, 8, 16, 24  # in a stack
@@ -34,7 +35,7 @@ class MemoryLowering(ThreadLowering):
             stack = code.slot(f"[{_HEADER} x i8]", "stack")
             self.start_stack(stack, code.slot(f"[{_LOCAL_STACK_BYTES} x i8]", "room"), _LOCAL_STACK_BYTES)
             return stack
-        divided = place.thread_stride or place.home is Home.LANES or stmt.attrs.get("per_thread")
+        divided = place.thread_stride or place.home is Home.LANES or stmt.allocation.per_thread
         row = place.thread_stride or 1  # a thread needs a whole one, even if there are fewer rows than threads
         elements = -(-literal(place.size) // (row * self.threads)) * row if divided else literal(place.size)
         return code.slot(f"[{elements} x {memory_type(stmt.result.type.pointee)}]", stmt.result.name)
@@ -120,7 +121,7 @@ class MemoryLowering(ThreadLowering):
     def own_stretch(self, stmt: Stmt) -> bool:
         """Lower an `offset` that picks a thread's part of an array, if it is one and that part is private."""
         place = self.storage.places.get(stmt.args[0]) if stmt.op is ops.OFFSET else None
-        if place is None or place.home is not Home.PRIVATE or not place.stmt.attrs.get("per_thread"):
+        if place is None or place.home is not Home.PRIVATE or not place.stmt.allocation.per_thread:
             return False
         self.names[stmt.result] = self[stmt.args[0]]
         return True
@@ -144,7 +145,7 @@ class MemoryLowering(ThreadLowering):
 
     def lower_store(self, stmt: Stmt) -> None:
         # A store that changes nothing is there only for its derivative.
-        if not stmt.attrs.get("unchanged"):
+        if not isinstance(stmt.attrs, Rewrite):
             with self.once(stmt.args[0]):
                 super().lower_store(stmt)
 
@@ -169,13 +170,13 @@ class MemoryLowering(ThreadLowering):
         code, (type_, value), target = self.code, self.typed(stmt.args[-1]), self.source_lane(stmt)
         place = self.storage.place_of(stmt.args[0])
         assert place is not None
-        if place.stmt.attrs["pattern"] == "one":
+        if place.stmt.allocation.pattern == "one":
             total = warps.reduce_whole_warp(code, type_, value, lambda a, b: code.let(f"fadd {type_} {a}, {b}"))
             received = code.let(
                 f"select i1 {code.let(f'icmp eq i32 {target}, {self.lane()}')}, {type_} {total}, {type_} 0.0"
             )
         else:
-            if place.stmt.attrs["pattern"] == "rotate":
+            if place.stmt.allocation.pattern == "rotate":
                 target = code.let(f"sub i32 {code.let(f'shl i32 {self.thread}, 1')}, {target}")
             received = warps.shuffle(code, "idx", type_, value, code.let(f"and i32 {target}, {WARP - 1}"))
         address, element, tag = self.place(stmt)

@@ -17,7 +17,8 @@ from enzpy.compiler.gpu.nests import FEW, Flattened
 from enzpy.compiler.gpu.reductions import Reductions, identity
 from enzpy.compiler.gpu.strips import Strips, column_sums
 from enzpy.compiler.ir import matrices, ops
-from enzpy.compiler.ir.nodes import FALSE, ONE, Access, Block, Failure, Function, Stmt, Value, literal
+from enzpy.compiler.ir.attributes import Atomic, Failure
+from enzpy.compiler.ir.nodes import FALSE, ONE, Access, Block, Function, Stmt, Value, literal
 from enzpy.compiler.ir.ops import Op
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import BOOL, INT, Type
@@ -180,9 +181,9 @@ class _Offloader(Rewriter):
             for op, slot, part in zip(combiners, slots, parts, strict=True):
                 self.merge(op, slot, part)
 
-        def launch(idle: dict[Stmt, Value], **attrs: bool) -> None:
+        def launch(idle: dict[Stmt, Value], cold: bool = False) -> None:
             loops.idle = idle
-            b.loop(count, (), run_block, ops.FOR, over_blocks(self.name, threads, **attrs))
+            b.loop(count, (), run_block, ops.FOR, over_blocks(self.name, threads, cold))
 
         if nest:
             blocks = b.emit(ops.FLOOR_DIV, b.add(total, threads - 1), threads)
@@ -205,9 +206,7 @@ class _Offloader(Rewriter):
             b.accumulate(Access(slot), part)
             return
         kind = "add" if op is ops.WRAPPING_ADD else op.name + "imum" * floats
-        b.add_stmt(
-            ops.ATOMIC, (slot, b.cast(part, slot.type.pointee)), [Value(slot.type.pointee)], attrs={"kind": kind}
-        )
+        b.add_stmt(ops.ATOMIC, (slot, b.cast(part, slot.type.pointee)), [Value(slot.type.pointee)], attrs=Atomic(kind))
 
     def host_loop(self, loop: Stmt) -> Sequence[Value]:
         """What its launches add to one of its sums is read once, at the end, so that it need not wait for them."""

@@ -16,6 +16,7 @@ from enzpy.compiler.analysis.sums import Sums
 from enzpy.compiler.gpu.launches import BARRIER, SHUFFLE, WARP, add_phase, is_collective
 from enzpy.compiler.gpu.uniformity import control_of, varying_values
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Allocation, Shuffle
 from enzpy.compiler.ir.nodes import FOREVER, ONE, TRUE, ZERO, Access, Block, Stmt, Value, const, literal, zero
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import BOOL, INT, Type
@@ -105,7 +106,7 @@ class _Cutter:
                 self.pending.append(stmt)
 
     def local_array(self, stmt: Stmt) -> None:
-        size, attrs = literal(stmt.args[0]), {**stmt.attrs, "per_thread": True}
+        size, attrs = literal(stmt.args[0]), stmt.with_attrs(per_thread=True).attrs
         (memory,) = self.b.add_stmt(ops.ALLOC, [const(INT, size * self.threads)], [stmt.result.like()], attrs=attrs)
         self.local_arrays[stmt.result] = (memory, size)
         self.repeatable.add(stmt.result)
@@ -152,8 +153,8 @@ class _Cutter:
     def shuffle(self, stmt: Stmt) -> None:
         b, (value, lane, operand) = self.b, stmt.args
         room = -(-self.threads // WARP) * WARP
-        attrs = {"pattern": "any" if operand in self.varying else stmt.attrs["pattern"]}
-        attrs |= {"zeroed": True} if self.mask or room != self.threads else {}
+        pattern = "any" if operand in self.varying else stmt.attr(Shuffle).pattern
+        attrs = Allocation(zeroed=bool(self.mask) or room != self.threads, pattern=pattern)
         (lanes,) = b.add_stmt(ops.ALLOC, [const(INT, room)], [self.per_thread(value.type).like()], attrs=attrs)
         if lane in self.repeatable or lane not in self.varying:
             self.flush(lambda thread: thread.keep([lanes], [value]))

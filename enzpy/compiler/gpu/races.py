@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.gpu.launches import is_launch, is_phase
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value, literal
 from enzpy.compiler.ir.types import INT
 from enzpy.errors import CompileError
@@ -95,13 +96,13 @@ class _Trial:
                 if not goes_on:
                     return None if goes_on is None else state
                 state = self.block(stmt.body, [trip, *state])
-        elif stmt.op is ops.CHECK and self.get(stmt.args[0]) == 0 and stmt.attrs["failure"].explicit:
+        elif stmt.op is ops.CHECK and self.get(stmt.args[0]) == 0 and stmt.attr(Failure).explicit:
             self.steps = _MOST_STEPS  # the kernel is not meant for such sizes
         return None
 
     def touch(self, stmt: Stmt) -> list[Any] | None:
         pointer, *numbers = map(self.get, stmt.access.args)
-        if pointer is None or None in numbers or stmt.attrs:
+        if pointer is None or None in numbers or not stmt.is_plain:
             return None
         rank = len(numbers) // 2
         address = pointer[0], pointer[1] + sum(i * step for i, step in zip(numbers[:rank], numbers[rank:], strict=True))

@@ -14,13 +14,13 @@ from enzpy.compiler.analysis.flow import Flows, defined_inside, definitions, rea
 from enzpy.compiler.gpu.nests import FEW
 from enzpy.compiler.gpu.reductions import Reductions
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import PARALLEL
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.nodes import ONE, Access, Function, Stmt, Value, zero
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import F64, INT
 
 _SIMPLE = (ops.LOAD, ops.STORE, ops.ACCUMULATE, ops.CHECK, ops.IF, ops.FOR)
-_PARALLEL = {"parallel": True}
 
 
 def spread_scans(function: Function) -> Function:
@@ -109,9 +109,9 @@ class _Spreader(Rewriter):
         if self.suits(stmt):
             return self.in_stretches(stmt)
         # A loop that launches nothing else is better left whole, on one thread.
-        if stmt.op in ops.LOOPS and not any(nested.attrs.get("parallel") for nested in stmt.body.walk()):
+        if stmt.op in ops.LOOPS and not any(nested.loop.parallel for nested in stmt.body.walk()):
             return self.unchanged(stmt)
-        return self.unchanged(stmt) if stmt.attrs.get("parallel") else super().copy(stmt)
+        return self.unchanged(stmt) if stmt.loop.parallel else super().copy(stmt)
 
     def unchanged(self, stmt: Stmt) -> Sequence[Value]:
         copier = Rewriter(self.b)
@@ -119,11 +119,9 @@ class _Spreader(Rewriter):
         return copier.copy(stmt)
 
     def suits(self, loop: Stmt) -> bool:
-        if loop.op is not ops.FOR or loop.attrs or loop.args[0].high <= FEW**2:
+        if loop.op is not ops.FOR or not loop.is_plain or loop.args[0].high <= FEW**2:
             return False
-        if any(nested.attrs.get("parallel") for nested in loop.walk()) or not all(
-            op.pure or op in _SIMPLE for op in loop.ops
-        ):
+        if any(nested.loop.parallel for nested in loop.walk()) or not all(op.pure or op in _SIMPLE for op in loop.ops):
             return False
         reduces = all(self.reductions.combiner(loop, k) for k in range(len(loop.results)))
         return not reduces and not any(x.type.is_pointer for x in loop.results) and _Scan(loop, self.aliases).is_one()
@@ -155,7 +153,7 @@ class _Spreader(Rewriter):
             run(Rewriter(b), k, load(k))
 
         zeros = [zero(result.type) for result in loop.results]
-        b.loop(stretches, (), lambda k, _: store(k, run(_WithoutWrites(b, loop), k, zeros)), attrs=_PARALLEL)
+        b.loop(stretches, (), lambda k, _: store(k, run(_WithoutWrites(b, loop), k, zeros)), attrs=PARALLEL)
         results = b.loop(stretches, self.values(loop.args[1:]), start)
-        b.loop(stretches, (), finish, attrs=_PARALLEL)
+        b.loop(stretches, (), finish, attrs=PARALLEL)
         return results

@@ -37,7 +37,7 @@ class _Subscript(NamedTuple):
 class Collisions:
     def __init__(self, launch: Stmt, aliases: Aliases) -> None:
         self.aliases, self.inside = aliases, defined_inside(launch)
-        self.block, self.thread = launch.body.params[0], Value(launch.args[0].type, "t", 0, launch.attrs["threads"] - 1)
+        self.block, self.thread = launch.body.params[0], Value(launch.args[0].type, "t", 0, launch.launch.threads - 1)
         self.phase_of: dict[Stmt, Stmt] = {}
         self._written, self._facts = aliases.effects(launch).writes, Facts()
         self._canonical: dict[Value, Value] = {}  # one value stands for all that phases compute in the same way

@@ -55,7 +55,7 @@ class Storage:
 
     def __init__(self, launch: Stmt, aliases: Aliases, shared_limit: int) -> None:
         self.launch, self.aliases = launch, aliases
-        self.threads: int = launch.attrs["threads"]
+        self.threads: int = launch.launch.threads
         self.places: dict[Value, Place] = {}
         self.exchanges: set[Stmt] = set()  # the phases that shuffle, and the accesses by which they do
         self.shared_bytes = SCRATCH_BYTES
@@ -118,7 +118,7 @@ class Storage:
         root, uses = place.stmt.result, self._uses[place.stmt.result]
         if place.of_thread:
             return place.nbytes <= _MOST_PRIVATE_BYTES
-        if place.stmt.attrs.get("per_thread"):
+        if place.stmt.allocation.per_thread:
             return place.nbytes <= _MOST_PRIVATE_BYTES * self.threads
         written_by_threads = any(phase and stmt.op.writes for stmt, phase in uses)
         if not written_by_threads and all(self.aliases.roots_of(stmt.args[:1]) <= {root} for stmt, _ in uses):
@@ -142,7 +142,7 @@ class Storage:
         return step if nested and sum(i.high * stride.high for i, stride in inner) < step else 0
 
     def _is_exchanged(self, place: Place) -> bool:
-        pattern, uses = place.stmt.attrs.get("pattern"), self._uses[place.stmt.result]
+        pattern, uses = place.stmt.allocation.pattern, self._uses[place.stmt.result]
         if not pattern or self.threads % WARP or not self._is_only_indexed(place.stmt.result):
             return False
         foreign = {phase: stmt for stmt, phase in uses if not self._own_stride(stmt, phase)}

@@ -20,6 +20,7 @@ from enzpy.compiler.gpu.reductions import Reductions, identity
 from enzpy.compiler.gpu.storage import Home, Storage
 from enzpy.compiler.gpu.warps import when
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import NONE, Phase
 from enzpy.compiler.ir.nodes import Stmt, Value
 
 _NARROW_DIVISIONS = {ops.UNSIGNED_DIV: "udiv", ops.UNSIGNED_MOD: "urem"}
@@ -140,11 +141,11 @@ class ThreadLowering(Lowering):
         self.index = None
         for result, initial, op, slot in zip(stmt.results, stmt.args[1:], combiners, slots, strict=True):
             part, combine = code.let(f"load {llvm_type(result.type)}, ptr {slot}"), partial(self.combine, op, result)
-            total = self.count(part) if stmt.attrs.get("votes") else self.reduce(result, part, combine)
+            total = self.count(part) if stmt.loop.grid == Phase(votes=True) else self.reduce(result, part, combine)
             self.names[result] = combine(self[initial], total)
 
     def combine(self, op: ops.Op, like: Value, x: str, y: str) -> str:
-        return lower_pure(self.code, Stmt(op, (like, like), (like,), (), {}, None), (x, y), "", self.math)
+        return lower_pure(self.code, Stmt(op, (like, like), (like,), (), NONE, None), (x, y), "", self.math)
 
     def count(self, vote: str) -> str:
         code = self.code

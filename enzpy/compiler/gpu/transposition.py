@@ -26,7 +26,7 @@ _FEWEST_SHARERS = 4
 
 
 def transpose_tile_sums(function: Function) -> Function:
-    if not any(stmt.attrs.get("shared") for stmt in function.body.walk()):
+    if not any(stmt.allocation.shared for stmt in function.body.walk()):
         return function
     return drop_dead_code(scalarise(_Transposer(function).run(function)))
 
@@ -75,7 +75,7 @@ class _Search:
 
     def adds_to_tile(self, stmt: Stmt) -> bool:
         maker = self.aliases.makers.get(stmt.args[0]) if stmt.op is ops.ACCUMULATE else None
-        return maker is not None and bool(maker.attrs.get("shared")) and maker.result not in self.otherwise_used
+        return maker is not None and maker.allocation.shared and maker.result not in self.otherwise_used
 
     def origins(self, value: Value) -> set[Value]:
         """The values of the phase that pure ops alone compute it from."""

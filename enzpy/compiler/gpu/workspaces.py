@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from enzpy.compiler.gpu.launches import is_phase
 from enzpy.compiler.gpu.literals import evaluate
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Loop
 from enzpy.compiler.ir.nodes import TRUE, Block, Stmt, Value, literal
 from enzpy.compiler.ir.rewriter import Rewriter
 
@@ -21,12 +22,12 @@ _MOST_TRIPS = 4096
 
 def place_workspaces(body: Block) -> Block:
     """`body` is that of a loop over blocks."""
-    for alloc in [stmt for stmt in body.stmts if stmt.op is ops.ALLOC and stmt.attrs.get("shared")]:
+    for alloc in [stmt for stmt in body.stmts if stmt.op is ops.ALLOC and stmt.allocation.shared]:
         rest = body.with_stmts([stmt for stmt in body.stmts if stmt is not alloc])
         if _filled_first(alloc, rest):
             body = _sunk(alloc, rest)
         else:
-            body = rest.with_stmts([alloc.replace(attrs={**alloc.attrs, "zeroed": True}), *rest.stmts])
+            body = rest.with_stmts([alloc.with_attrs(zeroed=True), *rest.stmts])
     return body
 
 
@@ -36,7 +37,7 @@ def _sunk(alloc: Stmt, block: Block) -> Block:
         arms = [arm for arm in user.blocks if alloc.result in arm.free]
         if len(arms) == 1:
             moved = user.map_blocks(lambda arm: _sunk(alloc, arm) if arm is arms[0] else arm)
-            moved = moved.replace(attrs={"replay": True}) if user.op in ops.LOOPS else moved
+            moved = moved.replace(attrs=Loop(replay=True)) if user.op in ops.LOOPS else moved
             return block.with_stmts([moved if stmt is user else stmt for stmt in block.stmts])
     return block.with_stmts([alloc, *block.stmts])
 

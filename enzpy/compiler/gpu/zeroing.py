@@ -20,12 +20,12 @@ class _Zeroing(Rewriter):
     in_phase = False
 
     def copy(self, stmt: Stmt) -> Sequence[Value]:
-        if self.threads and stmt.op is ops.ALLOC and stmt.attrs.get("zeroed"):
-            (memory,) = super().copy(stmt.replace(attrs={**stmt.attrs, "zeroed": False}))
+        if self.threads and stmt.op is ops.ALLOC and stmt.allocation.zeroed:
+            (memory,) = super().copy(stmt.with_attrs(zeroed=False))
             self.fill(stmt, memory, self[stmt.args[0]])
             return (memory,)
         outer = self.threads, self.in_phase
-        self.threads = stmt.attrs["threads"] if is_launch(stmt) else self.threads
+        self.threads = stmt.launch.threads if is_launch(stmt) else self.threads
         self.in_phase |= is_phase(stmt)
         results = super().copy(stmt)
         self.threads, self.in_phase = outer
@@ -48,7 +48,7 @@ class _Zeroing(Rewriter):
 
         if self.in_phase:
             stretch(memory, size)
-        elif alloc.attrs.get("per_thread"):
+        elif alloc.allocation.per_thread:
             add_phase(b, self.threads, lambda thread, _: stretch(b.offset(memory, b.mul(thread, share)), share))
         else:
             add_phase(b, self.threads, lambda thread, _: b.nest([share], lambda index: in_turns(thread, *index)))

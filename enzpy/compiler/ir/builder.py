@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum, auto
-from typing import Any
 
 from enzpy.compiler.ir import fold, ops, size
+from enzpy.compiler.ir.attributes import CONTRACT, NONE, ZEROED, Attributes, Failure
 from enzpy.compiler.ir.facts import Facts
 from enzpy.compiler.ir.linear import Linear, linear
-from enzpy.compiler.ir.nodes import ONE, TRUE, ZERO, Access, Block, Const, Extent, Failure, Stmt, Value, const
+from enzpy.compiler.ir.nodes import ONE, TRUE, ZERO, Access, Block, Const, Extent, Stmt, Value, const
 from enzpy.compiler.ir.ops import Op
 from enzpy.compiler.ir.types import BOOL, INT, INT_MAX, INT_MIN, NARROW_RANGES, Type, pointer
 from enzpy.errors import Span
 
 Operand = Value | int | float
-_NO_ATTRS: Mapping[str, Any] = {}
-_CONTRACT: Mapping[str, Any] = {"contract": True}
 
 
 class Kind(Enum):
@@ -109,7 +107,7 @@ class Builder:
         args: Sequence[Value],
         results: Sequence[Value] = (),
         blocks: Sequence[Block] = (),
-        attrs: Mapping[str, Any] = _NO_ATTRS,
+        attrs: Attributes = NONE,
     ) -> tuple[Value, ...]:
         stmt = Stmt(op, tuple(args), tuple(results), tuple(blocks), attrs, self.span)
         self.scope.stmts.append(stmt)
@@ -148,16 +146,14 @@ class Builder:
                 return const(INT, form.constant)
             if not form.constant and list(form.terms.values()) == [1]:
                 return form.newest
-        attrs = _CONTRACT if self.contracts and type_.is_float and op in (ops.ADD, ops.SUB) else _NO_ATTRS
-        key = (op, args, type_, bool(attrs)) if form is None else form.key
+        attrs = CONTRACT if self.contracts and type_.is_float and op in (ops.ADD, ops.SUB) else NONE
+        key = (op, args, type_, attrs is CONTRACT) if form is None else form.key
         result = self._shared.get(key)
         if result is None or not self._homes[result].active:
             result = self._shared[key] = self._place(op, args, type_, attrs, form)
         return self.decide(result) if type_ is BOOL else result
 
-    def _place(
-        self, op: Op, args: tuple[Value, ...], type_: Type, attrs: Mapping[str, Any], form: Linear | None
-    ) -> Value:
+    def _place(self, op: Op, args: tuple[Value, ...], type_: Type, attrs: Attributes, form: Linear | None) -> Value:
         result = Value(type_)
         if type_ is INT:
             low, high = fold.interval(op, args) if form is None else (form.low, form.high)
@@ -272,7 +268,7 @@ class Builder:
     # Memory and checks.
 
     def alloc(self, element: Type, elements: Value, zeroed: bool = False, name: str | None = None) -> Value:
-        attrs = {"zeroed": True} if zeroed else _NO_ATTRS
+        attrs = ZEROED if zeroed else NONE
         return self.add_stmt(ops.ALLOC, (elements,), (Value(pointer(element), name),), attrs=attrs)[0]
 
     def zeros_like(self, element: Type, shape: Sequence[Value], strides: Sequence[Value]) -> Value:
@@ -294,7 +290,7 @@ class Builder:
     def check(self, condition: Value, failure: Failure, *details: Value) -> None:
         condition = self.decide(condition)
         if condition is not TRUE:
-            self.add_stmt(ops.CHECK, (condition, *details), attrs={"failure": failure})
+            self.add_stmt(ops.CHECK, (condition, *details), attrs=failure)
             if not isinstance(condition, Const):
                 self.facts.assume(condition, True, self.scope)
 
@@ -306,7 +302,7 @@ class Builder:
         initial: Sequence[Value],
         body: Callable[[Value, Sequence[Value]], Sequence[Value] | None],
         op: Op = ops.FOR,
-        attrs: Mapping[str, Any] = _NO_ATTRS,
+        attrs: Attributes = NONE,
     ) -> tuple[Value, ...]:
         span, scope = self.span, self.open_loop(count, [Value(value.type, value.name) for value in initial])
         with self.inside(scope):
@@ -331,7 +327,7 @@ class Builder:
         condition: Value,
         then: Callable[[], Sequence[Value] | None],
         otherwise: Callable[[], Sequence[Value] | None] = tuple,
-        attrs: Mapping[str, Any] = _NO_ATTRS,
+        attrs: Attributes = NONE,
     ) -> tuple[Value, ...]:
         condition = self.decide(condition)
         if isinstance(condition, Const):
@@ -342,9 +338,7 @@ class Builder:
                 blocks.append(scope.block(arm() or ()))
         return self.join(condition, blocks[0], blocks[1], attrs)
 
-    def join(
-        self, condition: Value, then: Block, otherwise: Block, attrs: Mapping[str, Any] = _NO_ATTRS
-    ) -> tuple[Value, ...]:
+    def join(self, condition: Value, then: Block, otherwise: Block, attrs: Attributes = NONE) -> tuple[Value, ...]:
         """Finish an `if`. A choice between values from outside it becomes a `select`."""
         inner = {*then.defined(), *otherwise.defined()}
         pairs = list(zip(then.results, otherwise.results, strict=True))

@@ -16,6 +16,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Callback
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.nodes import Stmt, Value
 from enzpy.compiler.ir.types import INT
@@ -24,24 +25,22 @@ LOGGED = ("external", "print", "warn")
 
 
 def ask(b: Builder, purpose: str, *args: Value) -> None:
-    b.add_stmt(ops.CALLBACK, args, attrs={"request": (purpose,), "writes": (), "inactive": True})
+    b.add_stmt(ops.CALLBACK, args, attrs=Callback.passive(purpose))
 
 
 def ask_for_number(b: Builder, purpose: str, *args: Value) -> Value:
-    return b.add_stmt(ops.CALLBACK, args, [Value(INT)], attrs={"request": (purpose,), "writes": (), "inactive": True})[
-        0
-    ]
+    return b.add_stmt(ops.CALLBACK, args, [Value(INT)], attrs=Callback.passive(purpose))[0]
 
 
 def is_logged(stmt: Stmt) -> bool:
-    return stmt.op is ops.CALLBACK and stmt.attrs["request"][0] in LOGGED
+    return stmt.op is ops.CALLBACK and stmt.attr(Callback).request[0] in LOGGED
 
 
 def logs_of(stmt: Stmt) -> tuple[Value, ...]:
-    return stmt.args[len(stmt.args) - stmt.attrs["request"][-1] :]
+    return stmt.args[len(stmt.args) - stmt.attr(Callback).request[-1] :]
 
 
 def with_logs(stmt: Stmt, logs: Sequence[Value]) -> Stmt:
-    *request, count = stmt.attrs["request"]
+    *request, count = stmt.attr(Callback).request
     args = (*stmt.args[: len(stmt.args) - count], *logs)
-    return stmt.replace(args=args, attrs={**stmt.attrs, "request": (*request, len(logs))})
+    return stmt.replace(args=args).with_attrs(request=(*request, len(logs)))

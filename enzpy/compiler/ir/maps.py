@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import PLAIN_LOOP, ArrayLoop, Loop
 from enzpy.compiler.ir.builder import Builder
-from enzpy.compiler.ir.nodes import ONE, ZERO, Value
+from enzpy.compiler.ir.nodes import ONE, ZERO, Stmt, Value
 from enzpy.compiler.ir.ops import Op
 from enzpy.compiler.ir.types import F32, F64, Type
 
 Index = tuple[Value, ...]
 
-INDEPENDENT = "independent"  # the iterations meet only in sums
-FILLS = "fills"  # on the outermost loop of a nest whose one store fills a new array, at the loops' own counters
-REDUCTION = "reduction"  # the op, which may be regrouped, that folds each iteration into the one carried value
-MARKS = (INDEPENDENT, FILLS, REDUCTION)
+_UNORDERED = Loop(array=ArrayLoop())
 
-TOTALS = "totals"  # on the allocation of float32 sums that NumPy may make pairwise: see `widening/arrays.py`
+
 FEW_TERMS = 128  # NumPy's pairwise sum also adds so many in a plain loop
 
 
@@ -28,23 +25,27 @@ def sum_type(term: Type, shape: Sequence[Value]) -> Type:
     return F64 if term is F32 and math.prod(extent.high for extent in shape) > FEW_TERMS else term
 
 
+def fills(stmt: Stmt) -> bool:
+    return stmt.loop.array is not None and stmt.loop.array.fills
+
+
 def sweep(b: Builder, shape: Sequence[Value], body: Callable[[Index], object], fills: bool = False) -> None:
     """Run `body` at every index of `shape`, in any order."""
 
-    def descend(index: Index, attrs: Mapping[str, Any]) -> None:
+    def descend(index: Index, attrs: Loop) -> None:
         if len(index) == len(shape):
             body(index)
         elif shape[len(index)] is ONE:
             descend((*index, ZERO), attrs)
         else:
-            b.loop(shape[len(index)], (), lambda k, _: descend((*index, k), {INDEPENDENT: True}), attrs=attrs)
+            b.loop(shape[len(index)], (), lambda k, _: descend((*index, k), _UNORDERED), attrs=attrs)
 
-    descend((), {INDEPENDENT: True, FILLS: True} if fills else {INDEPENDENT: True})
+    descend((), Loop(array=ArrayLoop(fills=True)) if fills else _UNORDERED)
 
 
 def fold(b: Builder, shape: Sequence[Value], initial: Value, op: Op, element: Callable[[Index], Value]) -> Value:
     """Combine the elements at every index of `shape`, in any order."""
-    attrs = {INDEPENDENT: True} if op is ops.ADD and initial.type.is_float else {REDUCTION: op}
+    attrs = _UNORDERED if op is ops.ADD and initial.type.is_float else Loop(array=ArrayLoop(reduction=op.name))
     return walk(b, shape, initial, lambda index, so_far: b.emit(op, so_far, element(index)), attrs)
 
 
@@ -53,7 +54,7 @@ def walk(
     shape: Sequence[Value],
     initial: Value,
     step: Callable[[Index, Value], Value],
-    attrs: Mapping[str, Any] | None = None,
+    attrs: Loop = PLAIN_LOOP,
 ) -> Value:
     """Carry a value through every index of `shape`, in C order."""
 
@@ -62,7 +63,7 @@ def walk(
             return step(index, state)
         if shape[len(index)] is ONE:
             return descend((*index, ZERO), state)
-        return b.loop(shape[len(index)], [state], lambda k, now: [descend((*index, k), now[0])], attrs=attrs or {})[0]
+        return b.loop(shape[len(index)], [state], lambda k, now: [descend((*index, k), now[0])], attrs=attrs)[0]
 
     return descend((), initial)
 

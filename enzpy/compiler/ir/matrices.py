@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Multiplication, Options, Product, Routine
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.maps import sum_type
 from enzpy.compiler.ir.nodes import ONE, Access, Stmt, Value, zero
 from enzpy.compiler.ir.ops import Op
 from enzpy.compiler.ir.types import F64, INT, Type
 
-# (c, x, y): `c += x @ y`, in any order, where `c` overlaps neither. Attribute `product`: see `Product`.
-MATMUL = Op("matmul", reads=True, writes=True, cost=1000)
-# (*outputs, *inputs) -> status: fills new, dense matrices of float64 with the function that attribute `function` names.
-# The status is 0 unless there is no answer. Attribute `options`: see `Options`.
+# (c, x, y): `c += x @ y`, in any order, where `c` overlaps neither.
+MATMUL = Op("matmul", reads=True, writes=True, cost=1000, attributes=Multiplication)
+# (*outputs, *inputs) -> status: fills new, dense matrices of float64 with the function that its attributes name.
+# The status is 0 unless there is no answer.
 #   lu          (factor, swaps, a)              no derivative; `factor` runs by columns; row k was swapped with swaps[k]
 #   plu         (factor, swaps, a)              the same, with a derivative
 #   solve       (x, rhs, a, factor, swaps)
@@ -30,7 +31,7 @@ MATMUL = Op("matmul", reads=True, writes=True, cost=1000)
 #   svd         (u, s, vt, a)                   `svdvals` likewise
 #   qr          (q, r, a)
 #   pinv        (inverse, a, relative cutoff)   for a matrix that is not wide
-LINALG = Op("linalg", reads=True, writes=True, cost=1000)
+LINALG = Op("linalg", reads=True, writes=True, cost=1000, attributes=Routine)
 MATRIX_OPS = frozenset((MATMUL, LINALG))
 
 _WIDTH = 5
@@ -130,20 +131,6 @@ class Matrix(NamedTuple):
         return b.eq(self.total(b, lambda i, j: b.mul(b.load(self.at(i, j)), 0.0)), 0.0)
 
 
-class Product(NamedTuple):
-    negated: bool = False  # it is subtracted
-    absorbing: tuple[bool, bool] = (False, False)  # whether a zero in each factor wins over infinity and NaN
-
-
-class Options(NamedTuple):
-    lower: bool = False  # which triangle is read
-    unit: bool = False  # a triangle's diagonal is taken to be ones
-    transposed: bool = False  # `solve` is for the transpose of its matrix
-    absorbing: bool = False  # a column of zeros is solved by zeros, whatever the matrix
-    single: bool = False  # the matrix came from float32, and the results go back to it
-    full: bool = False  # orthogonal factors are square
-
-
 def operands_of(stmt: Stmt) -> list[Matrix]:
     return matrices_in(stmt.args)
 
@@ -157,11 +144,11 @@ def spelled(matrices: Iterable[Matrix]) -> list[Value]:
 
 
 def output_count(stmt: Stmt) -> int:
-    return len(stmt.attrs["writes"])
+    return len(stmt.attrs.writes or ())
 
 
 def matmul(b: Builder, c: Matrix, x: Matrix, y: Matrix, product: Product = Product()) -> None:  # noqa: B008
-    attrs = {"reads": (0, _WIDTH, 2 * _WIDTH), "writes": (0,), "product": product, "absorbs": any(product.absorbing)}
+    attrs = Multiplication(product, reads=(0, _WIDTH, 2 * _WIDTH), writes=(0,))
     b.add_stmt(MATMUL, spelled((c, x, y)), attrs=attrs)
 
 
@@ -180,9 +167,7 @@ def compute(
 ) -> Value:
     """Emit `linalg`, and return its status. The outputs must be new and zeroed, for their tangents are added up."""
     positions = tuple(range(0, _WIDTH * (len(outputs) + len(inputs)), _WIDTH))
-    attrs: dict[str, Any] = {"function": function, "options": options, "absorbs": options.absorbing}
-    attrs |= {"writes": positions[: len(outputs)], "reads": positions[len(outputs) :]}
-    attrs |= {"initialises": True, "inactive": function == "lu"}
+    attrs = Routine(function, options, positions[len(outputs) :], positions[: len(outputs)], function == "lu")
     return b.add_stmt(LINALG, spelled((*outputs, *inputs)), (Value(INT, "status"),), attrs=attrs)[0]
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
+from enzpy.compiler.ir.attributes import NONE, PLAIN_LOOP, Allocation, Attributes, Branch, Launch, Loop
 from enzpy.compiler.ir.types import BOOL, INT, INT_MAX, INT_MIN, Type
 from enzpy.errors import Span
 
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
     from enzpy.compiler.ir.linear import Linear
     from enzpy.compiler.ir.ops import Op
 
+A = TypeVar("A", bound=Attributes)
+
+_PLAIN = (NONE, PLAIN_LOOP, Branch(), Allocation())
 _serials = itertools.count(1)
 
 
@@ -97,14 +101,6 @@ class Access(NamedTuple):
         return Access(pointer, self.subscripts, self.strides)
 
 
-class Failure(NamedTuple):
-    """What a failed check raises. `message` has a `{}` for each further operand of the check."""
-
-    exception: str | int  # a built-in exception's name, or the input that holds the class
-    message: str | None
-    explicit: bool = False  # from `raise` or `assert`, so no other failure may overtake it
-
-
 class Stmt:
     __slots__ = ("_free", "_ops", "args", "attrs", "blocks", "op", "results", "span")
 
@@ -114,7 +110,7 @@ class Stmt:
         args: tuple[Value, ...],
         results: tuple[Value, ...],
         blocks: tuple[Block, ...],
-        attrs: Mapping[str, Any],
+        attrs: Attributes,
         span: Span | None,
     ) -> None:
         self.op, self.args, self.results = op, args, results
@@ -125,6 +121,40 @@ class Stmt:
     def replace(self, **changes: Any) -> Stmt:
         fields = {name: getattr(self, name) for name in ("op", "args", "results", "blocks", "attrs", "span")}
         return Stmt(**fields | changes)
+
+    def attr(self, kind: type[A]) -> A:
+        """Its attributes, which must be of that kind."""
+        assert isinstance(self.attrs, kind), self
+        return self.attrs
+
+    def with_attrs(self, **changes: Any) -> Stmt:
+        """The same statement, but for some fields of its attributes."""
+        record = self.op.attributes() if self.attrs is NONE else self.attrs
+        return self.replace(attrs=replace(record, **changes))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its attributes say nothing."""
+        return self.attrs in _PLAIN
+
+    # These three may be asked of any statement, and say nothing of one that is of another kind.
+
+    @property
+    def loop(self) -> Loop:
+        return self.attrs if isinstance(self.attrs, Loop) else PLAIN_LOOP
+
+    @property
+    def branch(self) -> Branch:
+        return self.attrs if isinstance(self.attrs, Branch) else Branch()
+
+    @property
+    def allocation(self) -> Allocation:
+        return self.attrs if isinstance(self.attrs, Allocation) else Allocation()
+
+    @property
+    def launch(self) -> Launch:
+        assert isinstance(self.loop.grid, Launch), self
+        return self.loop.grid
 
     def map_blocks(self, transform: Callable[[Block], Block]) -> Stmt:
         return self.replace(blocks=tuple(map(transform, self.blocks))) if self.blocks else self

@@ -10,6 +10,24 @@ from typing import Any
 
 import numpy as np
 
+from enzpy.compiler.ir.attributes import (
+    Allocation,
+    Atomic,
+    Attributes,
+    Branch,
+    Callback,
+    Contraction,
+    Differentiation,
+    Export,
+    Failure,
+    Loop,
+    Positions,
+    Recursion,
+    Rewrite,
+    Rule,
+    StackSlot,
+    StaleView,
+)
 from enzpy.compiler.ir.nodes import Stmt, Value
 
 
@@ -22,33 +40,34 @@ class Op:
     commutative: bool = False
     cost: float = 1.0  # roughly, in additions
     data_operands: int | None = None  # for an access to one element: how many operands follow the address
-    reads: bool = False  # through its pointer operands, or those that its attribute `reads` lists
+    reads: bool = False  # through its pointer operands, or those that its attributes list
     writes: bool = False  # likewise
+    attributes: type[Attributes] = Attributes  # the kind of record that it takes
     observable: bool = False  # may raise, or do something besides touching the memory that it names
 
     def __repr__(self) -> str:
         return self.name
 
 
-def _touched(stmt: Stmt, effect: str) -> tuple[Value, ...]:
+def _touched(stmt: Stmt, positions: Positions | None) -> tuple[Value, ...]:
     if stmt.op.data_operands is not None or stmt.op in (PUSH, POP):
         return stmt.args[:1]
-    positions = stmt.attrs.get(effect, range(len(stmt.args)))
-    return tuple(stmt.args[k] for k in positions if stmt.args[k].type.is_pointer)
+    operands = stmt.args if positions is None else [stmt.args[k] for k in positions]
+    return tuple(x for x in operands if x.type.is_pointer)
 
 
 def pointers_read(stmt: Stmt) -> tuple[Value, ...]:
     """What the statement itself may read, leaving its blocks aside."""
-    return _touched(stmt, "reads") if stmt.op.reads else ()
+    return _touched(stmt, stmt.attrs.reads) if stmt.op.reads else ()
 
 
 def pointers_written(stmt: Stmt) -> tuple[Value, ...]:
-    return _touched(stmt, "writes") if stmt.op.writes else ()
+    return _touched(stmt, stmt.attrs.writes) if stmt.op.writes else ()
 
 
 def keeps_order(stmt: Stmt) -> bool:
     """Whether its place among effects shows. Of several checks that the user did not write, any may fail first."""
-    return stmt.op.observable and (stmt.op is not CHECK or stmt.attrs["failure"].explicit)
+    return stmt.op.observable and (stmt.op is not CHECK or stmt.attr(Failure).explicit)
 
 
 def _pure(name: str, fold: Callable[..., Any] | None = None, **traits: Any) -> Op:
@@ -64,8 +83,8 @@ def _fits(function: Callable[[int, int], int]) -> Callable[[int, int], bool]:
 
 
 # Arithmetic. On integers these never overflow: the front end has checked, or knows. The `wrapping` ones may.
-ADD = _pure("add", operator.add, commutative=True)
-SUB = _pure("sub", operator.sub)
+ADD = _pure("add", operator.add, commutative=True, attributes=Contraction)
+SUB = _pure("sub", operator.sub, attributes=Contraction)
 MUL = _pure("mul", operator.mul, commutative=True)
 NEG = _pure("neg", operator.neg)
 DIV = _pure("div", operator.truediv, cost=8)
@@ -143,49 +162,45 @@ ERF, ERFC = _pure("erf", math.erf, cost=60), _pure("erfc", math.erfc, cost=60)
 LGAMMA, TGAMMA = _pure("lgamma", cost=100), _pure("tgamma", cost=100)
 
 # Memory. An access is never checked: `check` is an op of its own, so that the reverse sweep need not repeat it.
-ALLOC = Op("alloc", cost=20)  # (elements); attribute `zeroed`
+ALLOC = Op("alloc", cost=20, attributes=Allocation)  # (elements)
 LOAD = Op("load", data_operands=0, reads=True)
-STORE = Op("store", data_operands=1, writes=True)
+STORE = Op("store", data_operands=1, writes=True, attributes=Rewrite)
 ACCUMULATE = Op("accumulate", data_operands=1, reads=True, writes=True)  # `+=` on a float, in any order
-# An indivisible update that gives the old value. Attribute `kind`: "add", "exch", "min", "max", "umin" or "umax".
-ATOMIC = Op("atomic", data_operands=1, reads=True, writes=True, cost=20)
+# An indivisible update that gives the old value.
+ATOMIC = Op("atomic", data_operands=1, reads=True, writes=True, cost=20, attributes=Atomic)
 # (pointer, lowest offset, elements): a copy that keeps the original's strides. It is dropped if neither is changed, or,
 # given a fourth operand, if that pointer cannot overlap the original.
 SNAPSHOT = Op("snapshot", reads=True, cost=100)
 # (copy, original, condition): where that holds, NumPy has a view in place of the copy. See `passes/stand_ins.py`.
-STANDS_IN = Op("stands_in", reads=True)
+STANDS_IN = Op("stands_in", reads=True, attributes=StaleView)
 # (pointer, lowest offset, elements): the same memory, through which no derivative passes.
 STOP_ARRAY = Op("stop_array")
-# (pointer, *shape, *strides, wanted): hands an array to Python as the result that attribute `index` numbers.
-EXPORT = Op("export", reads=True, observable=True)
+# (pointer, *shape, *strides, wanted): hands an array to Python as a result.
+EXPORT = Op("export", reads=True, observable=True, attributes=Export)
 NEW_STACK = Op("stack", cost=20)
-# (stack, *values) and (stack) -> values. A push and the pops that may undo it share the attribute `slot`.
-PUSH = Op("push", reads=True, writes=True)
-POP = Op("pop", reads=True, writes=True)
+# (stack, *values) and (stack) -> values.
+PUSH = Op("push", reads=True, writes=True, attributes=StackSlot)
+POP = Op("pop", reads=True, writes=True, attributes=StackSlot)
 
-# (condition, *details); attribute `failure`.
-CHECK = Op("check", observable=True)
-# A call into Python, which attribute `request` describes. A pointer that it returns is to fresh memory.
-CALLBACK = Op("callback", reads=True, writes=True, observable=True, cost=1000)
+CHECK = Op("check", observable=True, attributes=Failure)  # (condition, *details)
+# A call into Python. A pointer that it returns is to fresh memory.
+CALLBACK = Op("callback", reads=True, writes=True, observable=True, cost=1000, attributes=Callback)
 
 THREADS = Op("threads")  # how many may share a parallel loop
 
 # Control flow.
-IF = Op("if")  # (condition), with two blocks
+IF = Op("if", attributes=Branch)  # (condition), with two blocks
 # (count, *initial); the body takes (counter, *carried) and yields the next carried values.
-# Attribute `parallel`: the iterations are independent but for sums. `checkpointed`: see `autodiff/restarts.py`.
-# On the CPU, `lanes`: so many run at once in vectors; `tasks`: each goes to a thread; `cold`: it is seldom run.
-FOR = Op("for")
-WHILE = Op("while")  # the same, and it also stops once its first carried value is false
-RECURSIVE = Op("recursive")  # (*arguments): runs its body, which `recurse` with the same `label` runs again
-RECURSE = Op("recurse")
+FOR = Op("for", attributes=Loop)
+WHILE = Op("while", attributes=Loop)  # the same, and it also stops once its first carried value is false
+RECURSIVE = Op("recursive", attributes=Recursion)  # (*arguments): runs its body, which a `recurse` runs again
+RECURSE = Op("recurse", attributes=Recursion)
 LOOPS = (FOR, WHILE)
-REQUESTED = "requested"  # a `prange`'s `parallel`, until `passes/dependent_loops.py` has settled it
 
 # Differentiation: see `regions.py`. None of these reaches the back end.
-REVERSE = Op("reverse", reads=True, writes=True)
-FORWARD = Op("forward", reads=True, writes=True)
+REVERSE = Op("reverse", reads=True, writes=True, attributes=Differentiation)
+FORWARD = Op("forward", reads=True, writes=True, attributes=Differentiation)
 REGIONS = frozenset((REVERSE, FORWARD))
-CUSTOM = Op("custom", reads=True)
+CUSTOM = Op("custom", reads=True, attributes=Rule)
 CLOBBER = Op("clobber", writes=True, observable=True)  # (*pointers) that the caller may overwrite between two passes
 SUSPEND = Op("suspend", reads=True, writes=True, observable=True)  # where the two passes of split mode meet

@@ -6,10 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Callback, Failure, Routine
 from enzpy.compiler.ir.nodes import Block, Const, Function, Stmt, Value
-
-_SHOWN_NUMBERS = ("lanes",)
-_SHOWN_FLAGS = ("zeroed", "parallel", "tasks", "cold")
 
 
 def show(function: Function) -> str:
@@ -62,14 +60,14 @@ class _Printer:
             data = stmt.args[len(stmt.args) - stmt.op.data_operands :]
             return ", ".join([f"{name} {self.name(pointer)}[{self.names(subscripts)}]", *map(self.name, data)])
         if stmt.op is ops.CHECK:
-            exception = stmt.attrs["failure"].exception
+            exception = stmt.attr(Failure).exception
             return f"check {self.name(stmt.args[0])} else {exception if isinstance(exception, str) else 'raise'}"
         if stmt.op in (ops.CAST, ops.ALLOC):
             name += f" {stmt.result.type}"
-        elif "function" in stmt.attrs:
-            name += f" {stmt.attrs['function']}"
+        elif isinstance(stmt.attrs, Routine):
+            name += f" {stmt.attr(Routine).function}"
         elif stmt.op is ops.CALLBACK:
-            name += f" {stmt.attrs['request'][0]}"
+            name += f" {stmt.attr(Callback).request[0]}"
         return f"{name} {self.names(stmt.args)}".rstrip()
 
     def compound(self, stmt: Stmt) -> list[str]:
@@ -92,6 +90,7 @@ class _Printer:
 
 
 def _flags(stmt: Stmt) -> str:
-    return "".join(f" {flag}" for flag in _SHOWN_FLAGS if stmt.attrs.get(flag)) + "".join(
-        f" {name}={stmt.attrs[name]}" for name in _SHOWN_NUMBERS if name in stmt.attrs
-    )
+    loop = stmt.loop
+    flags = {"zeroed": stmt.allocation.zeroed, "parallel": loop.parallel, "tasks": loop.schedule == "tasks"}
+    flags |= {"cold": loop.cold, f"lanes={loop.lanes}": bool(loop.lanes)}
+    return "".join(f" {flag}" for flag, holds in flags.items() if holds)

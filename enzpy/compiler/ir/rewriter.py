@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import CONTRACT, NONE, Failure
 from enzpy.compiler.ir.builder import Builder, Kind, Scope
 from enzpy.compiler.ir.linear import Linear, linear
 from enzpy.compiler.ir.nodes import Access, Block, Function, Stmt, Value
@@ -66,12 +67,12 @@ class Rewriter:
         """Emit the same statement on the new values, rewriting its blocks."""
         b, args = self.b, self.values(stmt.args)
         if stmt.op.pure:
-            if not (stmt.attrs or b.contracts):  # as most are, and a context manager is slow
+            if stmt.attrs is NONE and not b.contracts:  # as most are, and a context manager is slow
                 return (b.emit(stmt.op, *args, type_=stmt.results[0].type),)
-            with b.contracting(bool(stmt.attrs)):
+            with b.contracting(stmt.attrs is CONTRACT):
                 return (b.emit(stmt.op, *args, type_=stmt.results[0].type),)
         if stmt.op is ops.CHECK:
-            b.check(args[0], stmt.attrs["failure"], *args[1:])
+            b.check(args[0], stmt.attr(Failure), *args[1:])
             return ()
         if stmt.op is ops.IF:
             then, otherwise = stmt.blocks

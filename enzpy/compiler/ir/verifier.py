@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import MISSING, fields
 
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import NONE, Recursion, StaleView
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value
 from enzpy.compiler.ir.types import BOOL, INT, Type
 
@@ -21,6 +23,15 @@ def verify(function: Function) -> None:
 
 def _types(values: Iterable[Value]) -> list[Type]:
     return [value.type for value in values]
+
+
+def _takes(stmt: Stmt) -> bool:
+    """Whether the op takes the statement's attributes. Those whose fields all have defaults may be left out."""
+    if stmt.attrs is NONE:
+        return stmt.op.attributes is StaleView or all(f.default is not MISSING for f in fields(stmt.op.attributes))
+    loop = stmt.loop
+    consistent = loop.parallel or not (loop.unverified or loop.grid)
+    return type(stmt.attrs) is stmt.op.attributes and consistent and (stmt.op is ops.FOR or loop.schedule is None)
 
 
 class _Verifier:
@@ -46,9 +57,11 @@ class _Verifier:
         for stmt in block.stmts:
             self.use(stmt.args, stmt)
             if stmt.op is ops.RECURSIVE:
-                self.recursions[stmt.attrs["label"]] = stmt
+                self.recursions[stmt.attr(Recursion).label] = stmt
             for nested in stmt.blocks:
                 self.block(nested)
+            if not _takes(stmt):
+                raise MalformedError(f"`{stmt}` has the attributes {stmt.attrs}")
             if not self.well_typed(stmt):
                 raise MalformedError(f"`{stmt}` has operands {_types(stmt.args)} and results {_types(stmt.results)}")
             self.define(stmt.results)
@@ -71,6 +84,6 @@ class _Verifier:
             flagged = op is ops.FOR or results[:1] == [BOOL]
             return flagged and args == _types(stmt.body.params) == [INT, *results] == [INT, *_types(stmt.body.results)]
         if op in (ops.RECURSIVE, ops.RECURSE):
-            body = self.recursions[stmt.attrs["label"]].body
+            body = self.recursions[stmt.attr(Recursion).label].body
             return args == _types(body.params) and results == _types(body.results)
         return op is not ops.CHECK or args[0] is BOOL

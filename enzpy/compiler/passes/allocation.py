@@ -28,7 +28,7 @@ class _AllocationHoister(Rewriter):
 
     def open_like(self, stmt: Stmt, params: Sequence[Value]) -> Scope:
         scope = super().open_like(stmt, params)
-        if stmt.op in ops.LOOPS and not stmt.attrs:
+        if stmt.op in ops.LOOPS and stmt.is_plain:
             self.counts[scope] = self[stmt.args[0]]
         return scope
 
@@ -55,6 +55,6 @@ class _AllocationHoister(Rewriter):
                 if b.home(count).depth <= home.depth:
                     wanted = b.select(b.lt(0, count), wanted, 0)
             buffer = b.alloc(stmt.result.type.pointee, wanted)
-        if stmt.attrs.get("zeroed"):
+        if stmt.allocation.zeroed:
             fill_with_zeros(b, buffer, size)
         return (buffer,)

@@ -31,7 +31,7 @@ _TRANSPARENT = (*ops.LOOPS, ops.IF)
 
 
 def fuse_arrays(function: Function) -> Function:
-    if not any(maps.FILLS in stmt.attrs for stmt in function.body.walk()):
+    if not any(maps.fills(stmt) for stmt in function.body.walk()):
         return function
     fused = _Planner(function).choose()
     return _Fuser(fused).run(function) if fused else function
@@ -41,8 +41,8 @@ def drop_marks(function: Function) -> Function:
     """Make plain loops of the library's, so that they can be unrolled like any others."""
 
     def unmarked(stmt: Stmt) -> Stmt:
-        if stmt.op is ops.FOR and stmt.attrs:
-            stmt = stmt.replace(attrs={key: value for key, value in stmt.attrs.items() if key not in maps.MARKS})
+        if stmt.loop.array:
+            stmt = stmt.with_attrs(array=None)
         return stmt.map_blocks(visit)
 
     def visit(block: Block) -> Block:
@@ -123,7 +123,7 @@ class _Planner:
                 self.rank.update(dict.fromkeys(nested.params, rank))
                 self.scan(nested, (*around, stmt))
             self.rank.update(dict.fromkeys(stmt.results, len(self.rank)))
-            if maps.FILLS in stmt.attrs and (found := _Map.of(stmt)):
+            if maps.fills(stmt) and (found := _Map.of(stmt)):
                 self.maps[found.array] = found
                 self.owner.update(dict.fromkeys(found.loads, found))
         for result in block.results:
@@ -234,7 +234,7 @@ class _Planner:
             for writer in self.writers(stmt, reads):
                 if writer.op.data_operands is None:
                     pointers = ops.pointers_written(writer) if not writer.blocks else ()
-                    unknown = not pointers or writer.op is ops.SUSPEND or writer.attrs.get("fence")
+                    unknown = not pointers or writer.op is ops.SUSPEND
                     if unknown or any(self.aliases.may_alias(p, load.args[0]) for p in pointers for load in loads):
                         return False
                     continue

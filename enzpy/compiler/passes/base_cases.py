@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Recursion
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value, const
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import BOOL
@@ -22,12 +23,12 @@ class _Inliner(Rewriter):
         self.cases: dict[object, tuple[Block, Stmt, bool]] = {}  # the body, its test, and which way is the base case
 
     def copy(self, stmt: Stmt) -> Sequence[Value]:
-        if stmt.op is ops.RECURSIVE and not stmt.attrs.get("has_inlined_base") and (case := _base_case(stmt.body)):
-            self.cases[stmt.attrs["label"]] = (stmt.body, *case)
-            return super().copy(stmt.replace(attrs={**stmt.attrs, "has_inlined_base": True}))
-        if stmt.op is not ops.RECURSE or stmt.attrs["label"] not in self.cases:
+        if stmt.op is ops.RECURSIVE and not stmt.attr(Recursion).has_inlined_base and (case := _base_case(stmt.body)):
+            self.cases[stmt.attr(Recursion).label] = (stmt.body, *case)
+            return super().copy(stmt.with_attrs(has_inlined_base=True))
+        if stmt.op is not ops.RECURSE or stmt.attr(Recursion).label not in self.cases:
             return super().copy(stmt)
-        (body, test, truth), b, call = self.cases[stmt.attrs["label"]], self.b, super().copy
+        (body, test, truth), b, call = self.cases[stmt.attr(Recursion).label], self.b, super().copy
         inner, position = Rewriter(b), body.stmts.index(test)
         inner.env = {value: self[value] for value in body.free}
         (condition,) = inner.inline(Block(body.params, body.stmts[:position], test.args), self.values(stmt.args))

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import COLD_LOOP
 from enzpy.compiler.ir.linear import Linear, linear
 from enzpy.compiler.ir.nodes import ZERO, Function, Stmt, Value, const
 from enzpy.compiler.ir.rewriter import Rewriter
@@ -26,7 +27,7 @@ def split_off_boundaries(function: Function) -> Function:
 
 def _middle(loop: Stmt) -> list[Linear]:
     """What is to be at least 0 in the middle. Each rises or falls by one in every iteration."""
-    if loop.op is not ops.FOR or set(loop.attrs) - {"parallel"} or loop.args[0].high <= 2 * _NEAR:
+    if loop.op is not ops.FOR or not loop.loop.is_plain_or_parallel or loop.args[0].high <= 2 * _NEAR:
         return []
     if not loop.body.ops.isdisjoint((*ops.LOOPS, ops.RECURSIVE, ops.RECURSE)):
         return []
@@ -83,7 +84,7 @@ class _Splitter(Rewriter):
                     b.facts.assume_nonnegative(self.translated(form), b.scope)
                 return self.inline(stmt.body, [position, *values])
 
-            return b.loop(b.sub(high, low), carried, iteration, attrs=stmt.attrs if in_middle else {"cold": True})
+            return b.loop(b.sub(high, low), carried, iteration, attrs=stmt.attrs if in_middle else COLD_LOOP)
 
         def part(number: Value, carried: Sequence[Value]) -> Sequence[Value]:
             """One copy of the body serves both ends."""
@@ -91,4 +92,4 @@ class _Splitter(Rewriter):
             carried = run(b.select(opening, 0, last), b.select(opening, first, count), carried, in_middle=False)
             return b.branch(opening, lambda: run(first, last, carried, in_middle=True), lambda: carried)
 
-        return b.loop(const(INT, 2), self.values(stmt.args[1:]), part, attrs={"cold": True})
+        return b.loop(const(INT, 2), self.values(stmt.args[1:]), part, attrs=COLD_LOOP)

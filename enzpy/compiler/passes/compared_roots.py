@@ -15,6 +15,7 @@ from enzpy.compiler.analysis.searches.influence import Influence, compared_by
 from enzpy.compiler.analysis.searches.recognition import Search, searches
 from enzpy.compiler.analysis.searches.recurrences import Recurrences
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Differentiation
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value
 from enzpy.errors import CompileError
 
@@ -48,7 +49,7 @@ def _loops(block: Block, order: int = 1) -> Iterator[tuple[Stmt, int]]:
 def _check(region: Stmt, aliases: Aliases, stopped: Collection[Value]) -> None:
     graph, body = Influence(region, aliases, stopped), region.body
     inputs = reachable(graph.nodes(body.params), aliases.contents)
-    returned = graph.nodes(x for x in body.results[: region.attrs["outputs"]] if x not in stopped)
+    returned = graph.nodes(x for x in body.results[: region.attr(Differentiation).outputs] if x not in stopped)
     outputs = reachable([*returned, *(x for x in inputs if x.type.is_pointer)], aliases.contents)
     varied = graph.data.onward(inputs)
     for loop, order in _loops(body):

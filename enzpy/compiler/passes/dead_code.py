@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import Flows, reachable
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Recursion
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value
 
 _FIXED_SIGNATURES = (ops.REVERSE, ops.FORWARD, ops.CUSTOM)
@@ -74,9 +75,9 @@ class _Liveness:
         if op.observable:
             self.wanted.append(stmt)
         if op is ops.RECURSIVE:
-            self.wholes[stmt] = self.recursions[stmt.attrs["label"]] = stmt
+            self.wholes[stmt] = self.recursions[stmt.attr(Recursion).label] = stmt
         elif op is ops.RECURSE:
-            self.wholes[stmt] = whole = self.recursions[stmt.attrs["label"]]
+            self.wholes[stmt] = whole = self.recursions[stmt.attr(Recursion).label]
             needs[whole].append(stmt)
             for result, outermost in zip(stmt.results, whole.results, strict=True):
                 needs[result].append(outermost)

@@ -21,6 +21,7 @@ from enzpy.compiler.analysis.extents import Extents
 from enzpy.compiler.analysis.flow import use_counts
 from enzpy.compiler.analysis.sums import Sums
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import LOOP_GUARD
 from enzpy.compiler.ir.nodes import FALSE, TRUE, Function, Remark, Stmt, Value
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.passes.inspection import Inspector
@@ -36,7 +37,7 @@ def settle_pranges(function: Function) -> Function:
 
 
 def _is_due(stmt: Stmt) -> bool:
-    return stmt.attrs.get("parallel") == ops.REQUESTED and ops.REGIONS.isdisjoint(stmt.ops)
+    return stmt.loop.unverified and ops.REGIONS.isdisjoint(stmt.ops)
 
 
 class _Versioner(Rewriter):
@@ -51,17 +52,17 @@ class _Versioner(Rewriter):
 
     def copy(self, stmt: Stmt) -> Sequence[Value]:
         if not _is_due(stmt):
-            return self.version(stmt, stmt.attrs.get("parallel"))
+            return self.within(stmt)
         independent = self.independence(stmt)
-        parallel, in_order = partial(self.version, stmt, True), partial(self.version, stmt, None)
+        parallel, in_order = partial(self.version, stmt, True), partial(self.version, stmt, False)
         self.b.span = stmt.span
-        return self.b.branch(independent, parallel, in_order, {"loop_guard": True})
+        return self.b.branch(independent, parallel, in_order, LOOP_GUARD)
 
-    def version(self, stmt: Stmt, parallel: object) -> Sequence[Value]:
-        if stmt.attrs.get("parallel") != parallel:
-            others = {name: value for name, value in stmt.attrs.items() if name != "parallel"}
-            stmt = stmt.replace(attrs={**others, "parallel": True} if parallel else others)
-        outer, self.in_thread = self.in_thread, self.in_thread or parallel is True
+    def version(self, stmt: Stmt, parallel: bool) -> Sequence[Value]:
+        return self.within(stmt.with_attrs(parallel=parallel, unverified=False))
+
+    def within(self, stmt: Stmt) -> Sequence[Value]:
+        outer, self.in_thread = self.in_thread, self.in_thread or (stmt.loop.parallel and not stmt.loop.unverified)
         results = super().copy(stmt)
         self.in_thread = outer
         return results

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import NONE, ZEROED
 from enzpy.compiler.ir.matrices import MATMUL, Matrix, operands_of
 from enzpy.compiler.ir.nodes import ONE, Block, Function, Value
 
@@ -20,10 +21,10 @@ def _rewrite(block: Block) -> Block:
     for position, stmt in enumerate(stmts):
         made = untouched.get(stmt.args[0]) if stmt.op is MATMUL else None
         if made is not None and _is_all_of(operands_of(stmt)[0], stmts[made].args[0]):
-            stmts[made] = stmts[made].replace(attrs={})
-            stmts[position] = stmt.replace(attrs={**stmt.attrs, "overwrites": True})
+            stmts[made] = stmts[made].replace(attrs=NONE)
+            stmts[position] = stmt.with_attrs(overwrites=True)
         untouched = {pointer: k for pointer, k in untouched.items() if pointer not in stmt.free}
-        if stmt.op is ops.ALLOC and stmt.attrs == {"zeroed": True}:
+        if stmt.attrs == ZEROED:
             untouched[stmt.result] = position
     return block.with_stmts(stmts)
 

@@ -12,6 +12,7 @@ from functools import reduce
 
 from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import COLD_LOOP, NONE
 from enzpy.compiler.ir.nodes import FALSE, TRUE, Function, Stmt, Value
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import INT, MAX_EXTENT
@@ -33,7 +34,7 @@ class _Nest:
         loops = [outermost]
         while inner := _only_inner_loop(loops[-1]):
             loops.append(inner)
-        if len(loops) < 2 or any(loop.attrs for loop in loops) or not loops[-1].body.ops.isdisjoint(ops.LOOPS):
+        if len(loops) < 2 or not all(loop.is_plain for loop in loops) or not loops[-1].body.ops.isdisjoint(ops.LOOPS):
             return None
         nest, inside = _Nest(loops), defined_inside(outermost)
         counted = all(loop.args[0] not in inside for loop in loops)
@@ -88,7 +89,7 @@ class _Flattener(Rewriter):
             return super().copy(stmt)
         mostly_once = self.counts[stmt].serial and ops.FOR in stmt.body.ops  # so it is no loop to vectorise
         return super().copy(
-            stmt.replace(args=(self.counts[stmt], *stmt.args[1:]), attrs={"cold": True} if mostly_once else {})
+            stmt.replace(args=(self.counts[stmt], *stmt.args[1:]), attrs=COLD_LOOP if mostly_once else NONE)
         )
 
     def plan(self, nest: _Nest) -> None:

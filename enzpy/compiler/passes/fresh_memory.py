@@ -52,7 +52,7 @@ def _changed(block: Block, changes: Mapping[Stmt, Stmt | None]) -> Block:
 
 def _loops_around(outer: Stmt, uses: Sequence[Stmt]) -> list[Stmt] | None:
     """The nest that holds the uses, if they are of one element in one block, which no other iteration touches."""
-    if any(use.op.data_operands is None or use.attrs or use.access != uses[0].access for use in uses):
+    if any(use.op.data_operands is None or not use.is_plain or use.access != uses[0].access for use in uses):
         return None
     loops, stmt = [], outer
     while stmt is not uses[0]:
@@ -66,13 +66,13 @@ def _loops_around(outer: Stmt, uses: Sequence[Stmt]) -> list[Stmt] | None:
 
 def _first_pass(alloc: Stmt, user: Stmt, uses: Sequence[Stmt]) -> dict[Stmt, Stmt | None]:
     first = uses[0]
-    if not alloc.attrs.get("zeroed") or not first.op.writes or _loops_around(user, uses) is None:
+    if not alloc.allocation.zeroed or not first.op.writes or _loops_around(user, uses) is None:
         return {}
     changes: dict[Stmt, Stmt | None] = {first: first.replace(op=ops.STORE)}
     (stored,) = _changed(Block((), (user,), ()), changes).stmts
     if first.op is ops.ATOMIC or not fills(stored, alloc, first.access.strides):
         return {}
-    return changes | {alloc: alloc.replace(attrs={name: x for name, x in alloc.attrs.items() if name != "zeroed"})}
+    return changes | {alloc: alloc.with_attrs(zeroed=False)}
 
 
 def _unread_stores(function: Function) -> list[Stmt]:

@@ -17,7 +17,8 @@ from enzpy.compiler.analysis.extents import Extents
 from enzpy.compiler.analysis.flow import Flows, defined_inside, edges_of, pointer_copies, reachable
 from enzpy.compiler.analysis.lists import refuse_lists_of_arrays
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import ONE, ZERO, Access, Failure, Function, Stmt, Value, const, zero
+from enzpy.compiler.ir.attributes import Failure
+from enzpy.compiler.ir.nodes import ONE, ZERO, Access, Function, Stmt, Value, const, zero
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import INT
 from enzpy.errors import CompileError

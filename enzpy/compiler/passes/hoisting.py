@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.dependence import never_equal
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import LOOP_GUARD, NONE, Failure
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.linear import linear
 from enzpy.compiler.ir.nodes import ONE, TRUE, ZERO, Block, Function, Stmt, Value, zero
@@ -96,7 +97,7 @@ class _CheckHoister(Rewriter):
                 b.span = stmt.span
                 for end in (ZERO, b.sub(count, ONE)):
                     condition, *details = (shape.at(b, end, arg) for arg in stmt.args)
-                    b.check(b.or_(skipped, condition), stmt.attrs["failure"], *details)
+                    b.check(b.or_(skipped, condition), stmt.attr(Failure), *details)
             else:
                 kept.append(stmt)
         return body.with_stmts(kept)
@@ -118,14 +119,14 @@ class _LoadHoister(Rewriter):
                 runs,
                 lambda: [b.load(self.access(load)) for load in loads],
                 lambda: [zero(load.result.type) for load in loads],
-                {} if runs is TRUE else {"loop_guard": True},
+                NONE if runs is TRUE else LOOP_GUARD,
             )
             self.bind((load.result for load in loads), values)
             self.hoisted.update(loads)
         super().statement(stmt)
 
     def invariant_loads(self, loop: Stmt) -> list[Stmt]:
-        if loop.attrs:
+        if not loop.is_plain:
             return []
         inside, written, loads = set(loop.body.defined()), self.aliases.effects(loop).writes, []
         for stmt in loop.body.stmts:

@@ -20,6 +20,7 @@ from enzpy.compiler.analysis.extents import Extents, Whole
 from enzpy.compiler.analysis.flow import definitions
 from enzpy.compiler.analysis.ranges import Ranges, UnboundedError
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import NONE, PARALLEL, Atomic
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Access, Block, Stmt, Value, const, zero
 from enzpy.compiler.ir.polynomials import Polynomial, expanded
@@ -189,7 +190,7 @@ class Inspector:
     # The tests.
 
     def _count_faults(self, count: Value, faults: Callable[[Value], Value], parallel: bool = True) -> Value:
-        b, attrs = self.b, {"parallel": True} if self.on_device and parallel else {}
+        b, attrs = self.b, PARALLEL if self.on_device and parallel else NONE
         return b.loop(count, [ZERO], lambda k, total: [b.emit(ops.WRAPPING_ADD, total[0], faults(k))], attrs=attrs)[0]
 
     def _in_order(self, marks: Sequence[_Mark]) -> Value:
@@ -243,7 +244,7 @@ class Inspector:
 
         def claim(slot: Access, i: Value) -> Value:
             if self.on_device:
-                b.add_stmt(ops.ATOMIC, (*slot.args, i), [Value(INT)], attrs={"kind": "exch"})
+                b.add_stmt(ops.ATOMIC, (*slot.args, i), [Value(INT)], attrs=Atomic("exch"))
             else:
                 b.store(slot, i)
             return ZERO

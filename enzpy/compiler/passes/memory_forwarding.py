@@ -48,7 +48,7 @@ class _Forwarder(Simplifier):
             return super().copy(stmt)
         if stmt.op is ops.LOAD:
             return (self.load(stmt),)
-        if stmt.op in (ops.STORE, ops.ACCUMULATE) and not stmt.attrs:
+        if stmt.op in (ops.STORE, ops.ACCUMULATE) and stmt.is_plain:
             self.write(stmt)
             return ()
         reads, writes = self.aliases.effects(stmt)

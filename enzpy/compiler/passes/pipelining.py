@@ -14,6 +14,7 @@ from enzpy.compiler.analysis.dependence import independent_iterations
 from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.analysis.stages import Line, Part, Run, is_sweep
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import COLD_LOOP, NONE, ZEROED
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.linear import linear
 from enzpy.compiler.ir.nodes import ZERO, Access, Block, Function, Stmt, Value, const
@@ -68,7 +69,9 @@ class _Finder:
                 if stmt.op not in ops.LOOPS:
                     self.search(inner, loops)
                 # Independent iterations are better run side by side.
-                elif "tasks" in stmt.attrs or not independent_iterations(stmt, self.aliases, defined_inside(stmt)):
+                elif stmt.loop.schedule == "tasks" or not independent_iterations(
+                    stmt, self.aliases, defined_inside(stmt)
+                ):
                     self.search(inner, (*loops, stmt))
 
     def split(self, stmts: Sequence[Stmt], loops: Sequence[Stmt]) -> None:
@@ -90,12 +93,12 @@ class _Finder:
         """Zeroing becomes a stage of its own, if it can."""
         if not run.take(stmt):
             return False
-        if stmt.op is ops.ALLOC and stmt.attrs == {"zeroed": True} and run.surplus(stmt.args[0]) is not None:
+        if stmt.attrs == ZEROED and run.surplus(stmt.args[0]) is not None:
             b = Builder()
             b.span = stmt.span
             fill_with_zeros(b, stmt.result, stmt.args[0])
             if len(b.root.stmts) == 1 and stmt.result.type.pointee.is_float and run.take(b.root.stmts[0]):
-                run.stmts[-2] = unzeroed = stmt.replace(attrs={})
+                run.stmts[-2] = unzeroed = stmt.replace(attrs=NONE)
                 run.parts[unzeroed] = Part.AHEAD
         return True
 
@@ -180,9 +183,7 @@ class _Pipeliner(Rewriter):
         b.span = stage.span
         if count is ZERO:
             return carried
-        return b.loop(
-            count, carried, lambda k, now: self.inline(stage.body, [b.add(start, k), *now]), attrs={"cold": True}
-        )
+        return b.loop(count, carried, lambda k, now: self.inline(stage.body, [b.add(start, k), *now]), attrs=COLD_LOOP)
 
 
 class _Middle(Rewriter):

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import NONE
 from enzpy.compiler.ir.linear import NOTHING, Linear, linear
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value
 
@@ -34,7 +35,7 @@ def _sink(block: Block) -> Block:
     stmts = []
     for stmt in block.stmts:
         if stmt in moving:
-            fresh = [alloc.replace(attrs={}) for alloc in moving[stmt]]
+            fresh = [alloc.replace(attrs=NONE) for alloc in moving[stmt]]
             stmt = stmt.replace(blocks=(stmt.body.with_stmts([*fresh, *stmt.body.stmts]),))
         if stmt not in moved:
             stmts.append(stmt.map_blocks(_sink))

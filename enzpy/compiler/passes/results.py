@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Callback, Export
 from enzpy.compiler.ir.nodes import Access, Block, Function, Stmt, Value, literal
 from enzpy.compiler.ir.rewriter import Rewriter
 
@@ -30,7 +31,7 @@ class _Results(Rewriter):
         for stmt in block.stmts:
             if stmt.op is ops.ALLOC and stmt.result not in needed:
                 allocations[stmt.result] = (stmt, set(known))
-            elif stmt.op is ops.EXPORT and stmt.attrs["whole"] and stmt.args[0] in allocations:
+            elif stmt.op is ops.EXPORT and stmt.attr(Export).whole and stmt.args[0] in allocations:
                 allocation, earlier = allocations.pop(stmt.args[0])
                 shape = _shape(stmt)
                 if _is_product(allocation.args[0], shape) and all(n in earlier or not n.serial for n in shape):
@@ -43,7 +44,7 @@ class _Results(Rewriter):
     def copy(self, stmt: Stmt) -> Sequence[Value]:
         b = self.b
         if stmt in self.adopted:
-            return (self.new_array(self.adopted[stmt], bool(stmt.attrs.get("zeroed"))),)
+            return (self.new_array(self.adopted[stmt], stmt.allocation.zeroed),)
         if stmt.op is not ops.EXPORT:
             return super().copy(stmt)
         if stmt not in self.adopted.values():
@@ -56,7 +57,7 @@ class _Results(Rewriter):
         b.nest(shape, lambda i: b.store(Access(result, i, b.dense_strides(shape)), b.load(Access(source, i, strides))))
 
     def new_array(self, export: Stmt, zeroed: bool) -> Value:
-        attrs = {"request": ("array", export.attrs["index"], export.attrs["dtype"], zeroed)}
+        attrs = Callback(("array", export.attr(Export).index, export.attr(Export).dtype, zeroed))
         return self.b.add_stmt(ops.CALLBACK, self.values(_shape(export)), (export.args[0].like(),), attrs=attrs)[0]
 
 

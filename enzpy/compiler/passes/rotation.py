@@ -41,7 +41,7 @@ def _supplier(function: Function) -> tuple[Stmt, Value] | None:
     stmts = [stmt for stmt in function.body.walk() if stmt.op is ops.IF or stmt.op in ops.LOOPS]
     carriers = {x: stmt for stmt in stmts for x in stmt.results if x.type.is_pointer}
     carriers |= {x: stmt for stmt in stmts if stmt.op is ops.FOR for x in stmt.body.params if x.type.is_pointer}
-    checkpointed = [stmt for stmt in stmts if stmt.attrs.get("checkpointed")]
+    checkpointed = [stmt for stmt in stmts if stmt.loop.checkpoint]
     if not (carriers and checkpointed):
         return None
     aliases = Aliases(function)
@@ -60,7 +60,7 @@ class _Unsteady(Exception):
 
 def _cycles(loop: Stmt) -> dict[int, list[int]]:
     """For each carried pointer that only trades places: where it started, in each iteration of its period."""
-    if loop.op is not ops.FOR or not (loop.attrs.get("checkpointed") or not loop.body.ops.isdisjoint(ops.LOOPS)):
+    if loop.op is not ops.FOR or not (loop.loop.checkpoint or not loop.body.ops.isdisjoint(ops.LOOPS)):
         return {}
     carried, cycles = loop.body.params[1:], {}
     source = {k: carried.index(x) for k, x in enumerate(loop.body.results) if x.type.is_pointer and x in carried}
@@ -116,7 +116,7 @@ class _Rotations(_Carriers):
 
 
 def _needs_rings(loop: Stmt) -> bool:
-    return bool(loop.attrs.get("checkpointed")) and sum(x.type.is_pointer for x in loop.results) > len(_cycles(loop))
+    return bool(loop.loop.checkpoint) and sum(x.type.is_pointer for x in loop.results) > len(_cycles(loop))
 
 
 class _Rings(_Carriers):
@@ -134,7 +134,7 @@ class _Rings(_Carriers):
             (buffers, capacity, loop), size = self.rings[stmt], self[stmt.args[0]]
             b.check(b.le(size, capacity), GROWS)
             buffer = self.in_turn(buffers, self[loop.body.params[0]])
-            if stmt.attrs.get("zeroed"):
+            if stmt.allocation.zeroed:
                 fill_with_zeros(b, buffer, size)
             return (buffer,)
         if stmt is not self.loop:

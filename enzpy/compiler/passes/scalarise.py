@@ -32,9 +32,9 @@ def _candidates(body: Block) -> set[Value]:
             element = stmt.result.type.pointee
             if 0 < (literal(stmt.args[0]) or 0) <= _MOST_ELEMENTS and element is element.loaded:
                 arrays.add(stmt.result)
-        elif stmt.op in (ops.LOAD, ops.STORE, ops.ACCUMULATE) and not stmt.attrs and _element(stmt):
+        elif stmt.op in (ops.LOAD, ops.STORE, ops.ACCUMULATE) and stmt.is_plain and _element(stmt):
             arrays.difference_update(stmt.args[1:])
-        elif stmt.op is ops.IF or (stmt.op in ops.LOOPS and not stmt.attrs):
+        elif stmt.op is ops.IF or (stmt.op in ops.LOOPS and stmt.is_plain):
             arrays.difference_update(stmt.args)
         else:
             arrays.difference_update(stmt.free)

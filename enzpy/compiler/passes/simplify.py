@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Recursion
 from enzpy.compiler.ir.linear import Linear, linear
 from enzpy.compiler.ir.nodes import FALSE, TRUE, Block, Const, Function, Stmt, Value, const, literal
 from enzpy.compiler.ir.rewriter import Rewriter
@@ -40,7 +41,7 @@ class Simplifier(Rewriter):
             return initial
         fixed = self.invariants(stmt, initial)
         op = ops.FOR if stmt.op is ops.WHILE and 0 in fixed and initial[0] is TRUE else stmt.op
-        if op is ops.FOR and not stmt.attrs and _worth_unrolling(literal(count), body):
+        if op is ops.FOR and stmt.is_plain and _worth_unrolling(literal(count), body):
             for trip in range(literal(count)):
                 initial = self.inline(body, [const(INT, trip), *initial])
             return initial
@@ -115,7 +116,7 @@ def _is_cheap(arm: Block) -> bool:
 
 
 def _calls_itself(whole: Stmt, stmt: Stmt) -> bool:
-    return stmt.op is ops.RECURSE and stmt.attrs["label"] is whole.attrs["label"]
+    return stmt.op is ops.RECURSE and stmt.attr(Recursion).label is whole.attr(Recursion).label
 
 
 def _worth_unrolling(trips: int | None, body: Block) -> bool:

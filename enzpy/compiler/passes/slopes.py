@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import COLD_BRANCH
 from enzpy.compiler.ir.nodes import Function, Stmt, Value
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import F32, F64
@@ -47,4 +48,4 @@ class _Lowering(Rewriter):
             factor = b.add(b.emit(ops.ABS, tanh), 1.0)  # 2 / (1 + decay)
             return [b.mul(decay, b.mul(factor, factor))]
 
-        return b.branch(in_tail, from_decay, lambda: [quick], {"cold": True})
+        return b.branch(in_tail, from_decay, lambda: [quick], COLD_BRANCH)

@@ -11,6 +11,7 @@ from functools import reduce
 
 from enzpy.compiler.analysis.flow import use_counts
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import COLD_BRANCH
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import F64
@@ -23,7 +24,7 @@ def speculate_products(function: Function) -> Function:
     repeated = (stmt for stmt in function.body.walk() if stmt.op in (*ops.LOOPS, ops.RECURSIVE))
     blocks = {block for loop in repeated if ops.STRONG_MUL in loop.ops for stmt in loop.walk() for block in stmt.blocks}
     if function.on_device:  # a sum over threads must stay one chain of additions
-        sums = (stmt for stmt in function.body.walk() if stmt.attrs.get("parallel") and stmt.results)
+        sums = (stmt for stmt in function.body.walk() if stmt.loop.parallel and stmt.results)
         blocks -= {block for loop in sums for stmt in loop.walk() for block in stmt.blocks}
     uses = use_counts(function.body) if blocks else Counter()
     runs = [run for block in blocks for run in _runs(block) if _pays(run, uses)]
@@ -67,7 +68,7 @@ class _Speculator(Rewriter):
             b, results = self.b, _results(run, self.uses)
             plain = self.again([s.replace(op=ops.MUL) if s.op is ops.STRONG_MUL else s for s in run], results)
             probe = reduce(b.add, plain if len({x.type for x in plain}) == 1 else (b.cast(x, F64) for x in plain))
-            proper = b.branch(b.ne(probe, probe), lambda: self.again(run, results), lambda: plain, {"cold": True})
+            proper = b.branch(b.ne(probe, probe), lambda: self.again(run, results), lambda: plain, COLD_BRANCH)
             self.bind(results, proper)
 
     def again(self, run: Sequence[Stmt], results: Sequence[Value]) -> list[Value]:

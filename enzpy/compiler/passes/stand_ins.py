@@ -13,7 +13,8 @@ from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import reachable
 from enzpy.compiler.analysis.overwrites import Overwrites
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import FALSE, TRUE, Block, Failure, Function, Stmt, Value
+from enzpy.compiler.ir.attributes import Failure, StaleView
+from enzpy.compiler.ir.nodes import FALSE, TRUE, Block, Function, Stmt, Value
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.errors import CompileError
 
@@ -53,9 +54,10 @@ class _Judge(Rewriter):
             inner for earlier in siblings[: siblings.index(stmt)] if copy in earlier.free for inner in earlier.walk()
         }
         if writes.changes_after(stmt, original) or not filling.issuperset(writes.writers_after(stmt, copy)):
+            problem, remedy = stmt.attrs.problem if isinstance(stmt.attrs, StaleView) else (_PROBLEM, _REMEDY)
             if is_a_view is TRUE:
-                raise CompileError(_PROBLEM, stmt.span, _REMEDY)
-            self.b.check(self.b.not_(self[is_a_view]), Failure("ValueError", f"{_PROBLEM}; {_REMEDY}"))
+                raise CompileError(problem, stmt.span, remedy)
+            self.b.check(self.b.not_(self[is_a_view]), Failure("ValueError", f"{problem}; {remedy}"))
         return ()
 
     def lifetime(self, copy: Value, original: Value) -> Block:

@@ -26,7 +26,7 @@ def gather_stencils(function: Function) -> Function:
 
 
 def _has_scatters(loop: Stmt) -> bool:
-    if loop.op is not ops.FOR or set(loop.attrs) - {"parallel"} or not loop.body.ops.isdisjoint(ops.LOOPS):
+    if loop.op is not ops.FOR or not loop.loop.is_plain_or_parallel or not loop.body.ops.isdisjoint(ops.LOOPS):
         return False
     return sum(stmt.op is ops.ACCUMULATE for stmt in loop.body.stmts) > 1
 
@@ -83,7 +83,7 @@ class _Gatherer(Rewriter):
         touched = {pointer for stmt in others for pointer in (*ops.pointers_read(stmt), *ops.pointers_written(stmt))}
         found: dict[object, _Neighbours] = defaultdict(lambda: defaultdict(list))
         for stmt in loop.body.stmts if ops.RECURSE not in loop.ops else ():
-            if stmt.op is not ops.ACCUMULATE or stmt.attrs or not stmt.access.subscripts:
+            if stmt.op is not ops.ACCUMULATE or not stmt.is_plain or not stmt.access.subscripts:
                 continue
             pointer, (*leading, last), strides = stmt.access
             rest = linear(last).without(counter)

@@ -15,6 +15,7 @@ from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.analysis.sharing import Sharing
 from enzpy.compiler.analysis.sums import Sums
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import COLD_LOOP, Loop, Phase, Recursion
 from enzpy.compiler.ir.matrices import LINALG, MATMUL
 from enzpy.compiler.ir.nodes import ONE, TRUE, Access, Block, Function, Stmt, Value, const, zero
 from enzpy.compiler.ir.rewriter import Rewriter
@@ -33,7 +34,7 @@ def share_among_threads(function: Function) -> Function:
 
 
 def _is_parallel(stmt: Stmt) -> bool:
-    return stmt.op is ops.FOR and bool(stmt.attrs.get("parallel")) and stmt.attrs.get("axis") != "threads"
+    return stmt.op is ops.FOR and stmt.loop.parallel and not isinstance(stmt.loop.grid, Phase)
 
 
 class _Cutter(Rewriter):
@@ -62,11 +63,11 @@ class _Cutter(Rewriter):
     def can_leave_its_frame(self, loop: Stmt) -> bool:
         """A task has no Python to call, and its memory is freed when it ends."""
         made = {r for stmt in loop.walk() if stmt.op in (ops.ALLOC, ops.NEW_STACK) for r in stmt.results}
-        labels = {stmt.attrs["label"] for stmt in loop.walk() if stmt.op is ops.RECURSIVE}
+        labels = {stmt.attr(Recursion).label for stmt in loop.walk() if stmt.op is ops.RECURSIVE}
         return (
             ops.CALLBACK not in loop.ops
             and made <= self.aliases.private_to(loop.body)
-            and all(stmt.attrs["label"] in labels for stmt in loop.walk() if stmt.op is ops.RECURSE)
+            and all(stmt.attr(Recursion).label in labels for stmt in loop.walk() if stmt.op is ops.RECURSE)
             and all(result.type.size > 1 and self.sums.is_sum(loop, k) for k, result in enumerate(loop.results))
         )
 
@@ -119,7 +120,7 @@ class _Cutter(Rewriter):
                 b.store(Access(total, (number,), (ONE,)), value)
 
         self.in_task = True
-        b.loop(tasks, (), task, attrs={"tasks": True})
+        b.loop(tasks, (), task, attrs=Loop(schedule="tasks"))
         self.in_task, self.redirected = False, ()
         for k, whole in enumerate(wholes):
             self.add_back(whole, b.sub(tasks, 1), partial(copy_of, k))
@@ -127,7 +128,7 @@ class _Cutter(Rewriter):
         def add_up(number: Value, sums: Sequence[Value]) -> list[Value]:
             return [b.add(s, b.load(Access(total, (number,), (ONE,)))) for s, total in zip(sums, totals, strict=True)]
 
-        return b.loop(tasks, self.values(loop.args[1:]), add_up, attrs={"cold": True}) if totals else ()
+        return b.loop(tasks, self.values(loop.args[1:]), add_up, attrs=COLD_LOOP) if totals else ()
 
     def cut(self, count: Value, tasks: Value, number: Value) -> Value:
         b = self.b

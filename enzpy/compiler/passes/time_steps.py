@@ -17,6 +17,7 @@ from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.analysis.lists import changes_listed_arrays
 from enzpy.compiler.analysis.overwrites import Overwrites
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import PLAIN_LOOP, Loop
 from enzpy.compiler.ir.linear import linear
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value, literal
 from enzpy.compiler.ir.rewriter import Rewriter
@@ -45,8 +46,7 @@ class _Ordinary(Rewriter):
     def copy(self, stmt: Stmt) -> Sequence[Value]:
         if stmt.op is ops.BUDGET:
             return (self[stmt.args[0]],)
-        attrs = {name: value for name, value in stmt.attrs.items() if name != "checkpointed"}
-        return super().copy(stmt.replace(attrs=attrs) if "checkpointed" in stmt.attrs else stmt)
+        return super().copy(stmt.with_attrs(checkpoint=None) if stmt.loop.checkpoint else stmt)
 
 
 class _Planner(Rewriter):
@@ -62,13 +62,13 @@ class _Planner(Rewriter):
         for stmt in region.body.stmts:
             if (
                 stmt.op is ops.FOR
-                and not stmt.attrs
+                and stmt.is_plain
                 and not self.aliases.function.on_device
                 and self.suits_segments(stmt)
             ):
                 self.segmented.add(stmt)
         for stmt in region.body.walk():
-            if stmt.attrs.get("checkpointed"):
+            if stmt.loop.checkpoint:
                 self.copies[stmt] = self.overwritten_inputs(stmt)
                 if self.extents.of(self.copies[stmt]) is None:
                     raise CompileError(
@@ -76,7 +76,11 @@ class _Planner(Rewriter):
                         stmt.span,
                         "give the loop a `.copy()` of that array",
                     )
-            if stmt.op in ops.LOOPS and set(stmt.attrs) <= {"checkpointed"} and stmt not in self.segmented:
+            if (
+                stmt.op in ops.LOOPS
+                and stmt.loop in (PLAIN_LOOP, Loop(checkpoint="some"))
+                and stmt not in self.segmented
+            ):
                 self.find_reuse(stmt.body)
 
     def overwritten_inputs(self, loop: Stmt) -> list[Value]:
@@ -110,7 +114,7 @@ class _Planner(Rewriter):
             return False
         nests = [stmt for stmt in body.stmts if ops.FOR in stmt.ops]
         if changes_listed_arrays(loop, aliases) or any(
-            nested.attrs for nest in nests for nested in nest.walk() if nested.op is ops.FOR
+            not nested.is_plain for nest in nests for nested in nest.walk() if nested.op is ops.FOR
         ):
             return False
         loads = [stmt for nest in nests for stmt in nest.walk() if stmt.op is ops.LOAD]
@@ -125,7 +129,7 @@ class _Planner(Rewriter):
 
     def find_reuse(self, step: Block) -> None:
         roots = self.aliases.roots
-        for nest in (stmt for stmt in step.stmts if stmt.op is ops.FOR and not stmt.attrs.get("checkpointed")):
+        for nest in (stmt for stmt in step.stmts if stmt.op is ops.FOR and not stmt.loop.checkpoint):
             reused = self.aliases.roots_of(load.args[0] for load in _reused(nest) if load.result.type.is_float)
             # A copy that left the nest would miss later changes to the array.
             kept = (stmt.args[-1] for stmt in nest.walk() if stmt.op is ops.STORE)
@@ -160,7 +164,7 @@ class _Planner(Rewriter):
             return b.loop(steps, carried, lambda k, values: self.inline(loop.body, [b.add(start, k), *values]))
 
         segments = b.add(b.emit(ops.FLOOR_DIV, b.sub(b.max(count, 0), 1), _SEGMENT), 1)
-        return b.loop(segments, initial, segment, attrs={"checkpointed": True, "every_step": True})
+        return b.loop(segments, initial, segment, attrs=Loop(checkpoint="all"))
 
 
 def _factors(size: Value) -> list[Value]:

@@ -14,8 +14,6 @@ from enzpy.compiler.ir.nodes import TRUE, Function, Stmt, Value, const
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import INT
 
-_COLD = {"cold": True}
-
 
 def unclamp(function: Function) -> Function:
     return _Unclamper().run(function) if any(map(_innermost_clamps, function.body.walk())) else function
@@ -77,4 +75,4 @@ class _Unclamper(Rewriter):
             self.idle = {}
             return results
 
-        return self.b.branch(never_act, without_clamps, lambda: plain_copy(stmt.replace(attrs={**stmt.attrs, **_COLD})))
+        return self.b.branch(never_act, without_clamps, lambda: plain_copy(stmt.with_attrs(cold=True)))

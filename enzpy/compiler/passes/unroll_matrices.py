@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from enzpy.compiler.analysis.aliases import base_of
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Multiplication, Options, Routine
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.maps import sum_type
-from enzpy.compiler.ir.matrices import MATMUL, MATRIX_OPS, Matrix, Options, matmul_as_loops, matrices_in, output_count
+from enzpy.compiler.ir.matrices import MATMUL, MATRIX_OPS, Matrix, matmul_as_loops, matrices_in, output_count
 from enzpy.compiler.ir.nodes import FALSE, ONE, ZERO, Access, Function, Stmt, Value, const, literal
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import F64, INT
@@ -37,17 +38,17 @@ def _is_short_product_with_a_vector(c: Matrix, x: Matrix) -> bool:
 
 class _Unroller(Rewriter):
     def copy(self, stmt: Stmt) -> Sequence[Value]:
-        if stmt.op in MATRIX_OPS and not stmt.attrs["absorbs"]:
+        if stmt.op in MATRIX_OPS and not stmt.attrs.absorbs:
             operands = matrices_in(self.values(stmt.args))
             if stmt.op is MATMUL:
                 if sum(map(_is_small, (*operands[0].shape, operands[1].columns))) >= 2:
-                    _matmul(self.b, operands[0], operands[1], operands[2], stmt.attrs["product"].negated)
+                    _matmul(self.b, operands[0], operands[1], operands[2], stmt.attr(Multiplication).product.negated)
                     return ()
                 if _is_short_product_with_a_vector(operands[0], operands[1]):
-                    matmul_as_loops(self.b, operands[0], operands[1], operands[2], stmt.attrs["product"])
+                    matmul_as_loops(self.b, operands[0], operands[1], operands[2], stmt.attr(Multiplication).product)
                     return ()
-            elif stmt.attrs["function"] in _FUNCTIONS and _is_small(operands[output_count(stmt)].rows):
-                failed = _FUNCTIONS[stmt.attrs["function"]](self.b, stmt.attrs["options"], *operands)
+            elif stmt.attr(Routine).function in _FUNCTIONS and _is_small(operands[output_count(stmt)].rows):
+                failed = _FUNCTIONS[stmt.attr(Routine).function](self.b, stmt.attr(Routine).options, *operands)
                 return (self.b.cast(failed, INT) if failed else ZERO,)
         return super().copy(stmt)
 

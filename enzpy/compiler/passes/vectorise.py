@@ -13,7 +13,8 @@ from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.costs import Cost, LaneCosts, Machine, usual_blocks
 from enzpy.compiler.analysis.lanes import Lanes
 from enzpy.compiler.analysis.staging import Row, is_dense, staged_loads
-from enzpy.compiler.ir import ops
+from enzpy.compiler.ir import attributes, ops
+from enzpy.compiler.ir.attributes import NONE, Loop
 from enzpy.compiler.ir.nodes import ONE, TRUE, Access, Block, Function, Stmt, Value, const, literal
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import F32, F64, INT
@@ -59,9 +60,10 @@ class _Chooser:
         return Cost.total(parts)
 
     def loop(self, loop: Stmt, nested: bool) -> Cost:
-        plain = Cost.of_loop(loop, 1, self.best(loop.body, nested or "tasks" not in loop.attrs))
+        plain = Cost.of_loop(loop, 1, self.best(loop.body, nested or loop.loop.schedule != "tasks"))
         if (
-            {"cold", "tasks"} & loop.attrs.keys()
+            loop.loop.cold
+            or loop.loop.schedule == "tasks"
             or loop.args[0].high < 4
             or not (lanes := Lanes.of(loop, self.aliases))
         ):
@@ -149,7 +151,7 @@ class _Marker(Rewriter):
             self.stages = {row: self.stage(row, counts, lanes) for row, counts in dict(self.staged.values()).items()}
             return self.inline(loop.body, params)
 
-        results, _ = self.extend(loop.replace(attrs={**loop.attrs, "lanes": width}), (), body)
+        results, _ = self.extend(loop.with_attrs(schedule=attributes.Lanes(width)), (), body)
         self.in_lanes, self.staged = False, {}
         return results
 
@@ -171,5 +173,5 @@ class _Marker(Rewriter):
                 Access(scratch, tuple(index), (ONE,)), b.load(Access(early(pointer), where, tuple(map(early, strides))))
             )
 
-        b.loop(size, (), lambda counter, _: copy(counter), attrs={"transposes": True} if is_dense(row) else {})
+        b.loop(size, (), lambda counter, _: copy(counter), attrs=Loop(schedule="transpose") if is_dense(row) else NONE)
         return scratch

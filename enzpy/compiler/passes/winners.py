@@ -44,7 +44,7 @@ class _Winners(Rewriter):
         self.stopped = {stmt.args[0] for stmt in function.body.walk() if stmt.op is ops.STOP}
 
     def copy(self, stmt: Stmt) -> Sequence[Value]:
-        wanted = stmt in self.loops and not set(stmt.attrs) - {"parallel"}
+        wanted = stmt in self.loops and stmt.loop.is_plain_or_parallel
         kept = {k: found for k in range(len(stmt.results) * wanted) if (found := self.kept(stmt, k))}
         if not kept:
             return super().copy(stmt)

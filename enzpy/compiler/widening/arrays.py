@@ -23,7 +23,8 @@ from enzpy.compiler.analysis.flow import defined_inside, definitions
 from enzpy.compiler.gpu.launches import is_launch, is_phase
 from enzpy.compiler.gpu.sharing import Collisions
 from enzpy.compiler.ir import matrices, ops
-from enzpy.compiler.ir.maps import FEW_TERMS, TOTALS
+from enzpy.compiler.ir.attributes import Multiplication
+from enzpy.compiler.ir.maps import FEW_TERMS
 from enzpy.compiler.ir.matrices import MATMUL, Matrix
 from enzpy.compiler.ir.nodes import FALSE, ONE, TRUE, Access, Block, Function, Stmt, Value, const, zero
 from enzpy.compiler.ir.regions import Region, flat
@@ -48,7 +49,7 @@ def shadow_parameters(function: Function) -> frozenset[Value]:
 
 def widen_totals(function: Function) -> Function:
     """Where nothing is differentiated, the user's own `+=` stays as it is written."""
-    return _widen(function, {stmt.result for stmt in function.body.walk() if stmt.attrs.get(TOTALS)})
+    return _widen(function, {stmt.result for stmt in function.body.walk() if stmt.allocation.totals})
 
 
 def widen_arrays(function: Function, shadows: Collection[Value]) -> Function:
@@ -209,7 +210,7 @@ class _Widener(Rewriter):
     def nest_of(self, access: Stmt, site: Stmt) -> Stmt:
         """The loops around it that hold no others, or else the outermost that threads share."""
         loops = [stmt for stmt in self.within(access, site) if stmt.op in ops.LOOPS]
-        if shared := [loop for loop in loops if loop.attrs.get("parallel")]:
+        if shared := [loop for loop in loops if loop.loop.parallel]:
             return shared[-1]
         nest = access
         for loop in loops:
@@ -272,8 +273,8 @@ class _Widener(Rewriter):
 
     def product(self, stmt: Stmt, c: Matrix, x: Matrix, y: Matrix) -> None:
         """Each layer of the product is made in float32."""
-        b, product = self.b, stmt.attrs["product"]
-        if x.columns is ONE or (self.on_device and any(loop.attrs.get("parallel") for loop in self.around(stmt))):
+        b, product = self.b, stmt.attr(Multiplication).product
+        if x.columns is ONE or (self.on_device and any(loop.loop.parallel for loop in self.around(stmt))):
             term = partial(matrices.product_element, b, x, y, product)
             c.each(b, lambda i, j: b.accumulate(c.at(i, j), b.cast(term(i, j), F64)))
             return

@@ -17,6 +17,7 @@ from enzpy.compiler.analysis.flow import Flows, defined_inside, edges_of, reacha
 from enzpy.compiler.analysis.sums import Sums
 from enzpy.compiler.gpu.launches import is_launch, is_phase
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import CONTRACT, Recursion
 from enzpy.compiler.ir.maps import FEW_TERMS
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value, zero
 from enzpy.compiler.ir.rewriter import Rewriter
@@ -54,7 +55,7 @@ def _sums(stmts: Sequence[Stmt], carriers: Sequence[Stmt]) -> Iterator[set[Value
             seen |= members
             steps = [x.source for x in members if x.source and x.source.op is not ops.SELECT]
             adds = all(s.op is ops.ADD or (s.op is ops.SUB and s.args[1] not in members) for s in steps)
-            if adds and any(step.attrs.get("contract") for step in steps):
+            if adds and any(step.attrs is CONTRACT for step in steps):
                 yield members
 
 
@@ -141,7 +142,7 @@ class _Widener(Rewriter):
         return self.narrowed(stmt.results, results)
 
     def call(self, stmt: Stmt) -> list[Value]:
-        label = stmt.attrs["label"]
+        label = stmt.attr(Recursion).label
         whole = self.recursions.setdefault(label, stmt)
         takes, gives = self.flags(whole.body.params), self.flags(whole.body.results)
         args, blocks = self.passed(stmt.args, takes), [self.nested(stmt, takes, gives) for _ in stmt.blocks]

@@ -15,8 +15,9 @@ from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import FLOAT32, FLOAT64, Object
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.matrices import Matrix, Options, compute
-from enzpy.compiler.ir.nodes import ONE, Failure
+from enzpy.compiler.ir.attributes import Failure, Options
+from enzpy.compiler.ir.matrices import Matrix, compute
+from enzpy.compiler.ir.nodes import ONE
 from enzpy.compiler.ir.types import F64
 from enzpy.errors import CompileError
 from enzpy.library.linalg.stacks import (

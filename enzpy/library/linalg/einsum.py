@@ -18,7 +18,8 @@ from enzpy.compiler.frontend.registry import intrinsic
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import Object
 from enzpy.compiler.frontend.views import Axis, View
-from enzpy.compiler.ir.nodes import ONE, Failure, Value
+from enzpy.compiler.ir.attributes import Failure
+from enzpy.compiler.ir.nodes import ONE, Value
 from enzpy.errors import CompileError
 from enzpy.library.linalg.contraction import Extents, Labelled, Labels, best_known, contract
 from enzpy.library.numpy.broadcasting import broadcast_shape, deliver

@@ -14,8 +14,9 @@ from enzpy.compiler.frontend.registry import intrinsic
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import Object
 from enzpy.compiler.frontend.views import View, shape_template
+from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.maps import Index, sweep
-from enzpy.compiler.ir.nodes import TRUE, Failure, Value, const
+from enzpy.compiler.ir.nodes import TRUE, Value, const
 from enzpy.compiler.ir.types import INT
 from enzpy.errors import CompileError
 from enzpy.library.linalg.contraction import Labelled, Labels, best_known, contract, resized

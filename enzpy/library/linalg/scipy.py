@@ -17,8 +17,9 @@ from enzpy.compiler.frontend.registry import intrinsic, overload
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import FLOAT64, INT64, Object, Unusable
 from enzpy.compiler.frontend.views import View
+from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.matrices import Matrix, System, compute
-from enzpy.compiler.ir.nodes import ONE, Failure
+from enzpy.compiler.ir.nodes import ONE
 from enzpy.compiler.ir.types import F64, INT
 from enzpy.errors import CompileError
 from enzpy.library.linalg import decompositions, norms, systems

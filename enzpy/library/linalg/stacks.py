@@ -9,10 +9,11 @@ from enzpy.compiler.frontend.describe import describe
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import FLOAT32, FLOAT64, DType, Object, storage
 from enzpy.compiler.frontend.views import Axis, View
+from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.maps import Index, sweep
 from enzpy.compiler.ir.matrices import Matrix
-from enzpy.compiler.ir.nodes import ONE, Failure, Value
+from enzpy.compiler.ir.nodes import ONE, Value
 from enzpy.compiler.ir.types import F64
 from enzpy.errors import CompileError
 from enzpy.library.linalg.contraction import best_known, resized, specialise, with_sizes

@@ -13,9 +13,9 @@ from enzpy.compiler.frontend.registry import intrinsic
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import Object
 from enzpy.compiler.frontend.views import View, shape_template
+from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.matrices import Matrix, System, compute
-from enzpy.compiler.ir.nodes import Failure
 from enzpy.errors import CompileError
 from enzpy.library.linalg.contraction import best_known, resized
 from enzpy.library.linalg.products import matmul

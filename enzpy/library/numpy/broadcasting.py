@@ -18,9 +18,10 @@ from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import DType, Object, Scalar, storage
 from enzpy.compiler.frontend.views import Axis, View, require_same_shape, shape_template
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.builder import Builder, Kind
 from enzpy.compiler.ir.maps import Index, sweep
-from enzpy.compiler.ir.nodes import ONE, TRUE, ZERO, Failure, Value
+from enzpy.compiler.ir.nodes import ONE, TRUE, ZERO, Value
 from enzpy.compiler.ir.types import INT
 from enzpy.errors import CompileError
 from enzpy.library.numpy.conversion import as_array, as_operand, as_option, as_shape, shape_of, shaped
@@ -58,9 +59,13 @@ def broadcast_shape(b: Builder, shapes: Sequence[Sequence[Value]], failure: Fail
         for axis, size in enumerate(shape, rank - len(shape)):
             result[axis], fit = _common_size(b, result[axis], size)
             fits = b.and_(fits, fit)
-    exception, message, _ = failure or Failure("ValueError", "operands could not be broadcast together with shapes")
+    failure = failure or Failure("ValueError", "operands could not be broadcast together with shapes")
     templates = " ".join(shape_template(len(shape)) for shape in shapes)
-    b.check(fits, Failure(exception, f"{message} {templates}"), *(size for shape in shapes for size in shape))
+    b.check(
+        fits,
+        Failure(failure.exception, f"{failure.message} {templates}"),
+        *(size for shape in shapes for size in shape),
+    )
     return result
 
 

@@ -28,8 +28,9 @@ from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import INT64, DType, Known, Object, Range, Scalar, is_number
 from enzpy.compiler.frontend.views import Axis, View
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.maps import Index, sweep
-from enzpy.compiler.ir.nodes import ONE, ZERO, Failure, Value
+from enzpy.compiler.ir.nodes import ONE, ZERO, Value
 from enzpy.errors import CompileError
 from enzpy.library.numpy.broadcasting import broadcast_shape, read, require_fit, stretched
 from enzpy.library.numpy.conversion import (

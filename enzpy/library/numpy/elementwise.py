@@ -13,7 +13,8 @@ from enzpy.compiler.frontend.registry import intrinsic, overload, primitive
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import INT64, Known, Object, Partial, Scalar, ZeroDimensional, is_number
 from enzpy.compiler.frontend.views import View
-from enzpy.compiler.ir.nodes import ZERO, Failure, Value
+from enzpy.compiler.ir.attributes import Failure
+from enzpy.compiler.ir.nodes import ZERO, Value
 from enzpy.compiler.ir.types import INT_MAX
 from enzpy.errors import CompileError
 from enzpy.library.numpy.broadcasting import broadcast, broadcast_shape, deliver, stretched

@@ -16,7 +16,8 @@ from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import DType, Known, Object, is_list
 from enzpy.compiler.frontend.views import View, require_same_shape
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import ZERO, Failure, Value, const
+from enzpy.compiler.ir.attributes import Failure
+from enzpy.compiler.ir.nodes import ZERO, Value, const
 from enzpy.compiler.ir.types import INT
 from enzpy.errors import CompileError
 from enzpy.library.numpy.broadcasting import deliver

@@ -11,8 +11,9 @@ from enzpy.compiler.frontend.numbers import convert, static_int
 from enzpy.compiler.frontend.registry import intrinsic, overload
 from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import Object, Scalar
+from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.maps import Index, walk
-from enzpy.compiler.ir.nodes import Failure, Value
+from enzpy.compiler.ir.nodes import Value
 from enzpy.library.numpy.broadcasting import broadcast
 from enzpy.library.numpy.conversion import as_array
 from enzpy.library.numpy.signals import as_vector, vector

@@ -14,8 +14,9 @@ from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import BOOL8, FLOAT64, INT64, UINT64, DType, Object, Scalar, storage
 from enzpy.compiler.frontend.views import Axis, View
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.maps import FEW_TERMS, TOTALS, Index, fold, sum_type, sweep, unravel, walk
-from enzpy.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Failure, Value, const
+from enzpy.compiler.ir.attributes import Allocation, Failure
+from enzpy.compiler.ir.maps import FEW_TERMS, Index, fold, sum_type, sweep, unravel, walk
+from enzpy.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Value, const
 from enzpy.compiler.ir.ops import Op
 from enzpy.compiler.ir.types import F64, INT, INT_MAX, INT_MIN, pointer
 from enzpy.library.numpy.broadcasting import deliver
@@ -77,7 +78,7 @@ def _add_rows(reduction: Reduction, dtype: DType) -> View:
     shape, working = [view.shape[k] for k in kept], sum_type(storage(dtype), reduction.extents)
     if working is not storage(dtype) and (size := View.check_shape(b, shape)).high > FEW_TERMS:
         # So many are widened later, and only if there turn out to be many rows.
-        working, attrs = storage(dtype), {"zeroed": True, TOTALS: True}
+        working, attrs = storage(dtype), Allocation(zeroed=True, totals=True)
         (memory,) = b.add_stmt(ops.ALLOC, [size], [Value(pointer(working))], attrs=attrs)
         total = View.dense(b, memory, dtype, shape)
     else:

@@ -18,9 +18,10 @@ from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import INT64, Object, Scalar, is_number
 from enzpy.compiler.frontend.views import Axis, View
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.maps import Index, fold, sweep, walk
-from enzpy.compiler.ir.nodes import ONE, ZERO, Access, Failure, Value
+from enzpy.compiler.ir.nodes import ONE, ZERO, Access, Value
 from enzpy.compiler.ir.types import INT
 from enzpy.errors import CompileError
 from enzpy.library.numpy.broadcasting import (

@@ -17,8 +17,9 @@ from enzpy.compiler.frontend.tracer import Retrace, Tracer
 from enzpy.compiler.frontend.values import Known, Object, Scalar, is_number
 from enzpy.compiler.frontend.views import Axis, View, shape_template
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.builder import Builder
-from enzpy.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Failure, Value, const
+from enzpy.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Value, const
 from enzpy.compiler.ir.types import INT
 from enzpy.errors import CompileError
 from enzpy.library.numpy.conversion import as_array, as_axes, as_axis, as_flag, as_option, as_shape, as_tuple, call

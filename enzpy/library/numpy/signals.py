@@ -14,8 +14,9 @@ from enzpy.compiler.frontend.tracer import Tracer
 from enzpy.compiler.frontend.values import BOOL8, Object, is_number
 from enzpy.compiler.frontend.views import View
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.maps import FEW_TERMS, Index, fold, sum_type, sweep
-from enzpy.compiler.ir.nodes import FALSE, ONE, ZERO, Failure, Value
+from enzpy.compiler.ir.nodes import FALSE, ONE, ZERO, Value
 from enzpy.compiler.ir.types import Type
 from enzpy.errors import CompileError
 from enzpy.library.numpy.conversion import as_array, as_axis, as_option, call

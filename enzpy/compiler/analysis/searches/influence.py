@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import Flows
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Rule
 from enzpy.compiler.ir.nodes import Block, Stmt, Value
 from enzpy.compiler.ir.regions import Region
 
@@ -113,7 +114,7 @@ class Influence:
                 elif stmt.op is ops.SELECT:
                     self._link(stmt.args[:1], stmt.results)
             elif stmt.op is ops.CUSTOM:
-                self._compute(stmt, stmt.args, [*stmt.results, *(stmt.args[k] for k in stmt.attrs["changes"])])
+                self._compute(stmt, stmt.args, [*stmt.results, *(stmt.args[k] for k in stmt.attr(Rule).changes)])
             elif stmt.blocks or stmt.op is ops.RECURSE:
                 self._add_control(stmt, guards)
             else:

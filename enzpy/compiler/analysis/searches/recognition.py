@@ -16,6 +16,7 @@ from enzpy.compiler.analysis.searches.recurrences import Recurrences, State
 from enzpy.compiler.analysis.searches.steps import Steps
 from enzpy.compiler.analysis.searches.tolerances import Tolerances
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.attributes import Recursion
 from enzpy.compiler.ir.nodes import Stmt, Value, literal
 
 _MOST_LEVELS = 24  # of a tree of cells
@@ -72,6 +73,8 @@ def _seeks(test: Stmt, state: State, moving: set[Value], recurrences: Recurrence
 
 def _follows_one_point(recurrences: Recurrences) -> bool:
     """A recursion that combines the results of its calls, as adaptive quadrature does, does not."""
-    graph, label = recurrences.graph, recurrences.loop.attrs.get("label")
-    calls = [stmt for stmt in graph.stmts if stmt.op is ops.RECURSE and stmt.attrs["label"] == label]
+    if recurrences.loop.op is not ops.RECURSIVE:
+        return True
+    graph, label = recurrences.graph, recurrences.loop.attr(Recursion).label
+    calls = [stmt for stmt in graph.stmts if stmt.op is ops.RECURSE and stmt.attr(Recursion).label == label]
     return len(calls) < 2 or all(c.results and graph.data.onward(c.results).isdisjoint(graph.makers) for c in calls)

@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 from enzpy.compiler.backend.cpu import CpuLowering, CpuProgram
 from enzpy.compiler.backend.routines import decompositions, products, systems
 from enzpy.compiler.backend.routines.calls import NO_MEMORY, PREFIX
-from enzpy.compiler.backend.routines.fortran import Fortran
+from enzpy.compiler.backend.routines.fortran import Fortran, FortranCall
 from enzpy.compiler.backend.routines.tiles import define_tiled, typed
 from enzpy.compiler.backend.text import Module, llvm_type
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.matrices import Matrix, Options, spelled
-from enzpy.compiler.ir.nodes import ZERO, Block, Failure, Function, Stmt, Value
+from enzpy.compiler.ir.attributes import Failure, Options
+from enzpy.compiler.ir.matrices import Matrix, spelled
+from enzpy.compiler.ir.nodes import ZERO, Block, Function, Stmt, Value
 from enzpy.compiler.ir.types import BOOL, F32, F64, I32, INT, MAX_EXTENT, Type, pointer
 from enzpy.compiler.passes.dead_code import drop_dead_code
 from enzpy.errors import Span
@@ -86,8 +87,8 @@ class _RoutineLowering(CpuLowering):
 
     def lower_fortran(self, stmt: Stmt) -> None:
         args = [("ptr", self[arg] if arg.type.is_pointer else self.by_reference(arg)) for arg in stmt.args]
-        lengths = [("i64", "1")] * stmt.attrs["letters"]
-        self.code.call("void", f"enzpy_fortran_{stmt.attrs['name']}", *args, *lengths, attributes="nounwind")
+        lengths = [("i64", "1")] * stmt.attr(FortranCall).letters
+        self.code.call("void", f"enzpy_fortran_{stmt.attr(FortranCall).name}", *args, *lengths, attributes="nounwind")
 
     def lower_tiled(self, stmt: Stmt) -> None:
         symbol = define_tiled(self.module, stmt.args[0].type.pointee, self.program.attributes)

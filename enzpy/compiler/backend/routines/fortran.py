@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
+from enzpy.compiler.ir.attributes import Attributes
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.matrices import Matrix
 from enzpy.compiler.ir.nodes import ONE, ZERO, Access, Value, const
 from enzpy.compiler.ir.ops import Op
 from enzpy.compiler.ir.types import F32, F64, INT, Type
 
+
 # Calls the routine that attribute `name` gives, with numbers by reference. Attribute `letters` counts the characters.
 # Every integer is passed in 64 bits, whose first 32 serve a narrower library just as well.
-FORTRAN = Op("fortran", reads=True, writes=True, cost=1000)
+@dataclass(frozen=True)
+class FortranCall(Attributes):
+    name: str
+    letters: int  # how many of its arguments are characters, whose lengths are passed last
+
+
+FORTRAN = Op("fortran", reads=True, writes=True, cost=1000, attributes=FortranCall)
 
 
 class Letter:
@@ -40,9 +49,10 @@ class Fortran(Builder):
                 const(element, arg) if isinstance(arg, float) else const(INT, ord(arg) if isinstance(arg, str) else arg)
             )
 
-        attrs = {"name": ("s" if element is F32 else "d") + name}
         letters = sum(isinstance(arg, Letter | str) for arg in args)
-        self.add_stmt(FORTRAN, [value(arg) for arg in args], attrs={**attrs, "letters": letters})
+        self.add_stmt(
+            FORTRAN, [value(arg) for arg in args], attrs=FortranCall(("s" if element is F32 else "d") + name, letters)
+        )
 
     def lapack(self, name: str, *args: Argument) -> Value:
         """Call a routine whose last argument is `info`. Returns 0 if that is 0, and else 1."""

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from enzpy.compiler.backend.routines.fortran import Fortran, Letter
 from enzpy.compiler.backend.routines.tiles import TILED, most_in_tiles
-from enzpy.compiler.ir.matrices import Matrix, Product, product_element
+from enzpy.compiler.ir.attributes import Product
+from enzpy.compiler.ir.matrices import Matrix, product_element
 from enzpy.compiler.ir.nodes import FALSE, ONE, TRUE, Value, const
 from enzpy.compiler.ir.types import F64
 
