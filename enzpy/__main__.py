@@ -10,7 +10,7 @@ from importlib import metadata
 import llvmlite
 import numpy as np
 
-from enzpy import llvm
+from enzpy.compiler import llvm
 from enzpy.runtime import store, variants
 from enzpy.runtime.support.machine import default_threads
 
@@ -72,7 +72,7 @@ def _gpus() -> list[str]:
 
 
 def _libdevice() -> str:
-    from enzpy.compiler.gpu.nvptx import libdevice_path
+    from enzpy.compiler.backend.ptx.nvptx import libdevice_path
 
     try:
         return libdevice_path()

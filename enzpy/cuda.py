@@ -9,9 +9,9 @@ import types
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from enzpy.compiler.launch_shape import LaunchShape, extents, grid_problem, launch_shape
-from enzpy.transformed import Transformed
+from enzpy.compiler.job.launch_shape import LaunchShape, extents, grid_problem, launch_shape
 from enzpy.transforms import Compiled
+from enzpy.wrappers import Transformed
 
 __all__ = [
     "atomic",

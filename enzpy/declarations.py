@@ -18,8 +18,8 @@ from enzpy.activities import (
     MixedDuplicated,
     Val,
 )
-from enzpy.compiler.launch_shape import OLDEST_GPU
-from enzpy.compiler.naming import parameter_names
+from enzpy.compiler.job.launch_shape import OLDEST_GPU
+from enzpy.compiler.job.naming import parameter_names
 from enzpy.modes import Mode
 from enzpy.runtime.calls import Call, parse, require_mode, result_activity
 from enzpy.signatures import ArrayType, holds_floats, specimen

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from enzpy import llvm
+from enzpy.compiler import llvm
 from enzpy.declarations import declare
 from enzpy.modes import Mode, Reverse
 from enzpy.runtime import variants

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from enzpy.activities import Active, Annotation
-from enzpy.compiler import classification, manifest
-from enzpy.compiler.naming import function_name, parameter_names
+from enzpy.compiler.job import classification, manifest
+from enzpy.compiler.job.naming import function_name, parameter_names
 from enzpy.declarations import Declaration, declare
 from enzpy.modes import Mode, Reverse
 from enzpy.runtime import variants

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from enzpy.activities import Annotation, Const, Duplicated, Val
-from enzpy.compiler.job import Interface
+from enzpy.compiler.job.description import Interface
 from enzpy.modes import ReverseSplitWithPrimal
 from enzpy.rules.custom import RULES
 from enzpy.runtime import variants

@@ -11,7 +11,7 @@ import numpy as np
 from enzpy.runtime.calls import code_of, parse
 from enzpy.runtime.dispatch import Form, site_for
 from enzpy.runtime.shortcuts import MISS
-from enzpy.transformed import Decorating, Transformed
+from enzpy.wrappers import Decorating, Transformed
 
 Argnums = int | tuple[int, ...]
 

@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from enzpy import llvm
+from enzpy.compiler import llvm
 
 pytest.register_assert_rewrite("reference")
 

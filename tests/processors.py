@@ -7,7 +7,7 @@ import pytest
 from llvmlite import binding
 
 import enzpy
-from enzpy import llvm
+from enzpy.compiler import llvm
 
 AVX2, AVX512 = "x86-64-v3", "x86-64-v4"
 _NEEDS = {"x86-64": ["sse2"], "x86-64-v2": ["sse4.2", "popcnt"], "sandybridge": ["avx"], AVX2: ["avx2", "fma", "bmi2"]}

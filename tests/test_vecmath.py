@@ -9,7 +9,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
-from enzpy.compiler.backend.vecmath import MathLibrary
+from enzpy.compiler.backend.cpu.vecmath import MathLibrary
 
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()

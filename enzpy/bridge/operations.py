@@ -16,15 +16,15 @@ from enzpy.activities import Annotation, Val
 from enzpy.bridge.places import Locate, places_of
 from enzpy.bridge.snapshots import Snapshot
 from enzpy.bridge.templates import substitute
-from enzpy.compiler.forms import PULLBACK, PUSHFORWARD, Form, Operand, Place, Sweep
-from enzpy.compiler.manifest import Step
-from enzpy.compiler.naming import function_name
+from enzpy.compiler.job.forms import PULLBACK, PUSHFORWARD, Form, Operand, Place, Sweep
+from enzpy.compiler.job.manifest import Step
+from enzpy.compiler.job.naming import function_name
 from enzpy.errors import CompileError
 from enzpy.modes import Mode
 from enzpy.runtime import variants
 from enzpy.runtime.calls import Call, parse
 from enzpy.runtime.program import Program
-from enzpy.transformed import Transformed
+from enzpy.wrappers import Transformed
 
 _ACCEPTED: weakref.WeakSet[Program] = weakref.WeakSet()
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from enzpy.compiler.forms import Place
+from enzpy.compiler.job.forms import Place
 from enzpy.runtime.arrays import overlaps_itself
 from enzpy.runtime.packing import Footprint, overlapping
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from enzpy.bridge.operations import Prepared
-from enzpy.compiler import manifest
+from enzpy.compiler.job import manifest
 from enzpy.runtime.program import Program
 
 Shape = tuple[int, ...]

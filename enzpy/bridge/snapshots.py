@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from enzpy.compiler import classification, manifest
-from enzpy.compiler.job import Interface
+from enzpy.compiler.job import classification, manifest
+from enzpy.compiler.job.description import Interface
 from enzpy.runtime.packing import faithful_copy
 
 _GROWABLE = ("list", "dict", "function")  # kinds that an object can leave while it stays the same object

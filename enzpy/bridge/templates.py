@@ -10,7 +10,7 @@ from typing import Any
 from enzpy.bridge.wrappers import Wrapper
 from enzpy.rules.custom import RULES
 from enzpy.structures import field_names, is_filled, other_names, tuple_class, uncached_copy, with_cells
-from enzpy.transformed import Transformed
+from enzpy.wrappers import Transformed
 
 _ATOMS = frozenset({type(None), bool, int, float, str})
 _TORCH_MEMBERS = ("_parameters", "_buffers", "_modules")  # where a `torch.nn.Module` keeps them

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from enzpy.transformed import Decorating
+from enzpy.wrappers import Decorating
 
 
 class Wrapper(Decorating, abc.ABC):

@@ -11,19 +11,18 @@ from dataclasses import replace
 from functools import cached_property
 
 import enzpy.library  # noqa: F401 (it fills the registry)
-from enzpy import llvm
-from enzpy.compiler import pipeline
+from enzpy.compiler import llvm, pipeline
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import sizes_of_allocations
 from enzpy.compiler.autodiff.expand import Observer, regions_of
-from enzpy.compiler.backend.entry import lower_for_cpu
+from enzpy.compiler.backend.cpu.entry import lower_for_cpu
+from enzpy.compiler.backend.ptx import compilation as gpu
+from enzpy.compiler.checks.compared_roots import refuse_compared_roots
 from enzpy.compiler.frontend.trace import Traced, trace
-from enzpy.compiler.gpu import compilation as gpu
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Function
 from enzpy.compiler.ir.size import TooLarge, refuse_too_large, refuse_too_long
-from enzpy.compiler.job import Arguments, Job
-from enzpy.compiler.passes.compared_roots import refuse_compared_roots
+from enzpy.compiler.job.description import Arguments, Job
 from enzpy.errors import CompileError
 
 _RECURSION_LIMIT = 12_000  # the compiler recurses once or more for each level of nesting in the user's code

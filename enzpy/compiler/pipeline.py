@@ -5,55 +5,55 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 
-from enzpy import llvm
+from enzpy.compiler import llvm
 from enzpy.compiler.analysis.costs import Machine
 from enzpy.compiler.autodiff.expand import Observer, expand, regions_of
-from enzpy.compiler.backend.vecmath import MathLibrary
-from enzpy.compiler.gpu.array_code import prepare_products, spread_array_code
-from enzpy.compiler.gpu.assurance import vouch_for_checks
-from enzpy.compiler.gpu.claims import claim_adjoints
-from enzpy.compiler.gpu.gathering import gather_from_neighbours
-from enzpy.compiler.gpu.kernels import kernels_as_loops
-from enzpy.compiler.gpu.offloading import offload
-from enzpy.compiler.gpu.scans import spread_scans
-from enzpy.compiler.gpu.transposition import transpose_tile_sums
-from enzpy.compiler.gpu.zeroing import spell_out_zeroing
+from enzpy.compiler.backend.cpu.vecmath import MathLibrary
+from enzpy.compiler.checks.dependent_loops import settle_pranges
+from enzpy.compiler.checks.results import allocate_results
+from enzpy.compiler.checks.slopes import drop_slopes
+from enzpy.compiler.checks.snapshots import resolve_snapshots
+from enzpy.compiler.checks.stale_views import refuse_stale_copies
+from enzpy.compiler.gpu.kernels.claims import claim_adjoints
+from enzpy.compiler.gpu.kernels.to_loops import kernels_as_loops
+from enzpy.compiler.gpu.offload.array_code import prepare_products, spread_array_code
+from enzpy.compiler.gpu.offload.gathering import gather_from_neighbours
+from enzpy.compiler.gpu.offload.host_checks import vouch_for_checks
+from enzpy.compiler.gpu.offload.offloading import offload
+from enzpy.compiler.gpu.offload.scans import spread_scans
+from enzpy.compiler.gpu.offload.transposition import transpose_tile_sums
+from enzpy.compiler.gpu.offload.zeroing import spell_out_zeroing
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Differentiation
 from enzpy.compiler.ir.nodes import Function
 from enzpy.compiler.ir.size import refuse_too_large, refuse_too_long
 from enzpy.compiler.ir.verifier import MalformedError, verify
-from enzpy.compiler.passes.allocation import hoist_allocations
-from enzpy.compiler.passes.array_fusion import drop_marks, fuse_arrays
-from enzpy.compiler.passes.base_cases import inline_base_cases
-from enzpy.compiler.passes.boundaries import split_off_boundaries
-from enzpy.compiler.passes.by_value import pass_by_value
-from enzpy.compiler.passes.dead_code import drop_dead_code
-from enzpy.compiler.passes.dependent_loops import settle_pranges
-from enzpy.compiler.passes.first_products import overwrite_with_products
-from enzpy.compiler.passes.flags import count_flags
-from enzpy.compiler.passes.flatten_nests import flatten_nests
-from enzpy.compiler.passes.fresh_memory import trim_fresh_memory
-from enzpy.compiler.passes.hoisting import hoist_checks, hoist_loads
-from enzpy.compiler.passes.memory_forwarding import forward_memory
-from enzpy.compiler.passes.pipelining import pipeline_sweeps
-from enzpy.compiler.passes.privatise import privatise
-from enzpy.compiler.passes.results import allocate_results
-from enzpy.compiler.passes.rotation import rotate_buffers
-from enzpy.compiler.passes.scalarise import scalarise
-from enzpy.compiler.passes.simplify import simplify
-from enzpy.compiler.passes.sinking import sink_into_branches
-from enzpy.compiler.passes.slopes import drop_slopes
-from enzpy.compiler.passes.snapshots import resolve_snapshots
-from enzpy.compiler.passes.speculation import speculate_products
-from enzpy.compiler.passes.stand_ins import refuse_stale_copies
-from enzpy.compiler.passes.stencils import gather_stencils
-from enzpy.compiler.passes.threads import share_among_threads
-from enzpy.compiler.passes.time_steps import ignore_checkpoints, plan_time_steps
-from enzpy.compiler.passes.unclamp import unclamp
-from enzpy.compiler.passes.unroll_matrices import unroll_matrices
-from enzpy.compiler.passes.vectorise import vectorise
-from enzpy.compiler.passes.winners import isolate_winners
+from enzpy.compiler.loops.boundaries import split_off_boundaries
+from enzpy.compiler.loops.flatten_nests import flatten_nests
+from enzpy.compiler.loops.pipelining import pipeline_sweeps
+from enzpy.compiler.loops.stencils import gather_stencils
+from enzpy.compiler.loops.unclamp import unclamp
+from enzpy.compiler.optimise.for_reverse.argmax import isolate_winners
+from enzpy.compiler.optimise.for_reverse.rotation import rotate_buffers
+from enzpy.compiler.optimise.for_reverse.time_steps import ignore_checkpoints, plan_time_steps
+from enzpy.compiler.optimise.memory.allocation import hoist_allocations
+from enzpy.compiler.optimise.memory.array_fusion import drop_marks, fuse_arrays
+from enzpy.compiler.optimise.memory.by_value import pass_by_value
+from enzpy.compiler.optimise.memory.first_products import overwrite_with_products
+from enzpy.compiler.optimise.memory.fresh_memory import trim_fresh_memory
+from enzpy.compiler.optimise.memory.memory_forwarding import forward_memory
+from enzpy.compiler.optimise.memory.privatise import privatise
+from enzpy.compiler.optimise.memory.scalarise import scalarise
+from enzpy.compiler.optimise.scalar.base_cases import inline_base_cases
+from enzpy.compiler.optimise.scalar.dead_code import drop_dead_code
+from enzpy.compiler.optimise.scalar.flags import count_flags
+from enzpy.compiler.optimise.scalar.hoisting import hoist_checks, hoist_loads
+from enzpy.compiler.optimise.scalar.simplify import simplify
+from enzpy.compiler.optimise.scalar.sinking import sink_into_branches
+from enzpy.compiler.optimise.scalar.strong_zero_fast_path import speculate_products
+from enzpy.compiler.optimise.scalar.unroll_matrices import unroll_matrices
+from enzpy.compiler.schedule.threads import share_among_threads
+from enzpy.compiler.schedule.vectorise import vectorise
 from enzpy.compiler.widening.arrays import shadow_parameters, widen_arrays, widen_totals
 from enzpy.compiler.widening.scalars import widen_sums
 

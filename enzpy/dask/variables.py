@@ -9,7 +9,7 @@ import types
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from enzpy.compiler.classification import describe
+from enzpy.compiler.job.classification import describe
 from enzpy.rules.custom import RULES, External
 from enzpy.runtime.reach import Reach
 from enzpy.structures import is_in_standard_library

@@ -12,7 +12,7 @@ import numpy as np
 
 from enzpy.bridge.operations import Operation, Prepared
 from enzpy.bridge.shapes import Shape, predict_shapes
-from enzpy.compiler.job import Parameter
+from enzpy.compiler.job.description import Parameter
 from enzpy.errors import CompileError
 from enzpy.jax.targets import target_for
 from enzpy.jax.writing import Source

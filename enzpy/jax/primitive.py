@@ -16,7 +16,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from enzpy.bridge.operations import Operation
-from enzpy.compiler.forms import FETCH_LOG, KEEP_LOG, PUSHFORWARD
+from enzpy.compiler.job.forms import FETCH_LOG, KEEP_LOG, PUSHFORWARD
 from enzpy.jax.calls import Binding, custom_call, not_on_cpu, prepare, vary_alike
 from enzpy.jax.once import run_once
 

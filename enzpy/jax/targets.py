@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 
 import jax
 
-from enzpy import llvm
 from enzpy.bridge.operations import Prepared
-from enzpy.compiler.job import NATIVE_ENTRY
+from enzpy.compiler import llvm
+from enzpy.compiler.job.description import NATIVE_ENTRY
 from enzpy.jax.messages import message_of
 from enzpy.jax.writing import Result, Source, write_handler
 from enzpy.runtime import loader

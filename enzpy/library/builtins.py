@@ -13,8 +13,10 @@ from functools import partial
 
 import numpy as np
 
-from enzpy.compiler.frontend import arithmetic, operators
-from enzpy.compiler.frontend.attributes import (
+from enzpy.compiler.frontend.boundary.text import call_python, formatted
+from enzpy.compiler.frontend.flow.control import branch, for_each_option, require, switch, when
+from enzpy.compiler.frontend.python import operators
+from enzpy.compiler.frontend.python.attributes import (
     class_of,
     find_method,
     get_attribute,
@@ -23,18 +25,13 @@ from enzpy.compiler.frontend.attributes import (
     set_attribute,
     unless_missing,
 )
-from enzpy.compiler.frontend.cases import Tagged
-from enzpy.compiler.frontend.control import branch, for_each_option, require, switch, when
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.importer import GLOBAL
-from enzpy.compiler.frontend.iteration import Items, Stream, collect, for_each, items_of, iterator
-from enzpy.compiler.frontend.labelled import Labelled
-from enzpy.compiler.frontend.numbers import as_bool, as_index, boolean, integer, value_of
-from enzpy.compiler.frontend.registry import intrinsic, overload
-from enzpy.compiler.frontend.series import Series
-from enzpy.compiler.frontend.text import call_python, formatted
-from enzpy.compiler.frontend.tracer import Retrace, Tracer
-from enzpy.compiler.frontend.values import (
+from enzpy.compiler.frontend.python.iteration import Items, Stream, collect, for_each, items_of, iterator
+from enzpy.compiler.frontend.values import arithmetic
+from enzpy.compiler.frontend.values.cases import Tagged
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.importer import GLOBAL
+from enzpy.compiler.frontend.values.numbers import as_bool, as_index, boolean, integer, value_of
+from enzpy.compiler.frontend.values.objects import (
     UNBOUND,
     Cell,
     Container,
@@ -54,7 +51,11 @@ from enzpy.compiler.frontend.values import (
     Text,
     is_number,
 )
-from enzpy.compiler.frontend.views import View
+from enzpy.compiler.frontend.values.pandas_series import Labelled
+from enzpy.compiler.frontend.values.registry import intrinsic, overload
+from enzpy.compiler.frontend.values.runtime_lists import Series
+from enzpy.compiler.frontend.values.tracer import Retrace, Tracer
+from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir.attributes import PLAIN_LOOP, Failure
 from enzpy.compiler.ir.nodes import FOREVER, ZERO, Value, const
 from enzpy.compiler.ir.types import INT
@@ -280,8 +281,8 @@ def _tell_floats_apart(t: Tracer, x: Object) -> None:
 
 
 def _keep_all_types(t: Tracer) -> None:
-    if not t.lessons.asks_types:
-        t.lessons.asks_types = True
+    if not t.hints.asks_types:
+        t.hints.asks_types = True
         raise Retrace
 
 

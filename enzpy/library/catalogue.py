@@ -9,7 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from enzpy.compiler.frontend.registry import ATTRIBUTES, FUNCTIONS, Intrinsic, usage
+from enzpy.compiler.frontend.values.registry import ATTRIBUTES, FUNCTIONS, Intrinsic, usage
 
 MARKER = "<!-- The rest of this page is written by `python -m enzpy.library.catalogue docs/supported.md`. -->"
 _SECTIONS = {

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from enzpy.compiler.analysis.aliases import base_of
-from enzpy.compiler.frontend.attributes import find_method
-from enzpy.compiler.frontend.derived_attributes import derived_names, given_fields, outdated
-from enzpy.compiler.frontend.layouts import same
-from enzpy.compiler.frontend.numbers import as_bool, type_of
-from enzpy.compiler.frontend.regions import map_own_leaves
-from enzpy.compiler.frontend.tracer import Tracer, Unreachable
-from enzpy.compiler.frontend.trees import leaves, map_leaves
-from enzpy.compiler.frontend.values import UNBOUND, Cell, Entity, Object, Outdated, Record, is_number
-from enzpy.compiler.frontend.views import View
+from enzpy.compiler.frontend.derivatives.derived_attributes import derived_names, given_fields, outdated
+from enzpy.compiler.frontend.derivatives.regions import map_own_leaves
+from enzpy.compiler.frontend.flow.layouts import same
+from enzpy.compiler.frontend.flow.trees import leaves, map_leaves
+from enzpy.compiler.frontend.python.attributes import find_method
+from enzpy.compiler.frontend.values.numbers import as_bool, type_of
+from enzpy.compiler.frontend.values.objects import UNBOUND, Cell, Entity, Object, Outdated, Record, is_number
+from enzpy.compiler.frontend.values.tracer import Tracer, Unreachable
+from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir.attributes import Failure
 from enzpy.errors import CompileError
 
@@ -41,7 +41,7 @@ def derive_attributes(t: Tracer, original: Entity, twin: Entity) -> None:
     twin.fetch = inherited and fetch
     for name in derived_names(t, original, twin.attributes):
         twin.attributes[name].value = outdated(twin, name)
-    read = [name for cls, name in t.lessons.derived_attributes if cls is twin.cls.object]
+    read = [name for cls, name in t.hints.derived_attributes if cls is twin.cls.object]
     if names := [name for name in read if (cell := twin.cell(name)) and isinstance(cell.value, Outdated)]:
         try:
             values = _computed_again(t, twin, [name for name in given if name in twin.attributes], names)
@@ -50,7 +50,7 @@ def derive_attributes(t: Tracer, original: Entity, twin: Entity) -> None:
                 twin.attributes[name].value = value
         except (CompileError, TypeError) as error:
             reason = f", and it cannot be computed again ({error.args[0]})"
-            refusal, span = outdated(twin, names[0], reason), t.lessons.derived_attributes[twin.cls.object, names[0]]
+            refusal, span = outdated(twin, names[0], reason), t.hints.derived_attributes[twin.cls.object, names[0]]
             raise CompileError(refusal.problem, span, refusal.remedy) from None
 
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from dataclasses import fields, replace
 
-from enzpy.compiler.frontend.attributes import get_attribute
-from enzpy.compiler.frontend.control import require
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.indexing import dict_key, get_item, set_item
-from enzpy.compiler.frontend.iteration import append, as_series, collect, for_each, unpack
-from enzpy.compiler.frontend.numbers import as_index, static_value
-from enzpy.compiler.frontend.registry import intrinsic, overload
-from enzpy.compiler.frontend.series import Series
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import Container, DictView, Entries, Object, Record, is_dict
+from enzpy.compiler.frontend.flow.control import require
+from enzpy.compiler.frontend.python.attributes import get_attribute
+from enzpy.compiler.frontend.python.indexing import dict_key, get_item, set_item
+from enzpy.compiler.frontend.python.iteration import append, as_series, collect, for_each, unpack
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.numbers import as_index, static_value
+from enzpy.compiler.frontend.values.objects import Container, DictView, Entries, Object, Record, is_dict
+from enzpy.compiler.frontend.values.registry import intrinsic, overload
+from enzpy.compiler.frontend.values.runtime_lists import Series
+from enzpy.compiler.frontend.values.tracer import Tracer
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Value
 from enzpy.errors import CompileError

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 from functools import reduce
 
-from enzpy.compiler.frontend import arithmetic, operators
-from enzpy.compiler.frontend.attributes import find_method
-from enzpy.compiler.frontend.cases import Tagged
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.numbers import boolean, convert, kind_of, number, static_int
-from enzpy.compiler.frontend.registry import intrinsic
-from enzpy.compiler.frontend.tagged import by_cases
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import (
+from enzpy.compiler.frontend.python import operators
+from enzpy.compiler.frontend.python.attributes import find_method
+from enzpy.compiler.frontend.values import arithmetic
+from enzpy.compiler.frontend.values.cases import Tagged
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.numbers import boolean, convert, kind_of, number, static_int
+from enzpy.compiler.frontend.values.objects import (
     FLOAT64,
     Known,
     Object,
     Scalar,
     is_number,
 )
-from enzpy.compiler.frontend.views import View
+from enzpy.compiler.frontend.values.registry import intrinsic
+from enzpy.compiler.frontend.values.tagged import by_cases
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.nodes import Value, const

@@ -11,21 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from enzpy.compiler.frontend import loops
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.indexing import require_writable, subview
-from enzpy.compiler.frontend.numbers import as_index, as_ir, integer, static_int, static_value, stored, type_of
-from enzpy.compiler.frontend.registry import F, attribute, intrinsic
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import Known, Object, Partial, Scalar, is_list, is_number, storage
-from enzpy.compiler.frontend.views import View
-from enzpy.compiler.gpu.launches import BARRIER, MOST_BLOCKS, SHUFFLE, THREADS, WARP
+from enzpy.compiler.frontend.flow import loops
+from enzpy.compiler.frontend.python.indexing import require_writable, subview
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.numbers import as_index, as_ir, integer, static_int, static_value, stored, type_of
+from enzpy.compiler.frontend.values.objects import Known, Object, Partial, Scalar, is_list, is_number, storage
+from enzpy.compiler.frontend.values.registry import F, attribute, intrinsic
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Allocation, Atomic, Failure, Launch, Loop, Shuffle
 from enzpy.compiler.ir.builder import Builder, Scope
+from enzpy.compiler.ir.launches import BARRIER, MOST_BLOCKS, SHUFFLE, THREADS, WARP
 from enzpy.compiler.ir.nodes import ONE, ZERO, Value, const, literal
 from enzpy.compiler.ir.types import INT, pointer
-from enzpy.compiler.launch_shape import (
+from enzpy.compiler.job.launch_shape import (
     GRID_RULE,
     LARGEST_GRID,
     SHARED_LIMITS,

@@ -7,19 +7,19 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from enzpy.compiler.frontend import operators
-from enzpy.compiler.frontend.control import branch, require, when
-from enzpy.compiler.frontend.iteration import for_each
-from enzpy.compiler.frontend.numbers import as_bool, boolean
-from enzpy.compiler.frontend.registry import intrinsic
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import (
+from enzpy.compiler.frontend.flow.control import branch, require, when
+from enzpy.compiler.frontend.python import operators
+from enzpy.compiler.frontend.python.iteration import for_each
+from enzpy.compiler.frontend.values.numbers import as_bool, boolean
+from enzpy.compiler.frontend.values.objects import (
     UNBOUND,
     Maybe,
     Object,
     Scalar,
 )
-from enzpy.compiler.frontend.views import View
+from enzpy.compiler.frontend.values.registry import intrinsic
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.nodes import ZERO, Value

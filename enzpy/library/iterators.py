@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from enzpy.compiler.frontend.registry import overload
-from enzpy.compiler.frontend.values import Object
+from enzpy.compiler.frontend.values.objects import Object
+from enzpy.compiler.frontend.values.registry import overload
 
 
 @overload("builtins.filter")

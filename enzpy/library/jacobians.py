@@ -7,14 +7,14 @@ from functools import partial
 
 import numpy as np
 
-from enzpy.compiler.frontend import control, loops
-from enzpy.compiler.frontend.copies import independent_copy
-from enzpy.compiler.frontend.numbers import convert, type_of
-from enzpy.compiler.frontend.orders import copy_alike
-from enzpy.compiler.frontend.registry import primitive
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import Known, Object
-from enzpy.compiler.frontend.views import View, require_same_shape
+from enzpy.compiler.frontend.derivatives.copies import independent_copy
+from enzpy.compiler.frontend.flow import control, loops
+from enzpy.compiler.frontend.values.numbers import convert, type_of
+from enzpy.compiler.frontend.values.objects import Known, Object
+from enzpy.compiler.frontend.values.orders import copy_alike
+from enzpy.compiler.frontend.values.registry import primitive
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import View, require_same_shape
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import ONE, Access, Value, const, literal
 from enzpy.compiler.ir.types import BOOL

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from enzpy.compiler.frontend.copies import stopped
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.iteration import Stream, items_of
-from enzpy.compiler.frontend.numbers import as_index
-from enzpy.compiler.frontend.registry import intrinsic
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import Object, Range
+from enzpy.compiler.frontend.derivatives.copies import stopped
+from enzpy.compiler.frontend.python.iteration import Stream, items_of
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.numbers import as_index
+from enzpy.compiler.frontend.values.objects import Object, Range
+from enzpy.compiler.frontend.values.registry import intrinsic
+from enzpy.compiler.frontend.values.tracer import Tracer
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import PLAIN_LOOP, Failure, Loop
 from enzpy.errors import CompileError

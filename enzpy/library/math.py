@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from enzpy.compiler.frontend.arithmetic import binary, to_python_int
-from enzpy.compiler.frontend.numbers import boolean, convert, number, promote, type_of
-from enzpy.compiler.frontend.registry import intrinsic, overload, primitive
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import FLOAT32, FLOAT64, Object
+from enzpy.compiler.frontend.values.arithmetic import binary, to_python_int
+from enzpy.compiler.frontend.values.numbers import boolean, convert, number, promote, type_of
+from enzpy.compiler.frontend.values.objects import FLOAT32, FLOAT64, Object
+from enzpy.compiler.frontend.values.registry import intrinsic, overload, primitive
+from enzpy.compiler.frontend.values.tracer import Tracer
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.nodes import Value

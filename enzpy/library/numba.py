@@ -8,18 +8,18 @@ from itertools import chain, repeat
 
 import numpy as np
 
-from enzpy.compiler.frontend.binding import bind
-from enzpy.compiler.frontend.cases import holder
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.labelled import Labelled
-from enzpy.compiler.frontend.numba_calls import matching_loop
-from enzpy.compiler.frontend.numba_types import Dispatcher, boxed, cast, dtype_of
-from enzpy.compiler.frontend.numbers import promote, type_of
-from enzpy.compiler.frontend.registry import intrinsic, primitive
-from enzpy.compiler.frontend.tagged import beside_arrays
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import DType, Function, Known, Maybe, Object, is_list, is_number, recompose
-from enzpy.compiler.frontend.views import View
+from enzpy.compiler.frontend.python.binding import bind
+from enzpy.compiler.frontend.python.numba_calls import matching_loop
+from enzpy.compiler.frontend.values.cases import holder
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.numba_types import Dispatcher, boxed, cast, dtype_of
+from enzpy.compiler.frontend.values.numbers import promote, type_of
+from enzpy.compiler.frontend.values.objects import DType, Function, Known, Maybe, Object, is_list, is_number, recompose
+from enzpy.compiler.frontend.values.pandas_series import Labelled
+from enzpy.compiler.frontend.values.registry import intrinsic, primitive
+from enzpy.compiler.frontend.values.tagged import beside_arrays
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import View
 from enzpy.errors import CompileError
 from enzpy.library.numpy.conversion import as_operand, scalar_if_0d
 from enzpy.library.pandas import elementwise

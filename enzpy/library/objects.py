@@ -6,16 +6,13 @@ import copy
 import dataclasses
 import types
 
-from enzpy.compiler.frontend.attributes import Super, class_of, find_method, store_attribute
-from enzpy.compiler.frontend.control import require
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.iteration import collect, fixed_items
-from enzpy.compiler.frontend.orders import like_copy
-from enzpy.compiler.frontend.registry import intrinsic, primitive
-from enzpy.compiler.frontend.text import call_python
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.trees import is_branch, map_leaves
-from enzpy.compiler.frontend.values import (
+from enzpy.compiler.frontend.boundary.text import call_python
+from enzpy.compiler.frontend.flow.control import require
+from enzpy.compiler.frontend.flow.trees import is_branch, map_leaves
+from enzpy.compiler.frontend.python.attributes import Super, class_of, find_method, store_attribute
+from enzpy.compiler.frontend.python.iteration import collect, fixed_items
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.objects import (
     Container,
     DictView,
     Function,
@@ -27,7 +24,10 @@ from enzpy.compiler.frontend.values import (
     is_list,
     recompose,
 )
-from enzpy.compiler.frontend.views import View
+from enzpy.compiler.frontend.values.orders import like_copy
+from enzpy.compiler.frontend.values.registry import intrinsic, primitive
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import View
 from enzpy.errors import CompileError
 
 

@@ -9,22 +9,32 @@ from functools import partial
 
 import numpy as np
 
-from enzpy.compiler.forms import CALLERS_LOG, FETCH_LOG, KEEP_LOG, PUSHFORWARD, Form, Operand, Place, Sweep
-from enzpy.compiler.frontend.arguments import private_copy
-from enzpy.compiler.frontend.copies import independent_copy
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.logs import logged, logged_by_caller, open_log
-from enzpy.compiler.frontend.numbers import as_ir, convert, integer, type_of
-from enzpy.compiler.frontend.overlaps import rejoined, site_of
-from enzpy.compiler.frontend.registry import intrinsic, primitive
-from enzpy.compiler.frontend.series import Series, contents_of
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.trees import is_branch, map_leaves
-from enzpy.compiler.frontend.values import FLOAT64, INT64, Annotated, Known, Object, Record, Scalar, is_number, storage
-from enzpy.compiler.frontend.views import View
+from enzpy.compiler.frontend.derivatives.arguments import private_copy
+from enzpy.compiler.frontend.derivatives.copies import independent_copy
+from enzpy.compiler.frontend.flow.trees import is_branch, map_leaves
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.logs import logged, logged_by_caller, open_log
+from enzpy.compiler.frontend.values.numbers import as_ir, convert, integer, type_of
+from enzpy.compiler.frontend.values.objects import (
+    FLOAT64,
+    INT64,
+    Annotated,
+    Known,
+    Object,
+    Record,
+    Scalar,
+    is_number,
+    storage,
+)
+from enzpy.compiler.frontend.values.overlaps import rejoined, site_of
+from enzpy.compiler.frontend.values.registry import intrinsic, primitive
+from enzpy.compiler.frontend.values.runtime_lists import Series, contents_of
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir.logs import ask_for_number
 from enzpy.compiler.ir.nodes import ONE, Value, const
 from enzpy.compiler.ir.types import INT
+from enzpy.compiler.job.forms import CALLERS_LOG, FETCH_LOG, KEEP_LOG, PUSHFORWARD, Form, Operand, Place, Sweep
 from enzpy.errors import CompileError
 from enzpy.library.sweeps import pull_back, push_forward
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from enzpy.compiler.frontend.registry import overload
-from enzpy.compiler.frontend.values import Object
+from enzpy.compiler.frontend.values.objects import Object
+from enzpy.compiler.frontend.values.registry import overload
 
 
 def _partition_point(a: Object, goes_before: Object, lo: int, hi: Object, key: Object) -> int:

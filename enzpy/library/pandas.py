@@ -10,22 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from enzpy.compiler.frontend import operators, registry
-from enzpy.compiler.frontend.control import branch, require
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.indexing import get_item, set_item
-from enzpy.compiler.frontend.iteration import Stream, items_of
-from enzpy.compiler.frontend.labelled import PREFIX, REMEDY, Labelled, holds_labelled
-from enzpy.compiler.frontend.numbers import as_bool, as_index, integer, kind_of, type_of
-from enzpy.compiler.frontend.registry import intrinsic
-from enzpy.compiler.frontend.series import contents_of
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import INT64, Known, Maybe, Object, Partial, Scalar, is_number
-from enzpy.compiler.frontend.views import View
-from enzpy.compiler.identities import resolve
+from enzpy.compiler.frontend.flow.control import branch, require
+from enzpy.compiler.frontend.python import operators
+from enzpy.compiler.frontend.python.indexing import get_item, set_item
+from enzpy.compiler.frontend.python.iteration import Stream, items_of
+from enzpy.compiler.frontend.values import registry
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.numbers import as_bool, as_index, integer, kind_of, type_of
+from enzpy.compiler.frontend.values.objects import INT64, Known, Maybe, Object, Partial, Scalar, is_number
+from enzpy.compiler.frontend.values.pandas_series import PREFIX, REMEDY, Labelled, holds_labelled
+from enzpy.compiler.frontend.values.registry import intrinsic
+from enzpy.compiler.frontend.values.runtime_lists import contents_of
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Failure, StaleView
 from enzpy.compiler.ir.nodes import TRUE
+from enzpy.compiler.job.identities import resolve
 from enzpy.errors import CompileError
 from enzpy.library.numpy.conversion import as_operand, call
 

@@ -6,12 +6,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from enzpy.compiler.frontend.numbers import as_index
-from enzpy.compiler.frontend.orders import fortran_if, in_c_order, laid_out, like_copy, like_ufunc, ranks_of_ufunc
-from enzpy.compiler.frontend.registry import RESULT_ORDERS
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import Object, is_number, recompose
-from enzpy.compiler.frontend.views import View
+from enzpy.compiler.frontend.values.numbers import as_index
+from enzpy.compiler.frontend.values.objects import Object, is_number, recompose
+from enzpy.compiler.frontend.values.orders import (
+    fortran_if,
+    in_c_order,
+    laid_out,
+    like_copy,
+    like_ufunc,
+    ranks_of_ufunc,
+)
+from enzpy.compiler.frontend.values.registry import RESULT_ORDERS
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir.nodes import FALSE, TRUE, ZERO, Value
 from enzpy.library.numpy.conversion import as_axes, as_axis, call
 from enzpy.library.numpy.shapes import is_dense, transpose

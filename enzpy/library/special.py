@@ -15,12 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from enzpy.compiler.frontend import copies
-from enzpy.compiler.frontend.numbers import NumberType, convert, promote, type_of
-from enzpy.compiler.frontend.registry import intrinsic, primitive
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import FLOAT32, FLOAT64, DType, Known, Object, Scalar
-from enzpy.compiler.frontend.views import View
+from enzpy.compiler.frontend.derivatives import copies
+from enzpy.compiler.frontend.values.numbers import NumberType, convert, promote, type_of
+from enzpy.compiler.frontend.values.objects import FLOAT32, FLOAT64, DType, Known, Object, Scalar
+from enzpy.compiler.frontend.values.registry import intrinsic, primitive
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Value
 from enzpy.compiler.ir.types import F32

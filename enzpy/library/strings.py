@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 import string
 
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.iteration import fixed_items
-from enzpy.compiler.frontend.operators import concatenate
-from enzpy.compiler.frontend.registry import intrinsic
-from enzpy.compiler.frontend.text import formatted
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import Known, Object, Text
+from enzpy.compiler.frontend.boundary.text import formatted
+from enzpy.compiler.frontend.python.iteration import fixed_items
+from enzpy.compiler.frontend.python.operators import concatenate
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.objects import Known, Object, Text
+from enzpy.compiler.frontend.values.registry import intrinsic
+from enzpy.compiler.frontend.values.tracer import Tracer
 from enzpy.errors import CompileError
 
 _DIRECTIVE = re.compile(r"%([-+ 0#]*)(\d*)(\.\d+)?(.?)")

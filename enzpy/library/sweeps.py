@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from enzpy.compiler.frontend.derivatives import differentiate
-from enzpy.compiler.frontend.regions import Derived, Request
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.trees import is_float, zero_like
-from enzpy.compiler.frontend.values import Annotated, Object
+from enzpy.compiler.frontend.derivatives.derive import differentiate
+from enzpy.compiler.frontend.derivatives.regions import Derived, Request
+from enzpy.compiler.frontend.flow.trees import is_float, zero_like
+from enzpy.compiler.frontend.values.objects import Annotated, Object
+from enzpy.compiler.frontend.values.tracer import Tracer
 from enzpy.modes import ForwardWithPrimal, ReverseWithPrimal
 
 

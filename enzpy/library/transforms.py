@@ -6,19 +6,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from enzpy import activities
-from enzpy.compiler.frontend.arguments import every_leaf, private_copy, reunited, separated
-from enzpy.compiler.frontend.control import require
-from enzpy.compiler.frontend.copies import Preserved, independent_copy
-from enzpy.compiler.frontend.declared_floats import as_float, is_integer, with_declared_floats
-from enzpy.compiler.frontend.derivatives import autodiff_result
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.iteration import fixed_items
-from enzpy.compiler.frontend.logs import close_log, logged, logged_by_caller, open_log
-from enzpy.compiler.frontend.numbers import as_bool, static_int, type_of
-from enzpy.compiler.frontend.regions import Request
-from enzpy.compiler.frontend.registry import intrinsic, primitive
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.trees import (
+from enzpy.compiler.frontend.derivatives.arguments import every_leaf, private_copy, reunited, separated
+from enzpy.compiler.frontend.derivatives.copies import Preserved, independent_copy
+from enzpy.compiler.frontend.derivatives.declared_floats import as_float, is_integer, with_declared_floats
+from enzpy.compiler.frontend.derivatives.derive import autodiff_result
+from enzpy.compiler.frontend.derivatives.regions import Request
+from enzpy.compiler.frontend.flow.control import require
+from enzpy.compiler.frontend.flow.trees import (
     has_derivative,
     is_branch,
     leaves,
@@ -26,8 +20,14 @@ from enzpy.compiler.frontend.trees import (
     with_arrays_for_series,
     zero_like,
 )
-from enzpy.compiler.frontend.values import Annotated, Function, Known, Object, Partial, Record, is_number
-from enzpy.compiler.frontend.views import View, require_same_shape
+from enzpy.compiler.frontend.python.iteration import fixed_items
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.logs import close_log, logged, logged_by_caller, open_log
+from enzpy.compiler.frontend.values.numbers import as_bool, static_int, type_of
+from enzpy.compiler.frontend.values.objects import Annotated, Function, Known, Object, Partial, Record, is_number
+from enzpy.compiler.frontend.values.registry import intrinsic, primitive
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import View, require_same_shape
 from enzpy.compiler.ir.attributes import Failure
 from enzpy.errors import CompileError
 from enzpy.library.constructors import derive_attributes

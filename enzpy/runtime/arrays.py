@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from enzpy.compiler.classification import describe
-from enzpy.compiler.job import Interface, Parameter
+from enzpy.compiler.job.classification import describe
+from enzpy.compiler.job.description import Interface, Parameter
 from enzpy.runtime.packing import Array, Copied, Packing, is_sparse, shares_memory
 
 

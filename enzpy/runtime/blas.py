@@ -9,7 +9,7 @@ from functools import cache
 from importlib import import_module
 from typing import NamedTuple
 
-from enzpy import llvm
+from enzpy.compiler import llvm
 from enzpy.runtime import linker, store, support
 
 _ROUTINES = re.compile(rb"enzpy_matrix_([a-z0-9_]+)\0")
@@ -74,6 +74,6 @@ def _routine(name: str, source: Provider) -> linker.Library:
 
 
 def _routine_text(name: str, integer_bits: int) -> str:
-    from enzpy.compiler.backend.routines.building import routine_module
+    from enzpy.compiler.backend.cpu.routines.building import routine_module
 
     return routine_module(name, integer_bits)

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from enzpy.activities import AnnotatedType, Annotation, Val
-from enzpy.compiler.classification import constant_kind, describe
-from enzpy.compiler.identities import digest
-from enzpy.compiler.job import Arguments, Job
+from enzpy.compiler.job.classification import constant_kind, describe
+from enzpy.compiler.job.description import Arguments, Job
+from enzpy.compiler.job.identities import digest
 from enzpy.modes import Mode
-from enzpy.transformed import Transformed
+from enzpy.wrappers import Transformed
 
 _RESULT_ACTIVITIES = ("Active", "Const", "Duplicated", "DuplicatedNoNeed", "BatchDuplicated", "BatchDuplicatedNoNeed")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from enzpy import llvm
+from enzpy.compiler import llvm
 from enzpy.errors import CompileError
 from enzpy.runtime.program import Program
 

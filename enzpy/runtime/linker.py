@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from llvmlite import binding
 
-from enzpy import llvm
+from enzpy.compiler import llvm
 
 _METH_FASTCALL = 0x80
 _serial_numbers = itertools.count()  # ORC never lets a library's name be used again.

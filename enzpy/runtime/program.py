@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from enzpy.compiler.job import ENTRIES, NATIVE_ENTRY, Interface, Job
+from enzpy.compiler.job.description import ENTRIES, NATIVE_ENTRY, Interface, Job
 from enzpy.runtime import loader
 from enzpy.runtime.arrays import Fitted, OverlapError
 from enzpy.runtime.recipes import RecipeWriter

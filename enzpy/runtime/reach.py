@@ -15,7 +15,7 @@ import numpy as np
 
 from enzpy.rules.custom import External
 from enzpy.structures import is_filled, is_in_standard_library
-from enzpy.transformed import Transformed
+from enzpy.wrappers import Transformed
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, np.float64, np.float32, np.int64, np.ufunc})
 _REFLECTIVE = frozenset({"getattr", "setattr", "delattr", "vars", "__dict__", "globals"})

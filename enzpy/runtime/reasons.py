@@ -6,8 +6,8 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from enzpy.compiler import classification, manifest
-from enzpy.compiler.job import Arguments, Interface, Job
+from enzpy.compiler.job import classification, manifest
+from enzpy.compiler.job.description import Arguments, Interface, Job
 from enzpy.runtime.program import Program
 
 

@@ -1,4 +1,4 @@
-"""Puts Python's values together from the numbers that compiled code returns. `frontend/export.py` writes recipes.
+"""Puts Python's values together from the numbers that compiled code returns. `export.py` writes recipes.
 
 The expressions read the numbers from `r`, and the arrays that Python has allocated for the call from `made`.
 """
@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from enzpy.compiler.identities import resolve
-from enzpy.compiler.job import Outcome
+from enzpy.compiler.job.description import Outcome
+from enzpy.compiler.job.identities import resolve
 from enzpy.runtime.results import arrange, copy_of_memory, view_of
 from enzpy.runtime.snippets import Snippet, packed
 from enzpy.structures import new_record, with_cells

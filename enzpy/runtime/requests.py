@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from enzpy.compiler.job import Interface
+from enzpy.compiler.job.description import Interface
 from enzpy.rules.custom import External
 from enzpy.runtime.logs import ARCHIVE, Answer, Cursor, Log, cursors_of
 from enzpy.runtime.recipes import RecipeWriter

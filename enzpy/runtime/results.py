@@ -1,6 +1,6 @@
 """Gives the arrays that a call returns the strides, and the memory in common, that NumPy's would have.
 
-Each comes as a copy of the memory that it spans. `frontend/returned.py` describes them.
+Each comes as a copy of the memory that it spans. `frontend/boundary/returned.py` describes them.
 """
 
 from __future__ import annotations

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from enzpy.compiler import manifest
-from enzpy.compiler.job import Interface
+from enzpy.compiler.job import manifest
+from enzpy.compiler.job.description import Interface
 from enzpy.rules.custom import External
 from enzpy.runtime.packing import shares_memory
 from enzpy.runtime.reach import Reach, is_installed

@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from enzpy.activities import Annotation, BatchDuplicated, Duplicated
-from enzpy.compiler import classification, manifest
-from enzpy.compiler.identities import MISSING
-from enzpy.compiler.manifest import Step
+from enzpy.compiler.job import classification, manifest
+from enzpy.compiler.job.identities import MISSING
+from enzpy.compiler.job.manifest import Step
 from enzpy.rules.custom import RULES
 from enzpy.runtime.program import Program
 from enzpy.runtime.recipes import RecipeWriter

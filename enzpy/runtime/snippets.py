@@ -6,7 +6,7 @@ import keyword
 from collections.abc import Callable
 from typing import Any
 
-from enzpy.runtime.roomy import with_a_large_stack
+from enzpy.runtime.big_stack import with_a_large_stack
 
 
 class Snippet:

@@ -19,7 +19,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from enzpy import llvm
+from enzpy.compiler import llvm
 
 MAX_BYTES = 512 * 2**20
 MAX_VARIANTS = 32
@@ -46,7 +46,7 @@ def folder() -> Path:
 @cache
 def fingerprint() -> str:
     """A digest of what all compiled code depends on: enzpy's own source, the Python version and the host."""
-    package = os.path.dirname(llvm.__file__)
+    package = os.path.dirname(os.path.dirname(__file__))
     digest = hashlib.sha256(repr((sys.implementation.cache_tag, sys.hexversion, sys.abiflags, llvm.host())).encode())
     for parent, folders, names in os.walk(package):
         folders[:] = sorted(name for name in folders if name != "__pycache__")

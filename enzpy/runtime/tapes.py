@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from enzpy.compiler import classification, manifest
-from enzpy.compiler.job import Interface
+from enzpy.compiler.job import classification, manifest
+from enzpy.compiler.job.description import Interface
 from enzpy.runtime.arrays import assign, checked_shadow
 from enzpy.runtime.checksums import checksum
 from enzpy.runtime.packing import shares_memory

@@ -9,13 +9,13 @@ import time
 from collections.abc import Callable, Set
 from typing import Any, NamedTuple
 
-from enzpy import llvm
-from enzpy.compiler import manifest
-from enzpy.compiler.job import Arguments, Interface, Job
+from enzpy.compiler import llvm
+from enzpy.compiler.job import manifest
+from enzpy.compiler.job.description import Arguments, Interface, Job
 from enzpy.runtime import linker, store
+from enzpy.runtime.big_stack import with_a_large_stack
 from enzpy.runtime.program import Program
 from enzpy.runtime.reasons import reason
-from enzpy.runtime.roomy import with_a_large_stack
 
 _PROGRAMS: dict[Job, list[Program]] = {}  # each job's newest first, and the oldest job first
 _MOST_BYTES = 64 * 2**20  # of programs that are kept in case they are wanted again; the disk has them too

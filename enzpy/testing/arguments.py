@@ -6,7 +6,7 @@ from typing import Any
 
 from enzpy import Active, Const, Val
 from enzpy.activities import Annotation
-from enzpy.compiler.naming import parameter_names
+from enzpy.compiler.job.naming import parameter_names
 from enzpy.signatures import holds_floats
 from enzpy.structures import leaves, tree_map
 

@@ -14,7 +14,7 @@ except ImportError as error:
 
 from enzpy.bridge.operations import Operation, filled
 from enzpy.bridge.wrappers import Wrapper
-from enzpy.compiler.forms import CALLERS_LOG
+from enzpy.compiler.job.forms import CALLERS_LOG
 from enzpy.torch import eager, graphs
 from enzpy.torch.tensors import is_tensor, locate
 

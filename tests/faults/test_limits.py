@@ -7,7 +7,7 @@ from test_hostile_names import define
 
 import enzpy
 from enzpy import BatchDuplicated, CompileError, Forward, Val, autodiff, grad, jit
-from enzpy.compiler.frontend import frames
+from enzpy.compiler.frontend.python import frames
 
 
 def chain(depth, calls=1):

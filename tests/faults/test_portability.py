@@ -56,7 +56,7 @@ print(enzpy.code_native(f, types, Reverse))
 def test_it_assembles_for_aarch64(tmp_path, triple):
     script = f"""
 from llvmlite import binding
-from enzpy import llvm
+from enzpy.compiler import llvm
 
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()

@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pytest
 
-from enzpy import BatchDuplicated, CompileError, Forward, autodiff, grad, jit, llvm
-from enzpy.compiler import pipeline
-from enzpy.compiler.frontend import frames
+from enzpy import BatchDuplicated, CompileError, Forward, autodiff, grad, jit
+from enzpy.compiler import llvm, pipeline
+from enzpy.compiler.frontend.python import frames
 from enzpy.compiler.ir import size
 
 

@@ -13,8 +13,9 @@ from fuzz_oracle import EXPECTED_ERRORS, Meaning, Point, agree, define
 from fuzz_programs import ARRAYS
 
 import enzpy
-from enzpy import Active, BatchDuplicated, Const, Duplicated, ForwardWithPrimal, ReverseWithPrimal, autodiff, llvm
-from enzpy.compiler.passes import threads
+from enzpy import Active, BatchDuplicated, Const, Duplicated, ForwardWithPrimal, ReverseWithPrimal, autodiff
+from enzpy.compiler import llvm
+from enzpy.compiler.schedule import threads
 from enzpy.runtime import loader, store, support, variants
 from enzpy.runtime.calls import parse
 from enzpy.runtime.dispatch import Form, Site

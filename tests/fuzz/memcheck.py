@@ -40,7 +40,7 @@ def run(programs, plant):
     from fuzz_oracle import EXPECTED_ERRORS, Meaning, Point
 
     import enzpy
-    from enzpy.compiler.passes import threads
+    from enzpy.compiler.schedule import threads
 
     use_exact_allocations()
     threads._LEAST_WORK = threads._COST_OF_A_COPY = fuzz_checks.MARGIN = 0

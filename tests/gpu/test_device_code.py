@@ -34,7 +34,7 @@ def ptxas():
 
 @pytest.fixture(autouse=True)
 def libdevice():
-    from enzpy.compiler.gpu import nvptx
+    from enzpy.compiler.backend.ptx import nvptx
 
     try:
         nvptx.libdevice()

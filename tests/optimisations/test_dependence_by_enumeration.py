@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from enzpy import jit, prange
-from enzpy.compiler.passes import dependent_loops
+from enzpy.compiler.checks import dependent_loops
 
 SIDE = 24
 OUTER = ["n", "n", "a, n", "1, n, 2", "n, a, -1", "a, n, m + 1"]

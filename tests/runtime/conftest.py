@@ -9,7 +9,7 @@ from textwrap import dedent
 
 import pytest
 
-from enzpy import llvm
+from enzpy.compiler import llvm
 from enzpy.runtime import support
 
 PROTOTYPES = {
@@ -66,7 +66,7 @@ def fresh_python(tmp_path):
     """Runs a script in a new interpreter with a cache of its own, and returns what it printed."""
 
     def run(script, **variables):
-        root = str(Path(llvm.__file__).parent.parent)
+        root = str(Path(llvm.__file__).parents[2])
         environment = os.environ | {"ENZPY_CACHE_DIR": str(tmp_path / "cache"), "PYTHONPATH": root} | variables
         result = subprocess.run(
             [sys.executable, "-c", dedent(script)], env=environment, capture_output=True, text=True, timeout=120

@@ -3,7 +3,7 @@ import platform
 import pytest
 from processors import AVX2, code_for
 
-from enzpy import llvm
+from enzpy.compiler import llvm
 
 DOUBLE_ALL = """
 define void @double_all(ptr %x, i64 %n) {
@@ -47,7 +47,7 @@ def test_bad_text_raises(text):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 CPUs")
 def test_the_cpu_can_be_chosen(fresh_python):
     script = f"""
-        from enzpy import llvm
+        from enzpy.compiler import llvm
         print(*llvm.host()[1:5], "ymm" in llvm.emit_assembly({DOUBLE_ALL!r}))
     """
     assert fresh_python(script, ENZPY_CPU="x86-64") == "x86-64  False 128 False"
@@ -63,7 +63,7 @@ def test_an_unknown_cpu_is_refused(monkeypatch):
 def test_a_child_forked_during_a_compile_can_compile(fresh_python):
     fresh_python(f"""
         import os, threading, time
-        from enzpy import llvm
+        from enzpy.compiler import llvm
 
         def compile_forever():
             while True:

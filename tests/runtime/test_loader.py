@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from llvmlite import binding
 
-from enzpy import llvm
+from enzpy.compiler import llvm
 from enzpy.runtime import loader
 from enzpy.runtime.support import library
 

@@ -47,7 +47,7 @@ def test_begin_clears_the_record(runtime):
 def test_the_stack_limit_stops_recursion_on_any_thread(fresh_python):
     fresh_python('''
         import ctypes, threading
-        from enzpy import llvm
+        from enzpy.compiler import llvm
         from enzpy.runtime import loader
 
         library = loader.load(llvm.emit_object("""

@@ -8,7 +8,7 @@ from ctypes import c_int32, c_int64, c_void_p
 
 import pytest
 
-from enzpy import llvm
+from enzpy.compiler import llvm
 from enzpy.runtime import loader
 from enzpy.runtime.support import machine
 from enzpy.runtime.threads import get_num_threads, set_num_threads

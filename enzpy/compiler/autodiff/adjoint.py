@@ -8,16 +8,16 @@ from dataclasses import replace
 from typing import Protocol
 
 from enzpy.compiler.analysis.activity import governs
+from enzpy.compiler.autodiff.checkpointing import reverse_steps
 from enzpy.compiler.autodiff.context import PRIMAL, Context, Key
-from enzpy.compiler.autodiff.fusion import Fusion, only_sums
 from enzpy.compiler.autodiff.matrices import SavedOperands, differentiate
-from enzpy.compiler.autodiff.restarts import reverse_steps
+from enzpy.compiler.autodiff.per_iteration import PerIteration, only_sums
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Recursion, Rule, StackSlot
 from enzpy.compiler.ir.builder import Builder, Kind
 from enzpy.compiler.ir.matrices import MATRIX_OPS
 from enzpy.compiler.ir.nodes import FALSE, Access, Block, Stmt, Value, const, zero
-from enzpy.compiler.ir.regions import Lanes, Region, flat, grouped
+from enzpy.compiler.ir.regions import Batch, Region, flat, grouped
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import BOOL, INT
 from enzpy.errors import CompileError
@@ -41,10 +41,10 @@ class Memory(Protocol):
 
 
 class Adjoints:
-    def __init__(self, context: Context, fusion: Fusion, b: Builder, memory: Memory) -> None:
-        self.context, self.fusion, self.b, self.memory = context, fusion, b, memory
+    def __init__(self, context: Context, per_iteration: PerIteration, b: Builder, memory: Memory) -> None:
+        self.context, self.per_iteration, self.b, self.memory = context, per_iteration, b, memory
         self.active, self.width = context.active, context.settings.width
-        self.bar: dict[Value, Lanes] = {}
+        self.bar: dict[Value, Batch] = {}
         self.recursions: dict[object, tuple[Block, list[Value]]] = {}  # each one's body and outer floats
         self.renamed: dict[object, object] = defaultdict(object)  # labels and slots
 
@@ -71,7 +71,7 @@ class Adjoints:
     def primal(self, value: Value) -> Value:
         return self.memory.get((value, PRIMAL)) if value.serial else value
 
-    def shadows(self, pointer: Value) -> Lanes:
+    def shadows(self, pointer: Value) -> Batch:
         return tuple(self.memory.get((pointer, lane)) for lane in self.context.lanes)
 
     def shadow_accesses(self, stmt: Stmt) -> list[Access]:
@@ -87,17 +87,17 @@ class Adjoints:
             if stmt.op.pure:
                 if stmt.results[0] in self.bar:
                     self.pure(stmt)
-            elif stmt in self.fusion:
+            elif stmt in self.per_iteration:
                 self.fused(stmt)
-            elif stmt in self.fusion.restarts:
-                reverse_steps(self, self.fusion.restarts[stmt])
+            elif stmt in self.per_iteration.checkpointed:
+                reverse_steps(self, self.per_iteration.checkpointed[stmt])
             elif self.context.touches_derivatives(stmt) or self.calls_outer_recursion(stmt):
                 _ADJOINTS.get(stmt.op, Adjoints.opaque)(self, stmt)
 
     def nested(
         self,
         block: Block,
-        seeds: Sequence[tuple[Value, Lanes]],
+        seeds: Sequence[tuple[Value, Batch]],
         outer: Sequence[Value],
         totals: Sequence[Value],
         counter: Value | None = None,
@@ -125,7 +125,7 @@ class Adjoints:
         chosen = [k for k, value in enumerate(values) if value.type.is_float and value in self.active]
         return lambda others: [others[k] for k in chosen]
 
-    def seeds(self, values: Sequence[Value], lanes: Sequence[Value]) -> list[tuple[Value, Lanes]]:
+    def seeds(self, values: Sequence[Value], lanes: Sequence[Value]) -> list[tuple[Value, Batch]]:
         return list(zip(values, grouped(lanes, self.width), strict=True))
 
     # Statements.
@@ -277,7 +277,7 @@ class Adjoints:
         if stmt.op is not ops.CLOBBER:
             self.context.refuse_opaque(stmt)
 
-    # Fused statements: see `fusion.py`.
+    # Fused statements: see `per_iteration.py`.
 
     def copier(self, needed: Iterable[Value]) -> Rewriter:
         copier = Rewriter(self.b)
@@ -285,7 +285,7 @@ class Adjoints:
         return copier
 
     def fused(self, stmt: Stmt) -> None:
-        unread = [] if stmt in self.fusion.delayed else self.fusion.totals(stmt)
+        unread = [] if stmt in self.per_iteration.delayed else self.per_iteration.totals(stmt)
         copier, outer = self.copier(value for value in stmt.free if value not in unread), self.outer_floats(stmt)
         copier.env |= {x: self.b.alloc(x.type.pointee, self.context.aliases.makers[x].args[0], True) for x in unread}
         pick = self.positions(stmt.results if stmt.op is ops.IF else stmt.body.params[1:])
@@ -316,7 +316,7 @@ class Adjoints:
             results, sums = copier.extend(stmt, self.read(outer), lambda args, totals: piece(stmt.body, args, totals))
             self.write(outer, sums)
             self.add_each(pick(stmt.args[1:]), flat(seeds))
-        if stmt in self.fusion.delayed:
+        if stmt in self.per_iteration.delayed:
             self.memory.ran_late(stmt, results)
 
     def written(self, stmt: Stmt, pointers: Sequence[Value]) -> list[Value]:

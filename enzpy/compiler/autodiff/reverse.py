@@ -8,12 +8,12 @@ from dataclasses import replace
 from functools import partial
 
 from enzpy.compiler.autodiff.adjoint import Adjoints
+from enzpy.compiler.autodiff.checkpointing import Snapshots
 from enzpy.compiler.autodiff.companions import Companions
 from enzpy.compiler.autodiff.context import PRIMAL, Context, Key
-from enzpy.compiler.autodiff.fusion import Fusion
 from enzpy.compiler.autodiff.matrices import SavedOperands
+from enzpy.compiler.autodiff.per_iteration import PerIteration
 from enzpy.compiler.autodiff.planner import Planner, Structure
-from enzpy.compiler.autodiff.restarts import Snapshots
 from enzpy.compiler.autodiff.tape import Tape
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Attributes, Failure, StackSlot
@@ -30,13 +30,13 @@ class Plan:
     """Every decision about one region."""
 
     def __init__(self, context: Context) -> None:
-        self.context, self.fusion, self.structure = context, Fusion(context), Structure(context.body)
-        for loop, restart in self.fusion.restarts.items():
+        self.context, self.per_iteration, self.structure = context, PerIteration(context), Structure(context.body)
+        for loop, restart in self.per_iteration.checkpointed.items():
             self.structure.home.update(dict.fromkeys(restart.values, self.structure.parent[loop]))
         self.planner = Planner(context, self.structure)
         self.saved = SavedOperands(context, self.structure)
         needs = _Needs(self.structure, self.saved)
-        rehearsal = Adjoints(context, self.fusion, Builder(), needs)
+        rehearsal = Adjoints(context, self.per_iteration, Builder(), needs)
         for output in context.body.results[: context.region.outputs]:
             rehearsal.add(output, [Value(output.type) for _ in context.lanes])
         rehearsal.sweep(context.body)
@@ -56,12 +56,12 @@ def reverse(plan: Plan, outer: Rewriter) -> list[Value]:
         b.add_stmt(ops.SUSPEND, primal.values(body.results[len(outputs) :]), seeds)
 
     memory = _Recall(plan, primal)
-    adjoints = Adjoints(context, plan.fusion, b, memory)
+    adjoints = Adjoints(context, plan.per_iteration, b, memory)
     memory.begin(body, None)
     adjoints.add_each(outputs, seeds)
     adjoints.sweep(body)
     for stmt in body.stmts:
-        if stmt in plan.fusion.dependents:
+        if stmt in plan.per_iteration.dependents:
             b.span = stmt.span
             primal.bind(stmt.results, primal.copy(stmt))
     return [*primal.values(body.results), *adjoints.read(param for param in body.params if param.type.is_float)]
@@ -114,12 +114,12 @@ class _Augmented(Companions):
         return results
 
     def statement(self, stmt: Stmt) -> None:
-        if stmt in self.plan.fusion.delayed or stmt in self.plan.fusion.dependents:
+        if stmt in self.plan.per_iteration.delayed or stmt in self.plan.per_iteration.dependents:
             return
         for column in self.tape.columns_before.get(stmt, ()):
             size = self.elements([self[loop.args[0]] for loop in column.loops])
             self.bind([column.memory], [self.b.alloc(column.memory.type.pointee, size)])
-        if restart := self.plan.fusion.restarts.get(stmt):
+        if restart := self.plan.per_iteration.checkpointed.get(stmt):
             snapshots = Snapshots(restart, self.b, self.__getitem__)
             step = partial(self.primal_only().inline, restart.replays.first)
             self.bind(stmt.results, snapshots.forward(step, lambda old, new: self.bind([old], [new])))

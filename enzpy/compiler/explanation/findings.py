@@ -76,10 +76,10 @@ def _recomputed(plan: Plan) -> Iterator[Finding]:
 
 def _fused(plan: Plan) -> Iterator[Finding]:
     for stmt in plan.context.body.walk():
-        if stmt.op in ops.LOOPS and (stmt in plan.fusion.delayed or stmt in plan.fusion.replayed):
-            again = "run again and " * (stmt in plan.fusion.replayed)
+        if stmt.op in ops.LOOPS and (stmt in plan.per_iteration.delayed or stmt in plan.per_iteration.replayed):
+            again = "run again and " * (stmt in plan.per_iteration.replayed)
             yield from found(stmt, "loop", f"each iteration is {again}reversed at once, with no tape between them")
-    for loop, restart in plan.fusion.restarts.items():
+    for loop, restart in plan.per_iteration.checkpointed.items():
         arrays = [f"`{whole.root.name}`" if whole.root.name else "an array" for whole in restart.state]
         numbers = sum(result.type.size for result in loop.results)
         state = " and ".join([*dict.fromkeys(arrays), *[f"{numbers} bytes of numbers"] * bool(numbers or not arrays)])

@@ -6,16 +6,16 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from enzpy import llvm
+from enzpy.compiler import llvm
 from enzpy.compiler.analysis.aliases import Aliases
+from enzpy.compiler.backend.ptx.hazards import Hazards
+from enzpy.compiler.backend.ptx.storage import Storage
 from enzpy.compiler.driver import Compilation
 from enzpy.compiler.explanation.findings import Finding, found, in_users_code
-from enzpy.compiler.gpu.hazards import Hazards
-from enzpy.compiler.gpu.launches import is_launch
-from enzpy.compiler.gpu.storage import Storage
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.launches import is_launch
 from enzpy.compiler.ir.nodes import Block, Function, Stmt
-from enzpy.compiler.launch_shape import SHARED_LIMITS
+from enzpy.compiler.job.launch_shape import SHARED_LIMITS
 from enzpy.errors import Span
 
 Anchor = tuple[int, int]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from enzpy.compiler.driver import Compilation
 from enzpy.compiler.explanation import findings, loops
 from enzpy.compiler.explanation.findings import KINDS, Finding
-from enzpy.compiler.job import Arguments, Job
+from enzpy.compiler.job.description import Arguments, Job
 from enzpy.compiler.source import recover
 
 _COLOURS = {"active": "#2b7bba", "taped": "#d1603d", "recomputed": "#3a9a5b", "loop": "#8a6bbe", "atomic": "#c2428a"}

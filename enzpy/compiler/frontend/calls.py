@@ -7,26 +7,23 @@ from functools import partial
 
 import numpy as np
 
-from enzpy.compiler.frontend import numba_calls, registry
-from enzpy.compiler.frontend.attributes import find_method
-from enzpy.compiler.frontend.binding import bind
-from enzpy.compiler.frontend.cases import Tagged
-from enzpy.compiler.frontend.classes import instantiate
-from enzpy.compiler.frontend.control import for_each_option, require
-from enzpy.compiler.frontend.custom import call_external, call_with_rules
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.empty_lists import follow_rows
-from enzpy.compiler.frontend.iteration import Stream
-from enzpy.compiler.frontend.labelled import PREFIX, REMEDY, holds_labelled
-from enzpy.compiler.frontend.numba_types import Dispatcher
-from enzpy.compiler.frontend.recursion import activate, nested
-from enzpy.compiler.frontend.registry import Intrinsic
-from enzpy.compiler.frontend.scopes import variables
-from enzpy.compiler.frontend.statements import Executor
-from enzpy.compiler.frontend.tagged import as_one_number, beside_arrays, in_holders_type
-from enzpy.compiler.frontend.text import Raised
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import (
+from enzpy.compiler.frontend.boundary.text import Raised
+from enzpy.compiler.frontend.derivatives.custom import call_external, call_with_rules
+from enzpy.compiler.frontend.flow.control import for_each_option, require
+from enzpy.compiler.frontend.flow.recursion import activate, nested
+from enzpy.compiler.frontend.python import numba_calls
+from enzpy.compiler.frontend.python.attributes import find_method
+from enzpy.compiler.frontend.python.binding import bind
+from enzpy.compiler.frontend.python.classes import instantiate
+from enzpy.compiler.frontend.python.iteration import Stream
+from enzpy.compiler.frontend.python.scopes import variables
+from enzpy.compiler.frontend.python.statements import Executor
+from enzpy.compiler.frontend.values import registry
+from enzpy.compiler.frontend.values.cases import Tagged
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.empty_lists import follow_rows
+from enzpy.compiler.frontend.values.numba_types import Dispatcher
+from enzpy.compiler.frontend.values.objects import (
     Cell,
     Either,
     Foreign,
@@ -39,8 +36,12 @@ from enzpy.compiler.frontend.values import (
     Record,
     is_number,
 )
-from enzpy.compiler.frontend.views import View
-from enzpy.compiler.identities import resolve
+from enzpy.compiler.frontend.values.pandas_series import PREFIX, REMEDY, holds_labelled
+from enzpy.compiler.frontend.values.registry import Intrinsic
+from enzpy.compiler.frontend.values.tagged import as_one_number, beside_arrays, in_holders_type
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import View
+from enzpy.compiler.job.identities import resolve
 from enzpy.errors import CompileError, Span
 from enzpy.rules.custom import Rules
 

@@ -6,26 +6,26 @@ from dataclasses import dataclass
 from typing import Any
 
 from enzpy.activities import Annotation
+from enzpy.compiler.checks.ruled_copies import refuse_visible_copies
+from enzpy.compiler.frontend.boundary.export import Exporter
+from enzpy.compiler.frontend.boundary.kinds import convert
 from enzpy.compiler.frontend.calls import call
-from enzpy.compiler.frontend.derivatives import autodiff_result, differentiate
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.export import Exporter
-from enzpy.compiler.frontend.importer import ARGUMENT, CAPTURED, SHADOW, STATIC, Importer
-from enzpy.compiler.frontend.inputs import NativeInputs
-from enzpy.compiler.frontend.kinds import convert
-from enzpy.compiler.frontend.logs import finish
-from enzpy.compiler.frontend.orders import retrace_if_order_shows
-from enzpy.compiler.frontend.overlaps import review
-from enzpy.compiler.frontend.regions import Request
-from enzpy.compiler.frontend.ruled_copies import refuse_visible_copies
-from enzpy.compiler.frontend.small_extents import extents_worth_fixing
-from enzpy.compiler.frontend.tracer import Lessons, Retrace, Tracer, Unreachable
-from enzpy.compiler.frontend.trees import leaves
-from enzpy.compiler.frontend.values import Annotated, Known, Object, Scalar, Unusable
-from enzpy.compiler.frontend.views import View
+from enzpy.compiler.frontend.derivatives.derive import autodiff_result, differentiate
+from enzpy.compiler.frontend.derivatives.regions import Request
+from enzpy.compiler.frontend.flow.trees import leaves
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.importer import ARGUMENT, CAPTURED, SHADOW, STATIC, Importer
+from enzpy.compiler.frontend.values.inputs import NativeInputs
+from enzpy.compiler.frontend.values.logs import finish
+from enzpy.compiler.frontend.values.objects import Annotated, Known, Object, Scalar, Unusable
+from enzpy.compiler.frontend.values.orders import retrace_if_order_shows
+from enzpy.compiler.frontend.values.overlaps import review
+from enzpy.compiler.frontend.values.small_extents import extents_worth_fixing
+from enzpy.compiler.frontend.values.tracer import Hints, Retrace, Tracer, Unreachable
+from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir.nodes import Block, Function, Value
-from enzpy.compiler.job import Arguments, Interface, Job, Outcome
-from enzpy.compiler.naming import function_name, parameter_names
+from enzpy.compiler.job.description import Arguments, Interface, Job, Outcome
+from enzpy.compiler.job.naming import function_name, parameter_names
 from enzpy.errors import CompileError
 
 _NOTHING = Outcome(["constant", None], [])
@@ -41,37 +41,37 @@ class Traced:
 
 def trace(job: Job, arguments: Arguments, fix_globals: bool = True) -> Traced:
     """`fix_globals` compiles in global integers and some small extents: faster code, which a change outdates."""
-    lessons = Lessons(fixed_integers="globals" if fix_globals else "none")
+    hints = Hints(fixed_integers="globals" if fix_globals else "none")
     wasted = 0  # the nodes that earlier attempts traced, a part of which counts towards the limit
     suspects: list[str] = []  # the kept integers that have yet to be tried alone as floats
     trial = None
     while True:
-        t, known = Tracer(lessons, call), lessons.about_sharing()
+        t, known = Tracer(hints, call), hints.about_sharing()
         t.importer, t.inputs = Importer(t, convert, merge_arrays=job.overlap == "identical"), NativeInputs(t)
         t.nodes = handicap = wasted // 5
         try:
             traced = _Entry(t, job, arguments).trace()
             review(t, traced.function, job.joined)
-            if lessons.about_sharing() != known:
+            if hints.about_sharing() != known:
                 continue
             if trial := suspects.pop() if suspects else None:
-                lessons.kept_integers.discard(trial)
+                hints.kept_integers.discard(trial)
                 continue
             small = extents_worth_fixing(traced.function.body, t) if fix_globals else set()
-            if small <= lessons.fixed_extents:
+            if small <= hints.fixed_extents:
                 return traced
-            lessons.fixed_extents |= small
+            hints.fixed_extents |= small
         except Retrace:
             continue
         except CompileError:
-            if lessons.about_sharing() != known:
+            if hints.about_sharing() != known:
                 continue
             if t.importer.varying_integers:  # it may have needed the value of one
-                lessons.fixed_integers = "all"
+                hints.fixed_integers = "all"
             elif trial and trial in t.made_floats:
-                lessons.kept_integers.add(trial)
+                hints.kept_integers.add(trial)
             elif t.made_floats:
-                lessons.kept_integers.update(t.made_floats)
+                hints.kept_integers.update(t.made_floats)
                 suspects = t.made_floats if len(t.made_floats) > 1 else []
             else:
                 raise

@@ -29,7 +29,7 @@ def fills(stmt: Stmt) -> bool:
     return stmt.loop.array is not None and stmt.loop.array.fills
 
 
-def sweep(b: Builder, shape: Sequence[Value], body: Callable[[Index], object], fills: bool = False) -> None:
+def for_each_index(b: Builder, shape: Sequence[Value], body: Callable[[Index], object], fills: bool = False) -> None:
     """Run `body` at every index of `shape`, in any order."""
 
     def descend(index: Index, attrs: Loop) -> None:

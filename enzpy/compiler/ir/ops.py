@@ -171,7 +171,7 @@ ATOMIC = Op("atomic", data_operands=1, reads=True, writes=True, cost=20, attribu
 # (pointer, lowest offset, elements): a copy that keeps the original's strides. It is dropped if neither is changed, or,
 # given a fourth operand, if that pointer cannot overlap the original.
 SNAPSHOT = Op("snapshot", reads=True, cost=100)
-# (copy, original, condition): where that holds, NumPy has a view in place of the copy. See `passes/stand_ins.py`.
+# (copy, original, condition): where that holds, NumPy has a view in place of the copy. See `checks/stale_views.py`.
 STANDS_IN = Op("stands_in", reads=True, attributes=StaleView)
 # (pointer, lowest offset, elements): the same memory, through which no derivative passes.
 STOP_ARRAY = Op("stop_array")

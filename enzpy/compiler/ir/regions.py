@@ -10,7 +10,7 @@ from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Differentiation, Settings
 from enzpy.compiler.ir.nodes import Stmt, Value
 
-Lanes = tuple[Value, ...]  # one derivative for each unit of the width
+Batch = tuple[Value, ...]  # one derivative for each unit of the width
 
 
 class TrueZeros(NamedTuple):
@@ -36,9 +36,9 @@ class Region:
 
     settings: Settings
     inputs: tuple[Value, ...]
-    partners: tuple[Lanes, ...]  # for each input: its shadows, its tangents, or nothing for a float in reverse mode
+    partners: tuple[Batch, ...]  # for each input: its shadows, its tangents, or nothing for a float in reverse mode
     outputs: int
-    seeds: tuple[Lanes, ...] = ()  # for each output in reverse mode; in split mode they come from `suspend`
+    seeds: tuple[Batch, ...] = ()  # for each output in reverse mode; in split mode they come from `suspend`
     zeros: TrueZeros | None = None  # for a piece: what was found of the whole region
 
     @property
@@ -68,9 +68,9 @@ class Region:
         )
 
 
-def flat(groups: Sequence[Lanes]) -> list[Value]:
+def flat(groups: Sequence[Batch]) -> list[Value]:
     return [value for lanes in groups for value in lanes]
 
 
-def grouped(values: Sequence[Value], width: int) -> list[Lanes]:
+def grouped(values: Sequence[Value], width: int) -> list[Batch]:
     return [tuple(values[start : start + width]) for start in range(0, len(values), width)]

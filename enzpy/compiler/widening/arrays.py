@@ -20,17 +20,17 @@ from functools import cache, partial, reduce
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.dependence import never_equal
 from enzpy.compiler.analysis.flow import defined_inside, definitions
-from enzpy.compiler.gpu.launches import is_launch, is_phase
-from enzpy.compiler.gpu.sharing import Collisions
+from enzpy.compiler.gpu.ownership import Collisions
 from enzpy.compiler.ir import matrices, ops
 from enzpy.compiler.ir.attributes import Multiplication
+from enzpy.compiler.ir.launches import is_launch, is_phase
 from enzpy.compiler.ir.maps import FEW_TERMS
 from enzpy.compiler.ir.matrices import MATMUL, Matrix
 from enzpy.compiler.ir.nodes import FALSE, ONE, TRUE, Access, Block, Function, Stmt, Value, const, zero
 from enzpy.compiler.ir.regions import Region, flat
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import F32, F64, INT, pointer
-from enzpy.compiler.passes.dead_code import drop_dead_code
+from enzpy.compiler.optimise.scalar.dead_code import drop_dead_code
 from enzpy.compiler.widening.census import Census
 from enzpy.compiler.widening.repeats import FEW_TERMS_IN_A_BLOCK, Repeats, Site, Term
 from enzpy.compiler.widening.twins import REPEATING, Planner, Twin, adds_float32

@@ -15,14 +15,14 @@ from collections.abc import Iterator, Sequence
 
 from enzpy.compiler.analysis.flow import Flows, defined_inside, edges_of, reachable
 from enzpy.compiler.analysis.sums import Sums
-from enzpy.compiler.gpu.launches import is_launch, is_phase
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import CONTRACT, Recursion
+from enzpy.compiler.ir.launches import is_launch, is_phase
 from enzpy.compiler.ir.maps import FEW_TERMS
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value, zero
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import F32, F64
-from enzpy.compiler.passes.dead_code import drop_dead_code
+from enzpy.compiler.optimise.scalar.dead_code import drop_dead_code
 from enzpy.compiler.widening.repeats import FEW_TERMS_IN_A_BLOCK
 
 _CALLS = (ops.RECURSIVE, ops.RECURSE)

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from enzpy.compiler.frontend.arithmetic import binary
-from enzpy.compiler.frontend.numbers import convert
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import DType, Scalar
-from enzpy.compiler.frontend.views import Axis, View
+from enzpy.compiler.frontend.values.arithmetic import binary
+from enzpy.compiler.frontend.values.numbers import convert
+from enzpy.compiler.frontend.values.objects import DType, Scalar
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import Axis, View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
-from enzpy.compiler.ir.maps import Index, fold, sum_type, sweep
+from enzpy.compiler.ir.maps import Index, fold, for_each_index, sum_type
 from enzpy.compiler.ir.matrices import Matrix, matmul
 from enzpy.compiler.ir.nodes import ONE, Value, const
 from enzpy.compiler.ir.types import INT
@@ -122,7 +122,7 @@ def _by_matmul(b: Builder, x: Labelled, y: Labelled, groups: Sequence[Labels], e
             c, x, y = (with_sizes(stack.at(index), sizes) for stack in (target, left, right))
             matmul(b, c, x, y)
 
-        sweep(b, [extents[label] for label in batch], one)
+        for_each_index(b, [extents[label] for label in batch], one)
 
     # A product gains too little to be worth compiling for a second size.
     specialise(b, [*left.first.shape, right.first.columns] if batch else [], multiply, sizes=(3,))

@@ -7,13 +7,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from enzpy.compiler.frontend.arithmetic import binary
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.numbers import convert, integer, static_value
-from enzpy.compiler.frontend.registry import intrinsic
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import FLOAT32, FLOAT64, Object
-from enzpy.compiler.frontend.views import View
+from enzpy.compiler.frontend.values.arithmetic import binary
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.numbers import convert, integer, static_value
+from enzpy.compiler.frontend.values.objects import FLOAT32, FLOAT64, Object
+from enzpy.compiler.frontend.values.registry import intrinsic
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Failure, Options
 from enzpy.compiler.ir.matrices import Matrix, compute

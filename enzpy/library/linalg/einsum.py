@@ -11,13 +11,13 @@ from string import ascii_letters
 
 import numpy as np
 
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.numbers import static_int
-from enzpy.compiler.frontend.orders import Ranks, in_c_order, laid_out, ranks_of_ufunc
-from enzpy.compiler.frontend.registry import intrinsic
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import Object
-from enzpy.compiler.frontend.views import Axis, View
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.numbers import static_int
+from enzpy.compiler.frontend.values.objects import Object
+from enzpy.compiler.frontend.values.orders import Ranks, in_c_order, laid_out, ranks_of_ufunc
+from enzpy.compiler.frontend.values.registry import intrinsic
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import Axis, View
 from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.nodes import ONE, Value
 from enzpy.errors import CompileError

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.numbers import convert, static_value
-from enzpy.compiler.frontend.registry import intrinsic
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import Object, Scalar
-from enzpy.compiler.frontend.views import View
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.numbers import convert, static_value
+from enzpy.compiler.frontend.values.objects import Object, Scalar
+from enzpy.compiler.frontend.values.registry import intrinsic
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir import ops
 from enzpy.errors import CompileError
 from enzpy.library.linalg.decompositions import svdvals

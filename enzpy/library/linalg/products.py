@@ -7,15 +7,15 @@ from functools import reduce
 
 import numpy as np
 
-from enzpy.compiler.frontend.arithmetic import binary
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.numbers import convert, static_int
-from enzpy.compiler.frontend.registry import intrinsic
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import Object
-from enzpy.compiler.frontend.views import View, shape_template
+from enzpy.compiler.frontend.values.arithmetic import binary
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.numbers import convert, static_int
+from enzpy.compiler.frontend.values.objects import Object
+from enzpy.compiler.frontend.values.registry import intrinsic
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import View, shape_template
 from enzpy.compiler.ir.attributes import Failure
-from enzpy.compiler.ir.maps import Index, sweep
+from enzpy.compiler.ir.maps import Index, for_each_index
 from enzpy.compiler.ir.nodes import TRUE, Value, const
 from enzpy.compiler.ir.types import INT
 from enzpy.errors import CompileError
@@ -181,7 +181,7 @@ def cross(
             access = result.access(ir, (*index[:place], const(INT, k), *index[place:]))
             ir.store(access, convert(t, binary(t, "subtract", first, second), dtype))
 
-    sweep(ir, shape, vector)
+    for_each_index(ir, shape, vector)
     return result
 
 

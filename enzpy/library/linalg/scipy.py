@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.numbers import as_bool, integer, static_value
-from enzpy.compiler.frontend.operators import truth
-from enzpy.compiler.frontend.registry import intrinsic, overload
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import FLOAT64, INT64, Object, Unusable
-from enzpy.compiler.frontend.views import View
+from enzpy.compiler.frontend.python.operators import truth
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.numbers import as_bool, integer, static_value
+from enzpy.compiler.frontend.values.objects import FLOAT64, INT64, Object, Unusable
+from enzpy.compiler.frontend.values.registry import intrinsic, overload
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.matrices import Matrix, System, compute
 from enzpy.compiler.ir.nodes import ONE

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import FLOAT32, FLOAT64, DType, Object, storage
-from enzpy.compiler.frontend.views import Axis, View
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.objects import FLOAT32, FLOAT64, DType, Object, storage
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import Axis, View
 from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.builder import Builder
-from enzpy.compiler.ir.maps import Index, sweep
+from enzpy.compiler.ir.maps import Index, for_each_index
 from enzpy.compiler.ir.matrices import Matrix
 from enzpy.compiler.ir.nodes import ONE, Value
 from enzpy.compiler.ir.types import F64
@@ -78,7 +78,7 @@ def for_each_matrix(
             for result, shape, matrix in zip(results, shapes, found, strict=True):
                 _put(b, result, index, _as_view(b, matrix, [sizes.get(size, size) for size in shape]))
 
-        sweep(b, stack, one)
+        for_each_index(b, stack, one)
 
     specialise(b, views[0].shape[-1:] if unrolls else (), for_all)
     return list(results)
@@ -100,4 +100,4 @@ def _put(b: Builder, whole: View, position: Index, part: View) -> None:
     def store(index: Index) -> None:
         b.store(whole.access(b, (*position, *index)), b.cast(part.load(b, index).ir, storage(whole.dtype)))
 
-    sweep(b, part.shape, store)
+    for_each_index(b, part.shape, store)

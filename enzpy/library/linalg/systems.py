@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.numbers import as_index, static_value
-from enzpy.compiler.frontend.registry import intrinsic
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import Object
-from enzpy.compiler.frontend.views import View, shape_template
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.numbers import as_index, static_value
+from enzpy.compiler.frontend.values.objects import Object
+from enzpy.compiler.frontend.values.registry import intrinsic
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import View, shape_template
 from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.matrices import Matrix, System, compute

@@ -9,18 +9,18 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.indexing import require_writable
-from enzpy.compiler.frontend.numbers import as_bool, convert, integer, stored, type_of
-from enzpy.compiler.frontend.orders import like_ufunc
-from enzpy.compiler.frontend.registry import intrinsic
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import DType, Object, Scalar, storage
-from enzpy.compiler.frontend.views import Axis, View, require_same_shape, shape_template
+from enzpy.compiler.frontend.python.indexing import require_writable
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.numbers import as_bool, convert, integer, stored, type_of
+from enzpy.compiler.frontend.values.objects import DType, Object, Scalar, storage
+from enzpy.compiler.frontend.values.orders import like_ufunc
+from enzpy.compiler.frontend.values.registry import intrinsic
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import Axis, View, require_same_shape, shape_template
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.builder import Builder, Kind
-from enzpy.compiler.ir.maps import Index, sweep
+from enzpy.compiler.ir.maps import Index, for_each_index
 from enzpy.compiler.ir.nodes import ONE, TRUE, ZERO, Value
 from enzpy.compiler.ir.types import INT
 from enzpy.errors import CompileError
@@ -137,9 +137,9 @@ def assign(t: Tracer, target: View, kernel: Kernel, operands: Sequence[Object]) 
 
     if any(isinstance(x, View) and x != target and not are_apart(b, x, target) for x in operands):
         ahead = View.generate(b, target.dtype, target.shape, element)
-        sweep(b, target.shape, lambda index: b.store(target.access(b, index), ahead.load(b, index).ir))
+        for_each_index(b, target.shape, lambda index: b.store(target.access(b, index), ahead.load(b, index).ir))
     else:
-        sweep(b, target.shape, lambda index: b.store(target.access(b, index), element(index)))
+        for_each_index(b, target.shape, lambda index: b.store(target.access(b, index), element(index)))
 
 
 def as_target(out: Object, dtype: DType, casting: Object = "same_kind") -> View:

@@ -7,16 +7,16 @@ from functools import reduce
 
 import numpy as np
 
-from enzpy.compiler.frontend.cases import Tagged, array_dtype
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.iteration import Stream, compile_in_extents, items_of
-from enzpy.compiler.frontend.numbers import as_index, convert, static_int, static_value, type_of
-from enzpy.compiler.frontend.orders import like_copy
-from enzpy.compiler.frontend.series import Series, contents_of
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import FLOAT32, FLOAT64, DType, Known, Object, Range, is_number, storage
-from enzpy.compiler.frontend.views import View, require_same_shape
-from enzpy.compiler.ir.maps import Index, sweep
+from enzpy.compiler.frontend.python.iteration import Stream, compile_in_extents, items_of
+from enzpy.compiler.frontend.values.cases import Tagged, array_dtype
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.numbers import as_index, convert, static_int, static_value, type_of
+from enzpy.compiler.frontend.values.objects import FLOAT32, FLOAT64, DType, Known, Object, Range, is_number, storage
+from enzpy.compiler.frontend.values.orders import like_copy
+from enzpy.compiler.frontend.values.runtime_lists import Series, contents_of
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import View, require_same_shape
+from enzpy.compiler.ir.maps import Index, for_each_index
 from enzpy.compiler.ir.nodes import ZERO, Value, const, literal
 from enzpy.compiler.ir.types import INT
 from enzpy.errors import CompileError
@@ -147,7 +147,7 @@ def fill_part(t: Tracer, whole: View, position: Index, part: Object) -> None:
         element = part.load(b, index) if isinstance(part, View) else part
         b.store(whole.access(b, (*position, *index)), convert(t, element, whole.dtype))
 
-    sweep(b, whole.shape[len(position) :], store)
+    for_each_index(b, whole.shape[len(position) :], store)
 
 
 def _of_items(t: Tracer, items: tuple[Object, ...], dtype: DType | None) -> View:

@@ -8,11 +8,11 @@ from functools import partial
 
 import numpy as np
 
-from enzpy.compiler.frontend.arithmetic import binary, to_python_int
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.indexing import set_item
-from enzpy.compiler.frontend.iteration import collect, items_of
-from enzpy.compiler.frontend.numbers import (
+from enzpy.compiler.frontend.python.indexing import set_item
+from enzpy.compiler.frontend.python.iteration import collect, items_of
+from enzpy.compiler.frontend.values.arithmetic import binary, to_python_int
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.numbers import (
     as_bool,
     as_index,
     convert,
@@ -22,14 +22,14 @@ from enzpy.compiler.frontend.numbers import (
     static_int,
     type_of,
 )
-from enzpy.compiler.frontend.orders import fortran_if, laid_out, like_copy, ranks_of_ufunc
-from enzpy.compiler.frontend.registry import intrinsic, overload
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import INT64, DType, Known, Object, Range, Scalar, is_number
-from enzpy.compiler.frontend.views import Axis, View
+from enzpy.compiler.frontend.values.objects import INT64, DType, Known, Object, Range, Scalar, is_number
+from enzpy.compiler.frontend.values.orders import fortran_if, laid_out, like_copy, ranks_of_ufunc
+from enzpy.compiler.frontend.values.registry import intrinsic, overload
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import Axis, View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Failure
-from enzpy.compiler.ir.maps import Index, sweep
+from enzpy.compiler.ir.maps import Index, for_each_index
 from enzpy.compiler.ir.nodes import ONE, ZERO, Value
 from enzpy.errors import CompileError
 from enzpy.library.numpy.broadcasting import broadcast_shape, read, require_fit, stretched
@@ -308,7 +308,7 @@ def diagflat(t: Tracer, v: Object, k: Object = 0) -> View:
     side = as_index(t, binary(t, "add", integer(line.shape[0]), t.call(Known("builtins.abs"), integer(as_index(t, k)))))
     result = View.empty(b, line.dtype, [side, side], zeroed=True)
     target = diagonal(t, result, k)
-    sweep(b, line.shape, lambda index: b.store(target.access(b, index), line.load(b, index).ir))
+    for_each_index(b, line.shape, lambda index: b.store(target.access(b, index), line.load(b, index).ir))
     return result
 
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from enzpy.compiler.frontend.arithmetic import choose
-from enzpy.compiler.frontend.iteration import generated
-from enzpy.compiler.frontend.labelled import unlabelled
-from enzpy.compiler.frontend.numbers import as_bool, as_index, cases_of, integer, promote, type_of
-from enzpy.compiler.frontend.orders import like_ufunc
-from enzpy.compiler.frontend.registry import intrinsic, overload, primitive
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import INT64, Known, Object, Partial, Scalar, ZeroDimensional, is_number
-from enzpy.compiler.frontend.views import View
+from enzpy.compiler.frontend.python.iteration import generated
+from enzpy.compiler.frontend.values.arithmetic import choose
+from enzpy.compiler.frontend.values.numbers import as_bool, as_index, cases_of, integer, promote, type_of
+from enzpy.compiler.frontend.values.objects import INT64, Known, Object, Partial, Scalar, ZeroDimensional, is_number
+from enzpy.compiler.frontend.values.orders import like_ufunc
+from enzpy.compiler.frontend.values.pandas_series import unlabelled
+from enzpy.compiler.frontend.values.registry import intrinsic, overload, primitive
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.nodes import ZERO, Value
 from enzpy.compiler.ir.types import INT_MAX
@@ -31,7 +31,7 @@ def where(t: Tracer, condition: Object, x: Object = None, y: Object = None, /) -
     result = broadcast(t, lambda t, c, x, y: choose(t, as_bool(t, c), x, y), operands, dtype)
     if isinstance(result, View) or t.in_library or t.in_kernel:
         return result
-    return as_array(t, result) if t.lessons.zero_dimensional else ZeroDimensional(result.ir, result.dtype)
+    return as_array(t, result) if t.hints.zero_dimensional else ZeroDimensional(result.ir, result.dtype)
 
 
 def _within_range(t: Tracer, extreme: str, limit: Object, a: Object) -> Object:

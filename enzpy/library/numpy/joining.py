@@ -7,14 +7,14 @@ from functools import partial, reduce
 
 import numpy as np
 
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.iteration import collect, fixed_items
-from enzpy.compiler.frontend.orders import laid_out, ranks_of_copy, ranks_of_each
-from enzpy.compiler.frontend.registry import attribute, intrinsic, overload
-from enzpy.compiler.frontend.series import Series, contents_of
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import DType, Known, Object, is_list
-from enzpy.compiler.frontend.views import View, require_same_shape
+from enzpy.compiler.frontend.python.iteration import collect, fixed_items
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.objects import DType, Known, Object, is_list
+from enzpy.compiler.frontend.values.orders import laid_out, ranks_of_copy, ranks_of_each
+from enzpy.compiler.frontend.values.registry import attribute, intrinsic, overload
+from enzpy.compiler.frontend.values.runtime_lists import Series, contents_of
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import View, require_same_shape
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.nodes import ZERO, Value, const

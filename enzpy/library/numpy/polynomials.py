@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from enzpy.compiler.frontend.numbers import convert, static_int
-from enzpy.compiler.frontend.registry import intrinsic, overload
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import Object, Scalar
+from enzpy.compiler.frontend.values.numbers import convert, static_int
+from enzpy.compiler.frontend.values.objects import Object, Scalar
+from enzpy.compiler.frontend.values.registry import intrinsic, overload
+from enzpy.compiler.frontend.values.tracer import Tracer
 from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.maps import Index, walk
 from enzpy.compiler.ir.nodes import Value

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.numbers import as_index
-from enzpy.compiler.frontend.orders import like_copy
-from enzpy.compiler.frontend.registry import intrinsic, overload
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import INT64, Object, is_number
-from enzpy.compiler.frontend.views import Axis, View
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.numbers import as_index
+from enzpy.compiler.frontend.values.objects import INT64, Object, is_number
+from enzpy.compiler.frontend.values.orders import like_copy
+from enzpy.compiler.frontend.values.registry import intrinsic, overload
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import Axis, View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.builder import Builder

@@ -8,14 +8,14 @@ from functools import partial
 
 import numpy as np
 
-from enzpy.compiler.frontend.numbers import as_bool, convert, integer, wrap
-from enzpy.compiler.frontend.registry import intrinsic
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import BOOL8, FLOAT64, INT64, UINT64, DType, Object, Scalar, storage
-from enzpy.compiler.frontend.views import Axis, View
+from enzpy.compiler.frontend.values.numbers import as_bool, convert, integer, wrap
+from enzpy.compiler.frontend.values.objects import BOOL8, FLOAT64, INT64, UINT64, DType, Object, Scalar, storage
+from enzpy.compiler.frontend.values.registry import intrinsic
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import Axis, View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Allocation, Failure
-from enzpy.compiler.ir.maps import FEW_TERMS, Index, fold, sum_type, sweep, unravel, walk
+from enzpy.compiler.ir.maps import FEW_TERMS, Index, fold, for_each_index, sum_type, unravel, walk
 from enzpy.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Value, const
 from enzpy.compiler.ir.ops import Op
 from enzpy.compiler.ir.types import F64, INT, INT_MAX, INT_MIN, pointer
@@ -87,7 +87,7 @@ def _add_rows(reduction: Reduction, dtype: DType) -> View:
     def add(index: Index) -> None:
         b.accumulate(total.access(b, [index[k] for k in kept]), b.cast(convert(t, view.load(b, index), dtype), working))
 
-    sweep(b, view.shape, add)
+    for_each_index(b, view.shape, add)
     return reduction.finish(as_array(t, total, dtype))
 
 
@@ -295,7 +295,7 @@ def _scan(ufunc: Ufunc, t: Tracer, view: View, k: int, dtype: DType) -> View:
 
         walk(b, [b.sub(view.shape[k], 1)], keep(ZERO, convert(t, source.load(b, (*outer, ZERO)), dtype)), step)
 
-    b.branch(b.lt(0, view.shape[k]), lambda: sweep(b, source.shape[:-1], run))
+    b.branch(b.lt(0, view.shape[k]), lambda: for_each_index(b, source.shape[:-1], run))
     return result
 
 

@@ -8,19 +8,19 @@ from functools import partial
 
 import numpy as np
 
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.indexing import get_item, is_basic, keys_of, require_writable, set_item, subview
-from enzpy.compiler.frontend.numbers import as_bool, as_index, integer, kind_of, stored, type_of
-from enzpy.compiler.frontend.orders import Ranks, in_c_order, laid_out, ranks_of_ufunc
-from enzpy.compiler.frontend.registry import intrinsic, overload
-from enzpy.compiler.frontend.series import contents_of
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import INT64, Object, Scalar, is_number
-from enzpy.compiler.frontend.views import Axis, View
+from enzpy.compiler.frontend.python.indexing import get_item, is_basic, keys_of, require_writable, set_item, subview
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.numbers import as_bool, as_index, integer, kind_of, stored, type_of
+from enzpy.compiler.frontend.values.objects import INT64, Object, Scalar, is_number
+from enzpy.compiler.frontend.values.orders import Ranks, in_c_order, laid_out, ranks_of_ufunc
+from enzpy.compiler.frontend.values.registry import intrinsic, overload
+from enzpy.compiler.frontend.values.runtime_lists import contents_of
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import Axis, View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.builder import Builder
-from enzpy.compiler.ir.maps import Index, fold, sweep, walk
+from enzpy.compiler.ir.maps import Index, fold, for_each_index, walk
 from enzpy.compiler.ir.nodes import ONE, ZERO, Access, Value
 from enzpy.compiler.ir.types import INT
 from enzpy.errors import CompileError
@@ -122,7 +122,7 @@ def _require_in_range(t: Tracer, index: Object, size: Value, axis: int) -> None:
         i = as_index(t, read(b, index, place))
         b.check(b.emit(ops.IN_BOUNDS, i, size), failure, i, size)
 
-    sweep(b, shape_of(index), check)
+    for_each_index(b, shape_of(index), check)
 
 
 def select(t: Tracer, view: View, given: Sequence[Object], writing: bool = False) -> Selection:
@@ -190,7 +190,7 @@ def scatter(t: Tracer, view: View, keys: Sequence[Object], value: Object) -> Non
         b.store(access, b.select(witness, new, b.load(access)) if witness and view.is_float else new)
 
     if selection.by_mask and len(selection.indices) == next(key.ndim for key in keys if _is_mask(key)):
-        sweep(b, selection.shape, store)
+        for_each_index(b, selection.shape, store)
     else:
         b.nest(selection.shape, store)  # in order, since the last of repeated indices wins
 
@@ -219,7 +219,7 @@ def _at(ufunc: Ufunc, t: Tracer, a: Object, indices: Object, b: Object, /) -> No
         builder.store(access, stored(t, new, target.dtype))
 
     if ufunc in (UFUNCS["add"], UFUNCS["subtract"]) and target.is_float and dtype == target.dtype and not t.inert:
-        sweep(builder, selection.shape, add)
+        for_each_index(builder, selection.shape, add)
     else:
         builder.nest(selection.shape, update)
 
@@ -282,7 +282,7 @@ def fill_diagonal(t: Tracer, a: Object, val: Object) -> None:
         value = values.load(b, [b.emit(ops.MOD, index[0], values.shape[0])])
         b.store(target.access(b, index), stored(t, value, view.dtype))
 
-    sweep(b, [b.select(b.eq(values.shape[0], 0), 0, target.shape[0])], store)
+    for_each_index(b, [b.select(b.eq(values.shape[0], 0), 0, target.shape[0])], store)
 
 
 def _widened(indices: Object) -> Object:

@@ -7,15 +7,15 @@ from dataclasses import replace
 from functools import partial, reduce
 from itertools import pairwise
 
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.empty_lists import require_rows
-from enzpy.compiler.frontend.indexing import get_item
-from enzpy.compiler.frontend.numbers import as_index, integer, static_int, type_of
-from enzpy.compiler.frontend.orders import note_reshaping
-from enzpy.compiler.frontend.registry import attribute, intrinsic
-from enzpy.compiler.frontend.tracer import Retrace, Tracer
-from enzpy.compiler.frontend.values import Known, Object, Scalar, is_number
-from enzpy.compiler.frontend.views import Axis, View, shape_template
+from enzpy.compiler.frontend.python.indexing import get_item
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.empty_lists import require_rows
+from enzpy.compiler.frontend.values.numbers import as_index, integer, static_int, type_of
+from enzpy.compiler.frontend.values.objects import Known, Object, Scalar, is_number
+from enzpy.compiler.frontend.values.orders import note_reshaping
+from enzpy.compiler.frontend.values.registry import attribute, intrinsic
+from enzpy.compiler.frontend.values.tracer import Retrace, Tracer
+from enzpy.compiler.frontend.values.views import Axis, View, shape_template
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.builder import Builder
@@ -113,8 +113,8 @@ def squeeze(t: Tracer, a: Object, axis: Object = None) -> Object:
     b, view = t.b, as_array(t, a)
     if axis is None:
         # The number of dimensions is compiled in, so only axes that are known to have length 1 can go.
-        if not t.lessons.unit_axes and any(b.eq(extent, 1).serial for extent in view.shape):
-            t.lessons.unit_axes = True
+        if not t.hints.unit_axes and any(b.eq(extent, 1).serial for extent in view.shape):
+            t.hints.unit_axes = True
             raise Retrace
         gone = tuple(k for k, extent in enumerate(view.shape) if b.eq(extent, 1) is TRUE)
         for k in (k for k in range(view.ndim) if k not in gone):

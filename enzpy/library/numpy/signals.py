@@ -6,16 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from enzpy.compiler.frontend.control import require
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.numbers import convert, static_int
-from enzpy.compiler.frontend.registry import intrinsic, overload, primitive
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import BOOL8, Object, is_number
-from enzpy.compiler.frontend.views import View
+from enzpy.compiler.frontend.flow.control import require
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.numbers import convert, static_int
+from enzpy.compiler.frontend.values.objects import BOOL8, Object, is_number
+from enzpy.compiler.frontend.values.registry import intrinsic, overload, primitive
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Failure
-from enzpy.compiler.ir.maps import FEW_TERMS, Index, fold, sum_type, sweep
+from enzpy.compiler.ir.maps import FEW_TERMS, Index, fold, for_each_index, sum_type
 from enzpy.compiler.ir.nodes import FALSE, ONE, ZERO, Value
 from enzpy.compiler.ir.types import Type
 from enzpy.errors import CompileError
@@ -154,7 +154,7 @@ def _convolution(t: Tracer, first: View, second: View, mode: Object, late: Value
     result = View.empty(b, dtype, [count])
 
     def fill(working: Type) -> None:
-        sweep(b, [count], lambda index: b.store(result.access(b, index), total(index, working)))
+        for_each_index(b, [count], lambda index: b.store(result.access(b, index), total(index, working)))
 
     b.branch(b.lt(FEW_TERMS, shorter), partial(fill, wide), partial(fill, own))  # short filters keep their speed
     return result

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from enzpy.compiler.frontend.arithmetic import binary
-from enzpy.compiler.frontend.numbers import as_bool, kind_of
-from enzpy.compiler.frontend.registry import intrinsic, overload, primitive
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import INT64, Object, Scalar, storage
-from enzpy.compiler.frontend.views import View
+from enzpy.compiler.frontend.values.arithmetic import binary
+from enzpy.compiler.frontend.values.numbers import as_bool, kind_of
+from enzpy.compiler.frontend.values.objects import INT64, Object, Scalar, storage
+from enzpy.compiler.frontend.values.registry import intrinsic, overload, primitive
+from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.maps import Index, sweep
+from enzpy.compiler.ir.maps import Index, for_each_index
 from enzpy.compiler.ir.nodes import ONE, ZERO, Access, Value, const
 from enzpy.compiler.ir.types import INT
 from enzpy.library.numpy.broadcasting import broadcast, copy_to
@@ -85,7 +85,7 @@ def argsort(t: Tracer, a: Object, axis: Object = -1, kind: Object = None, *, sta
     view, k = (flat(b, view), 0) if axis is None else (view, as_axis(t, axis, view.ndim))
     result, order = View.empty(b, INT64, view.shape), [*(j for j in range(view.ndim) if j != k), k]
     keys, lines = view.transposed(order), result.transposed(order)
-    sweep(b, keys.shape[:-1], lambda outer: _merge_sort(t, keys, outer, lines))
+    for_each_index(b, keys.shape[:-1], lambda outer: _merge_sort(t, keys, outer, lines))
     return result
 
 

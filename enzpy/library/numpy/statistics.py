@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from enzpy.compiler.frontend.arithmetic import float_function
-from enzpy.compiler.frontend.registry import overload, primitive
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import Object
+from enzpy.compiler.frontend.values.arithmetic import float_function
+from enzpy.compiler.frontend.values.objects import Object
+from enzpy.compiler.frontend.values.registry import overload, primitive
+from enzpy.compiler.frontend.values.tracer import Tracer
 from enzpy.compiler.ir import ops
 from enzpy.library.numpy.broadcasting import broadcast
 from enzpy.markers import stop_gradient

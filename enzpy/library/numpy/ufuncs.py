@@ -9,13 +9,13 @@ from functools import cache, partial
 
 import numpy as np
 
-from enzpy.compiler.frontend import arithmetic
-from enzpy.compiler.frontend.arithmetic import binary, choose
-from enzpy.compiler.frontend.describe import describe
-from enzpy.compiler.frontend.numbers import NumberType, as_bool, convert, floating, promote, type_of
-from enzpy.compiler.frontend.registry import intrinsic
-from enzpy.compiler.frontend.tracer import Tracer
-from enzpy.compiler.frontend.values import BOOL8, FLOAT16, FLOAT32, FLOAT64, DType, Object, Scalar
+from enzpy.compiler.frontend.values import arithmetic
+from enzpy.compiler.frontend.values.arithmetic import binary, choose
+from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.numbers import NumberType, as_bool, convert, floating, promote, type_of
+from enzpy.compiler.frontend.values.objects import BOOL8, FLOAT16, FLOAT32, FLOAT64, DType, Object, Scalar
+from enzpy.compiler.frontend.values.registry import intrinsic
+from enzpy.compiler.frontend.values.tracer import Tracer
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.nodes import Value

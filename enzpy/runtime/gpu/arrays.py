@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from enzpy.compiler.job import Interface, Parameter
+from enzpy.compiler.job.description import Interface, Parameter
 from enzpy.runtime.arrays import Fitted, checked_shadow, require_writable
 from enzpy.runtime.gpu.device import Loaded, as_array, cupy, hand_back
 from enzpy.runtime.packing import Packing

@@ -7,8 +7,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any, NamedTuple
 
-from enzpy.compiler.kernel_abi import STATUS_BYTES, Kernel, Variant
-from enzpy.compiler.launch_shape import OLDEST_GPU, too_much_shared_memory
+from enzpy.compiler.job.kernel_abi import STATUS_BYTES, Kernel, Variant
+from enzpy.compiler.job.launch_shape import OLDEST_GPU, too_much_shared_memory
 from enzpy.errors import CompileError
 
 _LEGACY_STREAM = 1  # as the CUDA Array Interface names it

@@ -14,7 +14,7 @@ _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)")
 def load_edited_kernels(original: Program, name: str, text: str) -> Program:
     assert isinstance(original, DeviceProgram)
     if name.endswith(".ll"):
-        from enzpy.compiler.gpu import nvptx
+        from enzpy.compiler.backend.ptx import nvptx
 
         try:
             text = nvptx.emit_ptx(text)

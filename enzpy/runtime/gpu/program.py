@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from enzpy.compiler.job import Interface, Job
-from enzpy.compiler.kernel_abi import ARRAY_ALIGNMENT, Kernel
+from enzpy.compiler.job.description import Interface, Job
+from enzpy.compiler.job.kernel_abi import ARRAY_ALIGNMENT, Kernel
 from enzpy.runtime.arrays import Fitted
 from enzpy.runtime.gpu.arrays import DeviceFitted, device_shadow, outline
 from enzpy.runtime.gpu.device import Loaded, cupy, hand_back, using
@@ -55,7 +55,7 @@ class DeviceProgram(Program):
 
     @cached_property
     def _misaligned_ptx(self) -> str:
-        from enzpy.compiler.gpu import nvptx
+        from enzpy.compiler.backend.ptx import nvptx
 
         return nvptx.emit_ptx(nvptx.optimise(self.device.misaligned))
 

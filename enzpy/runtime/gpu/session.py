@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from enzpy.compiler import kernel_abi as abi
+from enzpy.compiler.job import kernel_abi as abi
 from enzpy.runtime.gpu.arrays import outline
 from enzpy.runtime.gpu.device import cupy
 from enzpy.runtime.requests import Made, Request, serve

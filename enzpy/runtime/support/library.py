@@ -8,7 +8,7 @@ from ctypes import CFUNCTYPE, PYFUNCTYPE, c_int32, c_int64, c_void_p
 from functools import cache
 from pathlib import Path
 
-from enzpy import llvm
+from enzpy.compiler import llvm
 from enzpy.runtime import linker, store
 from enzpy.runtime.support import machine
 

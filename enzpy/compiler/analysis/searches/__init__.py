@@ -1,1 +1,1 @@
-"""Loops that find a point by comparing, and what becomes of that point. `passes/compared_roots.py` asks."""
+"""Loops that find a point by comparing, and what becomes of that point. `checks/compared_roots.py` asks."""

@@ -1,0 +1,1 @@
+"""Lowers a program for the CPU."""

@@ -1,0 +1,1 @@
+"""Lowers the loops whose iterations run in the lanes of vectors."""

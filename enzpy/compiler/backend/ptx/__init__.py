@@ -1,0 +1,1 @@
+"""Lowers kernels to PTX, and the host's code that launches them."""

@@ -1,0 +1,1 @@
+"""What comes in from Python, and what goes back to it."""

@@ -1,0 +1,1 @@
+"""Calls that are differentiated, and calls that have rules."""

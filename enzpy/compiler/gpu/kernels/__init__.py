@@ -1,0 +1,1 @@
+"""Turns explicit kernels into loops that can be differentiated."""

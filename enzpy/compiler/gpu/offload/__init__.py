@@ -1,0 +1,1 @@
+"""Turns loops and array code into launches."""

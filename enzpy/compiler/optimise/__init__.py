@@ -1,0 +1,1 @@
+"""Optimisations that suit every target."""

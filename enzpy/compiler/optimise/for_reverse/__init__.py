@@ -1,0 +1,1 @@
+"""Rewrites of the primal that make its tape smaller."""

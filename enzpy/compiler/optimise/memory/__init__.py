@@ -1,0 +1,1 @@
+"""Optimisations of arrays and their accesses."""

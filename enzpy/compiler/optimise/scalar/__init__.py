@@ -1,0 +1,1 @@
+"""Optimisations of values and control flow."""

@@ -1,1 +1,0 @@
-"""Optimisations. Each is a pure function from IR to IR."""

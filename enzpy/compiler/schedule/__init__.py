@@ -1,0 +1,1 @@
+"""Chooses how loops run on the CPU: in vectors and on threads."""
