@@ -11,7 +11,7 @@ import pytest
 from reference import run_script
 
 ROOT = Path(__file__).resolve().parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 PYTHON_BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 OPTIONAL = re.compile(r"^\s*(?:import|from) .*?\b(cupy|dask|distributed|jax|numba|scipy|torch)\b", re.MULTILINE)
 
