@@ -311,6 +311,8 @@ def huber_by_branch(r):
         "clipped_cosine": (lambda a: min(np.cos(a), 1.0), 0.0, -1.0),
         "squared_root": (lambda a: np.sqrt(np.sum((a * TIMES) ** 2)) ** 2, 0.0, 34.0),
         "squared_distance": (lambda a: math.dist((a, a, a), (0.0, 0.0, 0.0)) ** 2, 0.0, 6.0),
+        "softplus": (lambda z: np.log(1 + np.exp(z)), 500.0, 0.0),
+        "softplus_by_log1p": (lambda z: np.log1p(np.exp(z)), 500.0, 0.0),
         "lasso": (lambda a: a * a + 3 * np.sum(np.abs(a * TIMES)), 0.0, 2.0),
         "group_lasso": (lambda a: a * a + np.linalg.norm(a * TIMES), 0.0, 2.0),
         "squared_hypot": (lambda a: (np.hypot(a, 2 * a) / 2) ** 2, 0.0, 2.5),

@@ -91,7 +91,9 @@ class Singularities:
             logarithms = formulas.downstream(logarithms, lambda _: ())
             self._strong.update(formulas.results(lambda s: s.op is ops.MUL and not logarithms.isdisjoint(s.args)))
         (self._for_reverse if self._reverse else self._for_forward)()
-        self.zeros = TrueZeros(frozenset(self._strong), frozenset(self._absorbing), frozenset(flat))
+        vast = formulas.downstream(formulas.results(self._overflows), _keeps_infinite)
+        tiny = formulas.results(lambda s: s.op is ops.DIV and not s.args[0].serial and s.args[1] in vast)
+        self.zeros = TrueZeros(frozenset(self._strong), frozenset(self._absorbing), frozenset(flat), frozenset(tiny))
 
     # Poles.
 

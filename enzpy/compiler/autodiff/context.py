@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 
 from enzpy.compiler.analysis.activity import Activity
 from enzpy.compiler.analysis.aliases import Aliases
@@ -92,7 +92,9 @@ class Context:
                     factor, Absorbing
                 )  # only an adjoint comes from an untaken result
                 absorbing = (result, position) in zeros.absorbing
-                yield operand, partial(scale, b, partial=factor, guarded=guarded, absorbing=absorbing)
+                times = partial(scale, b, guarded=guarded, absorbing=absorbing)
+                steps = (1 / terms[1], -terms[2]) if result in zeros.tiny else (factor,)
+                yield operand, partial(reduce, times, steps)
 
     def borrowed_pointers(self) -> list[Value]:
         """The constant arrays that need a shadow for the time being, since derivatives pass through them."""

@@ -19,10 +19,12 @@ class TrueZeros(NamedTuple):
     strong: frozenset[Value] = frozenset()  # where the tangent or adjoint is zero
     absorbing: frozenset[tuple[Value, int]] = frozenset()  # where the partial in the operand at that position is
     flat: frozenset[Value] = frozenset()  # square roots whose derivative at zero is zero
+    tiny: frozenset[Value] = frozenset()  # reciprocals of exponentials, whose squares would underflow to a false zero
 
     def renamed(self, new: Callable[[Value], Value]) -> TrueZeros:
         absorbing = frozenset((new(result), position) for result, position in self.absorbing)
-        return TrueZeros(frozenset(map(new, self.strong)), absorbing, frozenset(map(new, self.flat)))
+        strong, flat, tiny = (frozenset(map(new, values)) for values in (self.strong, self.flat, self.tiny))
+        return TrueZeros(strong, absorbing, flat, tiny)
 
 
 @dataclass(frozen=True)
