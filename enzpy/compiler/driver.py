@@ -65,7 +65,8 @@ class Compilation:
             traced = trace(job, arguments, fix_globals)
             refuse_too_long(traced.function)
             traced.interface.differentiates = bool(regions_of(traced.function))
-            function = replace(traced.function, on_device=gpu.uses_device(traced.interface))
+            target = job.target.with_gpu() if gpu.uses_device(traced.interface) else job.target
+            function = replace(traced.function, target=target)
             refuse_compared_roots(function)
             self.ir = pipeline.transform(function, job.optimise, observe)
             refuse_too_large(self.ir, final=True)

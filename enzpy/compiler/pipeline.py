@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 
-from enzpy.compiler import llvm
 from enzpy.compiler.analysis.costs import Machine
 from enzpy.compiler.autodiff.expand import Observer, expand, regions_of
 from enzpy.compiler.backend.cpu.vecmath import MathLibrary
@@ -74,10 +73,10 @@ _AFTER_DIFFERENTIATION: Sequence[Pass] = (
 
 
 def _vectorise(function: Function) -> Function:
-    host = llvm.host()
-    math = MathLibrary(has_fma=host.has_fma, vector_bits=host.vector_bits)
+    target = function.target
+    math = MathLibrary(has_fma=target.has_fma, vector_bits=target.vector_bits)
     vector_math = frozenset(op for op in function.body.ops if math.provides(op.name))
-    return vectorise(function, Machine(host.vector_bits // 8, vector_math))
+    return vectorise(function, Machine(target.vector_bits // 8, vector_math))
 
 
 _LAST_FOR_CPU: Sequence[Pass] = (

@@ -75,7 +75,7 @@ class PerIteration:
     def _only_keeps(self, stmt: Stmt, late: set[Value]) -> bool:
         """Whether a thread on the GPU, where a tape is dear, does no more here than put a late value in memory."""
         keeps = stmt.op in (ops.STORE, ops.ACCUMULATE) and stmt.args[-1] in late and stmt.args[-1].type.is_float
-        in_thread = self.context.aliases.function.on_device and self.context.settings.piece
+        in_thread = self.context.aliases.function.target.tape.per_thread and self.context.settings.piece
         return keeps and in_thread and late.isdisjoint(stmt.args[:-1])
 
     def _only_hands_on(self, phase: Stmt, loop: Stmt) -> bool:

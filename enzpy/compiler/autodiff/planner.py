@@ -18,10 +18,7 @@ from enzpy.compiler.ir.attributes import CONTRACT, Phase
 from enzpy.compiler.ir.nodes import Block, Stmt, Value, literal
 
 _ASSUMED_TRIPS = 16
-_GAIN_FROM_LANES, _COSTLY = 4, 30
-# What taping costs, in additions: for any value, and for each byte of it in main memory or in cache.
-_COST_PER_VALUE, _COST_PER_BYTE, _COST_PER_CACHED_BYTE = 2, 2, 0.5
-_COST_PER_DEVICE_BYTE = 16
+_COSTLY = 30
 
 
 class Structure:
@@ -72,7 +69,7 @@ def _repeats(stmt: Stmt) -> int:
 class Planner:
     def __init__(self, context: Context, structure: Structure) -> None:
         self.context, self.structure = context, structure
-        aliases = context.aliases
+        aliases, self.prices = context.aliases, context.aliases.function.target.tape
         merged = [value for value in structure.home if value.type.is_pointer and base_of(value) not in aliases.makers]
         # The shadow of any other allocation need not exist before the reverse sweep reaches its block.
         self.shared_allocations = aliases.roots_of(merged) | aliases.stored
@@ -83,7 +80,7 @@ class Planner:
     def kept_by_the_program(self) -> dict[Value, Stmt]:
         """For costly values, the store that leaves each in an array which nothing overwrites."""
         context, home, kept = self.context, self.structure.home, {}
-        for block in self.structure.frequency if context.optimise and not context.aliases.function.on_device else ():
+        for block in self.structure.frequency if context.optimise and self.prices.rereads else ():
             for store in (stmt for stmt in block.stmts if stmt.op is ops.STORE):
                 pointer, value = store.args[0], store.args[-1]
                 costly = value.source is not None and value.source.op.cost >= _COSTLY and home.get(value) is block
@@ -138,13 +135,11 @@ class Planner:
         if value in self.kept_by_the_program:
             return ops.LOAD.cost
         cost = sum(stmt.op.cost for stmt in structure.definition[value].walk())
-        if self.context.aliases.function.on_device:
-            # An index that is read from a tape hides which thread owns the element, and so costs an atomic.
-            return 0 if value.source is not None and not value.type.is_float else cost
+        if self.prices.per_thread and value.source is not None and not value.type.is_float:
+            return 0
         loop = next((stmt for stmt in structure.enclosing(structure.home[value]) if stmt.op in ops.LOOPS), None)
-        # Vectors make arithmetic cheaper, but not the way to main memory.
         in_lanes = loop is not None and not self.context.settings.cached and self.runs_in_lanes(loop)
-        return cost / _GAIN_FROM_LANES if in_lanes else cost
+        return cost / self.prices.gain_from_lanes if in_lanes else cost
 
     def tape_cost(self, key: Key) -> float:
         if self.is_late_shadow(key) or key[0].made_by(ops.BUDGET):
@@ -156,13 +151,12 @@ class Planner:
         size += 16 * value.type.is_pointer  # what is known of its aliases is lost
         if structure.frequency[structure.home[value]] == 1:
             return 1  # a register
-        per_byte = _COST_PER_CACHED_BYTE if self.context.settings.cached else _COST_PER_BYTE
-        if self.context.aliases.function.on_device:
+        prices, settings = self.prices, self.context.settings
+        if prices.per_thread and settings.piece:
             around = structure.enclosing(structure.home[value])
-            if self.context.settings.piece and all(stmt.op is ops.IF or stmt.loop.grid for stmt in around):
+            if all(stmt.op is ops.IF or stmt.loop.grid for stmt in around):
                 return 1  # a register of each thread
-            per_byte = _COST_PER_DEVICE_BYTE
-        return _COST_PER_VALUE + per_byte * size
+        return prices.value + (prices.cached_byte if settings.cached else prices.byte) * size
 
     def choose(self, needed: Iterable[Key]) -> list[Key]:
         """The values to tape. Whatever else is needed is at hand, or is computed again from those."""

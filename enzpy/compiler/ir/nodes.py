@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 
 from enzpy.compiler.ir.attributes import NONE, PLAIN_LOOP, Allocation, Attributes, Branch, Launch, Loop
 from enzpy.compiler.ir.types import BOOL, INT, INT_MAX, INT_MIN, Type
+from enzpy.compiler.job.target import Target
 from enzpy.errors import Span
 
 if TYPE_CHECKING:
@@ -271,7 +272,12 @@ class Function:
     arrays: Mapping[Value, Extent] = field(default_factory=dict)
     overlapping: bool = False  # whether the arrays that it is given may share memory
     discarded: frozenset[Value] = frozenset()  # arrays whose final contents the caller does not want
-    on_device: bool = False  # whether its arrays are on the GPU
+    target: Target = field(default_factory=Target.host)
+
+    @property
+    def on_device(self) -> bool:
+        return self.target.on_device
+
     remarks: tuple[Remark, ...] = ()
 
     def with_body(self, body: Block) -> Function:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from enzpy.compiler.job.classification import Kind
 from enzpy.compiler.job.manifest import Step
+from enzpy.compiler.job.target import Target
 from enzpy.modes import Mode
 
 ENTRIES = ("enzpy_entry", "enzpy_resume")  # the symbols that compiled code exports; the second in split mode only
@@ -37,6 +38,7 @@ class Job:
     native_entry: bool = False  # whether it is to be called without Python too
     # The labels of arrays that overlap within an argument that is copied, although one of the copies is written.
     joined: tuple[tuple[str, str], ...] = ()
+    target: Target = field(default_factory=Target.host)  # the driver adds the GPU if it finds an array there
 
     @property
     def key(self) -> str:

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from enzpy.compiler import llvm
 from enzpy.compiler.analysis.lanes import Lanes
 from enzpy.compiler.backend.cpu.lifetimes import Lifetimes
 from enzpy.compiler.backend.cpu.routines.calls import call_routine
@@ -44,7 +43,7 @@ def formats(values: Sequence[Value]) -> str:
 class CpuProgram(Program):
     def __init__(self, function: Function) -> None:
         super().__init__(function)
-        host = llvm.host()
+        host = function.target
         self.lifetimes = Lifetimes(function, self.aliases)
         self.math = MathLibrary(has_fma=host.has_fma, vector_bits=host.vector_bits)
         self.attributes = (

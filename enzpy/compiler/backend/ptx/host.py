@@ -38,7 +38,8 @@ def lower_for_gpu(function: Function, signature: Signature) -> Lowered:
     splitter.ask(("arrays",), (), [x for parameter, values in signature if parameter.ndim is not None for x in values])
     body = splitter.run(function).body
     body = Block([value for _, (value,) in numbers], body.stmts, body.results)
-    text, requests = lower_for_cpu(replace(function, body=body, arrays={}, overlapping=False, on_device=False), numbers)
+    host = function.target._replace(on_device=False)
+    text, requests = lower_for_cpu(replace(function, body=body, arrays={}, overlapping=False, target=host), numbers)
     return Lowered(text, str(splitter.module), requests, splitter.kernels, splitter.failures.requests)
 
 

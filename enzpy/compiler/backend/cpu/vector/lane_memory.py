@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from enzpy.compiler import llvm
 from enzpy.compiler.analysis.lanes import row_of
 from enzpy.compiler.backend.cpu.vector.gathers import Gather
 from enzpy.compiler.backend.cpu.vector.scatters import Scatter
@@ -232,7 +231,7 @@ class LaneMemory:
         if source.subscripts[-1:] != (counter,) or not self.lanes.is_interleaved(target.pointer):
             return False
         element = source.pointer.type.pointee
-        side = min(v.width, llvm.host().vector_bits // (8 * element.size))
+        side = min(v.width, self.scalar.program.aliases.function.target.vector_bits // (8 * element.size))
         where, scratch = self.offsets(_row_start(source)), self.scalar[target.pointer]
         copy_rows(v, element, side, where, self.scalar[loop.args[0]], scratch, self.tag(target.pointer))
         return True
