@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any, NamedTuple
@@ -25,12 +26,13 @@ def cupy() -> Any:
     return cupy
 
 
-def using(stream: Any) -> AbstractContextManager[Any]:
-    return nullcontext() if stream is None else _made_current(stream)
+def using(stream: Any, arrays: object = None) -> AbstractContextManager[Any]:
+    """`arrays` is kept alive until the stream has done the work."""
+    return nullcontext() if stream is None else _made_current(stream, arrays)
 
 
 @contextmanager
-def _made_current(stream: Any) -> Iterator[None]:
+def _made_current(stream: Any, arrays: object) -> Iterator[None]:
     """`with stream:` would afterwards forget a stream that the user had chosen by its `use`.
 
     CuPy's arrays are made on the current stream and go back to its pool, so each stream waits for the other.
@@ -44,6 +46,20 @@ def _made_current(stream: Any) -> Iterator[None]:
     finally:
         before.use()
         _order(own, before)
+        if arrays is not None and own.ptr != before.ptr and not own.done:
+            done = own.record(cupy().cuda.Event(block=True, disable_timing=True))
+            _keeper().submit(_hold, arrays, done, cupy().cuda.get_device_id())
+
+
+@cache
+def _keeper() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1, "enzpy-streams")
+
+
+def _hold(arrays: object, done: Any, device: int) -> None:
+    """An array that was made on a third stream would go back to the pool of that one, which waits for nothing."""
+    with cupy().cuda.Device(device):
+        done.synchronize()
 
 
 def _order(first: Any, then: Any) -> None:

@@ -71,7 +71,7 @@ class DeviceProgram(Program):
         assert isinstance(fitted, DeviceFitted)
         found, session = fitted.found, Session(self, fitted.found, fitted.arrays)
         scalars = [x for x, p in zip(fitted.values, self.interface.parameters, strict=True) if p.ndim is None]
-        with using(_stream(found)):
+        with using(_stream(found), tuple(found)):
             try:
                 numbers = self.entries[0](session, *scalars)
             finally:
@@ -89,7 +89,7 @@ class DeviceProgram(Program):
 
         def resume(found: Sequence[Any], seeds: Sequence[float]) -> Any:
             session.found = found
-            with using(_stream(found)):
+            with using(_stream(found), (*found, fitted)):
                 # The tape was written on the first pass's stream, and goes back to that stream's pool.
                 switched = (stream := cupy().cuda.get_current_stream()).ptr != first_stream.ptr
                 if switched:
