@@ -17,16 +17,16 @@ from collections.abc import Callable, Collection, Iterator, Sequence, Set
 from dataclasses import replace
 from functools import cache, partial, reduce
 
-from enzpy.compiler.analysis.aliases import Aliases
+from enzpy.compiler.analysis.aliases import Aliases, base_of
 from enzpy.compiler.analysis.dependence import never_equal
 from enzpy.compiler.analysis.flow import defined_inside, definitions
 from enzpy.compiler.gpu.ownership import Collisions
 from enzpy.compiler.ir import matrices, ops
-from enzpy.compiler.ir.attributes import Multiplication
+from enzpy.compiler.ir.attributes import PARALLEL, Atomic, Multiplication
 from enzpy.compiler.ir.launches import is_launch, is_phase
 from enzpy.compiler.ir.maps import FEW_TERMS
 from enzpy.compiler.ir.matrices import MATMUL, Matrix
-from enzpy.compiler.ir.nodes import FALSE, ONE, TRUE, Access, Block, Function, Stmt, Value, const, zero
+from enzpy.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Access, Block, Function, Stmt, Value, const, zero
 from enzpy.compiler.ir.regions import Region, flat
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import F32, F64, INT, pointer
@@ -37,6 +37,7 @@ from enzpy.compiler.widening.twins import REPEATING, Planner, Twin, adds_float32
 from enzpy.compiler.widening.workspaces import widen_workspaces
 
 _SPARSE, _FEW_SPARSE_TERMS = 8, 4096  # a twin with so many elements for each term is not worth making for so few
+_STRIP = 8  # the elements that one thread of the device adds back
 _MOST_DEVICE_PRODUCTS = 1024  # that one is cut into, as each is a call from Python
 
 
@@ -69,7 +70,7 @@ def _widen(function: Function, roots: Set[Value]) -> Function:
 
 def _terms(add: Stmt) -> list[Term]:
     """Where it adds, from the base of its pointer."""
-    terms = list(zip(add.access.subscripts, add.access.strides, strict=True)) if add.op is ops.ACCUMULATE else []
+    terms = list(zip(add.access.subscripts, add.access.strides, strict=True)) if add.op is not MATMUL else []
     target = add.args[0]
     while moved := target.made_by(ops.OFFSET):
         target = moved.args[0]
@@ -86,6 +87,10 @@ class _Widener(Rewriter):
         self.parent = {s: stmt for stmt in function.body.walk() for block in stmt.blocks for s in block.stmts}
         self.twins: dict[Stmt, Twin] = {}  # for the accesses that go to one
         self.nests: dict[Stmt, set[Stmt]] = {}  # the accesses for whose sake a nest has two versions
+        listed = (twin.bases for twins in sites.values() for twin in twins.values() if twin.listing)
+        roots = self.aliases.roots_of(() if self.on_device else (base for bases in listed for base in bases))
+        self.measured = {x for x in roots if x in self.aliases.makers and self.aliases.makers[x].op is ops.ALLOC}
+        self.arrays, self.largest = dict(function.arrays), Access(self.b.alloc(INT, ONE, zeroed=True, name="largest"))
         self.workspaces: set[Value] = set()  # the new arrays of kernels, which are widened whole
 
     def around(self, stmt: Stmt) -> list[Stmt]:
@@ -93,6 +98,9 @@ class _Widener(Rewriter):
         return [self.parent[stmt], *self.around(self.parent[stmt])] if stmt in self.parent else []
 
     def copy(self, stmt: Stmt) -> Sequence[Value]:
+        if stmt.op is ops.ALLOC and stmt.result in self.measured:
+            elements = self.b.product(self.values(stmt.args))
+            self.b.add_stmt(ops.ATOMIC, (*self.largest.args, elements), [Value(INT)], attrs=Atomic("max"))
         twins = self.sites[stmt].values() if stmt in self.sites else ()
         if twins:
             census = None if self.on_device else Census(self, stmt, self.aliases)  # the host would wait for it
@@ -127,6 +135,7 @@ class _Widener(Rewriter):
 
     def is_crowded(self, add: Stmt, twin: Twin, site: Stmt, size: Value) -> Value:
         b, loops, terms = self.b, self.repeating(add, twin, site), _terms(add)
+        terms += _terms(twin.listing) if twin.listing else ()
         launch = next(filter(is_launch, self.around(add)), None)
         in_block = launch in self.around(site)
         if launch and add.op is ops.ACCUMULATE:
@@ -160,7 +169,18 @@ class _Widener(Rewriter):
             if len(reaches) == len(twin.adds):
                 low, high = reduce(b.min, (x for x, _ in reaches)), reduce(b.max, (x for _, x in reaches))
                 return {base: (low, b.add(b.sub(high, low), 1))}
+        if twin.listing and (longest := self.longest(base)):  # a view may start at either end
+            return {base: (b.emit(ops.NEG, longest), b.mul(longest, 2))}
         return {whole.base: b.reach(*b.layout(whole.extent, self.__getitem__)) for whole in twin.wholes or ()}
+
+    def longest(self, pointer: Value) -> Value | None:
+        """How many elements the arrays that it may point into have at most."""
+        b, roots = self.b, self.aliases.roots(pointer)
+        given = [self.arrays[root] for root in roots if root in self.arrays]
+        if len(given) + len(roots & self.measured) < len(roots):
+            return None
+        sizes = (b.reach(*b.layout(extent, self.__getitem__))[1] for extent in given)
+        return reduce(b.max, sizes, b.load(self.largest))
 
     def reach(self, add: Stmt, site: Stmt) -> tuple[Value, Value] | None:
         b, loops = self.b, [stmt for stmt in self.within(add, site) if stmt.op in ops.LOOPS]
@@ -175,9 +195,11 @@ class _Widener(Rewriter):
     def begin(self, twin: Twin, site: Stmt) -> Iterator[Callable[[], None]]:
         """Allocate the twin, and give what adds it back."""
         b, stretches = self.b, self.stretches(twin, site)
-        if not stretches:
+        slots = self.reach(twin.listing, site) if twin.listing else (ZERO, ZERO)
+        if not (stretches and slots):
             return
-        size = reduce(b.max, (elements for _, elements in stretches.values()))
+        rows = b.max(b.add(b.sub(slots[1], slots[0]), 1), 0)
+        size = b.mul(rows, reduce(b.max, (elements for _, elements in stretches.values())))
         tests = {add: test for add in twin.adds if (test := self.is_crowded(add, twin, site, size)) is not FALSE}
         if not tests:
             return
@@ -191,19 +213,41 @@ class _Widener(Rewriter):
                 self.nests.setdefault(self.nest_of(access, site), set()).add(access)
         for base, (lowest, elements) in stretches.items():
             count = b.select(twin.needed, b.max(elements, 0), 0)
-            memory = b.alloc(F64, count, zeroed=True, name="twin")
-            twin.origins[base] = b.offset(memory, b.emit(ops.NEG, lowest))
-            yield partial(self.add_back, b.offset(self[base], lowest), memory, count)
+            memory = b.alloc(F64, b.mul(rows, count), zeroed=True, name="twin")
+            twin.origins[base] = b.offset(memory, b.emit(ops.NEG, b.add(lowest, b.mul(slots[0], elements))))
+            if twin.listing:
+                first = b.offset(self[base_of(twin.listing.args[0])], slots[0])
+                yield partial(self.add_rows_back, first, b.select(twin.needed, rows, 0), lowest, memory, count)
+            else:
+                yield partial(self.add_back, partial(b.offset, self[base], lowest), memory, count)
 
-    def add_back(self, target: Value, memory: Value, count: Value) -> None:
+    def add_rows_back(self, slots: Value, rows: Value, lowest: Value, memory: Value, count: Value) -> None:
+        b = self.b
+
+        def row(index: tuple[Value, ...]) -> None:
+            own = b.offset(memory, b.mul(index[0], count))
+            self.add_back(lambda: b.offset(b.load(Access(slots, index, (ONE,))), lowest), own, count)
+
+        b.nest([rows], row)
+
+    def add_back(self, target: Callable[[], Value], memory: Value, count: Value) -> None:
         b = self.b
 
         def element(index: tuple[Value, ...]) -> None:
             total = b.load(Access(memory, index, (ONE,)))
             # Where nothing was added there may be no element.
-            b.branch(b.ne(total, 0.0), lambda: b.accumulate(Access(target, index, (ONE,)), b.cast(total, F32)))
+            b.branch(b.ne(total, 0.0), lambda: b.accumulate(Access(target(), index, (ONE,)), b.cast(total, F32)))
 
-        b.nest([count], element)
+        def strip(thread: Value, _: object) -> None:
+            for k in range(_STRIP):
+                place = b.add(b.mul(thread, _STRIP), k)
+                b.branch(b.lt(place, count), partial(element, (place,)))
+
+        if self.on_device:
+            threads = b.emit(ops.FLOOR_DIV, b.add(count, _STRIP - 1), _STRIP)
+            b.loop(threads, (), strip, ops.FOR, PARALLEL)
+        else:
+            b.nest([count], element)
 
     # Versions.
 
@@ -239,7 +283,12 @@ class _Widener(Rewriter):
         def wide() -> Sequence[Value]:
             if twin.searched:
                 return self.search(stmt, twin, list(twin.origins))
-            return self.through(stmt, self.rebased(stmt.args[0], twin.origins))
+            target = self.rebased(stmt.args[0], twin.origins)
+            if twin.listing:
+                ((_, elements),) = twin.stretches.values()
+                slot = self.b.dot(*map(self.values, zip((ZERO, ONE), *_terms(twin.listing), strict=True)))
+                target = self.b.offset(target, self.b.mul(slot, elements))
+            return self.through(stmt, target)
 
         return self.b.branch(twin.needed, wide, partial(super().copy, stmt))
 

@@ -10,7 +10,7 @@ from functools import cache
 
 from enzpy.compiler.analysis.aliases import Aliases, base_of
 from enzpy.compiler.analysis.extents import Extents, Whole
-from enzpy.compiler.analysis.flow import defined_inside
+from enzpy.compiler.analysis.flow import defined_inside, definitions
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Recursion
 from enzpy.compiler.ir.matrices import MATMUL
@@ -33,6 +33,7 @@ class Twin:
     wholes: list[Whole] | None  # None if their extents are not known
     others: list[Stmt]  # the loads and stores
     searched: bool = False  # which array an addition goes to is told by its address
+    listing: Stmt | None = None  # what loads the base from a list, each of whose slots then has a row of the twin
     adds: list[Stmt] = field(default_factory=list)
     needed: Value = FALSE
     origins: dict[Value, Value] = field(default_factory=dict)  # what stands for each base
@@ -46,7 +47,7 @@ class Planner:
         self.aliases, self.extents = Aliases(replace(function, overlapping=False)), Extents(function)
         self.may_overlap = frozenset(roots).intersection(function.body.params) if function.overlapping else ()
         self.inside, self.touches, self.twin_at = cache(defined_inside), cache(self._touches), cache(self._twin_at)
-        self.function = function
+        self.function, self.definitions = function, definitions(function.body)
         self.sites: dict[Stmt, dict[object, Twin]] = defaultdict(dict)
         for add, around in _additions(function.body, ()):
             if self.aliases.roots(add.args[0]) <= roots:
@@ -87,10 +88,20 @@ class Planner:
             if base not in self.inside(site):
                 apart = not any(self.aliases.may_alias(stmt.args[0], base) for stmt in others)
                 return Twin(frozenset((base,)), None, []) if apart else None
-            wholes = None if others or not roots <= _in_scope(self.function.body, site) else self.extents.of(roots)
-            return Twin(roots, wholes, [], searched=True) if wholes else None
+            if others:
+                return None
+            if roots <= _in_scope(self.function.body, site) and (wholes := self.extents.of(roots)):
+                return Twin(roots, wholes, [], searched=True)
+            return self._twin_of_list(site, base)
         bases = frozenset(whole.base for whole in wholes)
         return Twin(bases, wholes, others) if bases.isdisjoint(self.inside(site)) else None
+
+    def _twin_of_list(self, site: Stmt, base: Value) -> Twin | None:
+        load = self.definitions.get(base)
+        if load is None or load.op is not ops.LOAD or base_of(load.args[0]) in self.inside(site):
+            return None
+        unchanged = self.aliases.effects(site).writes.isdisjoint(self.aliases.roots(load.args[0]))
+        return Twin(frozenset((base,)), None, [], listing=load) if unchanged else None
 
 
 def _in_scope(block: Block, site: Stmt) -> set[Value]:
