@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from enzpy import errors
 from enzpy.compiler.job.description import Interface
 from enzpy.rules.custom import External
 from enzpy.runtime.logs import ARCHIVE, Answer, Cursor, Log, cursors_of
@@ -182,7 +183,8 @@ def _exception_class(name: str | int, found: Sequence[Any]) -> type[BaseExceptio
     if isinstance(name, int):
         return found[name]  # type: ignore[no-any-return]
     name = name.rpartition(".")[2]
-    return getattr(builtins, name, None) or getattr(np.linalg, name, None) or getattr(np.exceptions, name)  # type: ignore[no-any-return]
+    home = next(module for module in (builtins, np.linalg, np.exceptions, errors) if hasattr(module, name))
+    return getattr(home, name)  # type: ignore[no-any-return]
 
 
 @lru_cache(maxsize=256)

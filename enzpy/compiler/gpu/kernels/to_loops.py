@@ -8,7 +8,8 @@ from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import use_counts
 from enzpy.compiler.gpu.kernels.extremes import settle_extremes
 from enzpy.compiler.gpu.kernels.phases import cut
-from enzpy.compiler.gpu.kernels.races import refuse_races
+from enzpy.compiler.gpu.kernels.races import races_refused
+from enzpy.compiler.gpu.kernels.scatters import settle_scatters
 from enzpy.compiler.gpu.kernels.workspaces import place_workspaces
 from enzpy.compiler.gpu.literals import evaluate, trip_count
 from enzpy.compiler.ir import ops
@@ -30,8 +31,7 @@ def kernels_as_loops(function: Function) -> Function:
     function = drop_dead_code(function)
     function = settle_extremes(_Preparation(function).run(function))
     function = drop_dead_code(_Phases(function).run(function))
-    refuse_races(drop_dead_code(forward_memory(function)))
-    return function
+    return settle_scatters(races_refused(drop_dead_code(forward_memory(function))) or function)
 
 
 class _Preparation(Rewriter):
