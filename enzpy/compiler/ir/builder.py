@@ -137,7 +137,7 @@ class Builder:
         if op.commutative and (not args[0].serial or (0 < args[1].serial < args[0].serial and not ordered)):
             args = (args[1], args[0])
         if type_ is None:
-            type_ = BOOL if op.predicate else INT if op is ops.DISTANCE else args[op is ops.SELECT].type
+            type_ = fold.result_type(op, args)
         if (simpler := fold.simplify(self, op, args, type_)) is not None:
             return simpler
         form = fold.linear_result(op, args) if type_ is INT else None
@@ -155,9 +155,7 @@ class Builder:
 
     def _place(self, op: Op, args: tuple[Value, ...], type_: Type, attrs: Attributes, form: Linear | None) -> Value:
         result = Value(type_)
-        if type_ is INT:
-            low, high = fold.interval(op, args) if form is None else (form.low, form.high)
-            result.form, result.low, result.high = form, max(low, INT_MIN), min(high, INT_MAX)
+        fold.bound(result, op, args, form)
         home = self.landing(args)
         result.source = Stmt(op, args, (result,), (), attrs, self.span)
         home.stmts.append(result.source)

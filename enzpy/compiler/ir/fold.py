@@ -53,6 +53,17 @@ def _number(value: Value) -> Any:
     return number
 
 
+def result_type(op: Op, args: Sequence[Value]) -> Type:
+    return BOOL if op.predicate else INT if op is ops.DISTANCE else args[op is ops.SELECT].type
+
+
+def bound(result: Value, op: Op, args: Sequence[Value], form: Linear | None) -> None:
+    """Note on the result of a pure op, if it is an integer, its linear form and its range."""
+    if result.type is INT:
+        low, high = interval(op, args) if form is None else (form.low, form.high)
+        result.form, result.low, result.high = form, max(low, INT_MIN), min(high, INT_MAX)
+
+
 def linear_result(op: Op, args: Sequence[Value]) -> Linear | None:
     if op is ops.ADD:
         return linear(args[0]) + linear(args[1])

@@ -11,10 +11,10 @@ from enzpy.compiler.ir.nodes import Block, Const, Function, Stmt, Value
 
 
 def show(function: Function) -> str:
-    return "".join(f"{line}\n" for line in _Printer().function(function))
+    return "".join(f"{line}\n" for line in Printer().function(function))
 
 
-class _Printer:
+class Printer:
     def __init__(self) -> None:
         self._names: dict[Value, str] = {}
         self._uses: Counter[str | None] = Counter()
