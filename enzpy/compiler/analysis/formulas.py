@@ -8,7 +8,7 @@ from functools import cached_property
 
 from enzpy.compiler.analysis.activity import Activity, primal_statements
 from enzpy.compiler.analysis.flow import reachable
-from enzpy.compiler.analysis.sums import Sums
+from enzpy.compiler.analysis.reductions import Reductions
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.matrices import MATMUL
 from enzpy.compiler.ir.nodes import Block, Stmt, Value
@@ -34,8 +34,8 @@ def is_seed(stmt: Stmt) -> bool:
 class Formulas:
     """A formula runs through pure ops, branches, sums and temporary arrays. It ends at the state of a recurrence."""
 
-    def __init__(self, body: Block, active: Activity, sums: Callable[[], Sums]) -> None:
-        self.body, self.active, self._sums = body, active, sums
+    def __init__(self, body: Block, active: Activity, reductions: Callable[[], Reductions]) -> None:
+        self.body, self.active, self._reductions = body, active, reductions
         self.inputs = set(map(active.node, body.params))
         self.all = list(primal_statements(body))
         self.stmts = [s for s in self.all if s.op.pure and s.result.type.is_float and s.result in active]
@@ -107,7 +107,7 @@ class Formulas:
     def _carried_state(self) -> set[Value]:
         carried = ((s, k) for s in self.all if s.op in ops.LOOPS for k, x in enumerate(s.results) if x in self.active)
         floats = ((loop, k) for loop, k in carried if loop.results[k].type.is_float)
-        return {loop.body.params[1 + k] for loop, k in floats if not self._sums().is_sum(loop, k)}
+        return {loop.body.params[1 + k] for loop, k in floats if not self._reductions().is_sum(loop, k)}
 
     def _is_state(self, node: Value) -> bool:
         if not node.type.is_pointer:

@@ -7,13 +7,12 @@ lanes, and *varying* otherwise. Scratch memory that holds varying values has its
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import Enum, auto
 
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.dependence import meet_only_in_sums, only_reads_ahead
-from enzpy.compiler.analysis.flow import defined_inside, use_counts
-from enzpy.compiler.analysis.sums import Sums
+from enzpy.compiler.analysis.flow import defined_inside
+from enzpy.compiler.analysis.reductions import Reductions, Search
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.nodes import ONE, Access, Block, Stmt, Value, literal
@@ -27,19 +26,13 @@ class Carry(Enum):
     """How a value that the loop carries is put together from its lanes."""
 
     SUM = auto()
-    EXTREME = auto()  # a running minimum or maximum
-    FOLLOWER = auto()  # set whenever the extreme is
+    MINIMUM = auto()
+    MAXIMUM = auto()
+    WINNER = auto()  # the extreme of a search, or a follower of it
     DELAY = auto()  # what the iteration before gave
 
 
-@dataclass(frozen=True)
-class Search:
-    """The comparison by which a loop replaces its running extreme."""
-
-    position: int
-    condition: Value
-    largest: bool
-    strict: bool  # so the first of equals wins
+_REDUCTIONS = {ops.ADD: Carry.SUM, ops.MIN: Carry.MINIMUM, ops.MAX: Carry.MAXIMUM}
 
 
 class Lanes:
@@ -154,73 +147,19 @@ class Lanes:
     # Carried values.
 
     def _classify_carries(self) -> bool:
-        loop, body = self.loop, self.loop.body
-        if not loop.results:
-            return True
-        if any(result.type.is_pointer for result in loop.results):
-            return False
-        sums, self._uses = Sums(Block((), (loop,), ())), use_counts(body)
-        self.search = next(filter(None, map(self._search_at, range(len(loop.results)))), None)
-        for k in range(len(loop.results)):
-            if self.search and k == self.search.position:
-                self.carries.append(Carry.EXTREME)
-            elif self._follows(k):
-                self.carries.append(Carry.FOLLOWER)
-            elif sums.is_sum(loop, k) and loop.results[k].type.size > 1:
-                self.carries.append(Carry.SUM)
-            elif self._is_plain_extreme(k):
-                self.carries.append(Carry.EXTREME)
-            elif self._is_delay(k):
+        loop, reductions = self.loop, Reductions(Block((), (self.loop,), ()))
+        self.search = search = reductions.search(loop)
+        for k, result in enumerate(loop.results):
+            if result.type.is_pointer:
+                return False
+            if search and (k == search.position or k in search.followers):
+                self.carries.append(Carry.WINNER)
+            elif result.type.size > 1 and (op := reductions.combiner(loop, k)) and op in _REDUCTIONS:
+                self.carries.append(_REDUCTIONS[op])
+            elif reductions.is_delay(loop, k):
                 self.carries.append(Carry.DELAY)
             else:
                 return False
-        chosen = self.carries.count(Carry.FOLLOWER)
-        if self.search is None:
-            return True
-        by_select = body.results[self.search.position].made_by(ops.SELECT) is not None
-        return self._uses[self.search.condition] == chosen + by_select
-
-    def _search_at(self, k: int) -> Search | None:
-        param, yielded = self.loop.body.params[1 + k], self.loop.body.results[k]
-        update = yielded.made_by(ops.SELECT, ops.MIN, ops.MAX)
-        if update is None or param not in update.args or self._uses[param] != 2 or self._uses[yielded] != 1:
-            return None
-        if update.op is not ops.SELECT and param.type.is_float:
-            return None  # a NaN would end the search in its own lane only
-        candidate = update.args[1] if update.op is ops.SELECT or update.args[0] is param else update.args[0]
-        tests = (stmt for stmt in self.loop.body.stmts if stmt.op in (ops.LT, ops.LE))
-        test = next((stmt for stmt in tests if set(stmt.args) == {param, candidate}), None)
-        if test is None or candidate is param:
-            return None
-        largest = test.args[0] is param
-        fits = update.args[0] is test.result if update.op is ops.SELECT else largest == (update.op is ops.MAX)
-        return Search(k, test.result, largest, test.op is ops.LT) if fits else None
-
-    def _follows(self, k: int) -> bool:
-        param, yielded = self.loop.body.params[1 + k], self.loop.body.results[k]
-        choice = yielded.made_by(ops.SELECT)
-        if choice is None or self.search is None or self._uses[param] != 1 or self._uses[yielded] != 1:
-            return False
-        return choice.args[0] is self.search.condition and choice.args[2] is param
-
-    def _is_plain_extreme(self, k: int) -> bool:
-        param, yielded = self.loop.body.params[1 + k], self.loop.body.results[k]
-        update = yielded.made_by(ops.MIN, ops.MAX)
-        return update is not None and param in update.args and self._uses[param] == self._uses[yielded] == 1
-
-    def _is_delay(self, k: int) -> bool:
-        """Whether what it yields is ready before it is first used, and so cannot depend on it."""
-        body = self.loop.body
-        param, yielded = body.params[1 + k], body.results[k]
-        for _ in body.results:  # it may pass through other delays
-            yielded = body.results[body.params.index(yielded) - 1] if yielded in body.params[1:] else yielded
-        if yielded in body.params[1:]:
-            return False
-        for stmt in body.stmts:
-            if param in stmt.free:
-                return yielded not in self.inside or yielded is self.counter
-            if yielded in stmt.results:
-                break
         return True
 
 

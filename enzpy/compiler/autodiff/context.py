@@ -10,9 +10,9 @@ from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import reachable
 from enzpy.compiler.analysis.formulas import Formulas
 from enzpy.compiler.analysis.overwrites import Overwrites
+from enzpy.compiler.analysis.reductions import Reductions
 from enzpy.compiler.analysis.ruled_zeros import results_with_true_zeros
 from enzpy.compiler.analysis.singularities import Singularities
-from enzpy.compiler.analysis.sums import Sums
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Atomic, Callback, Rule
 from enzpy.compiler.ir.builder import Builder
@@ -38,12 +38,12 @@ class Context:
         return Overwrites(self.body, self.aliases)
 
     @cached_property
-    def sums(self) -> Sums:
-        return Sums(self.body)
+    def reductions(self) -> Reductions:
+        return Reductions(self.body)
 
     @cached_property
     def formulas(self) -> Formulas:
-        return Formulas(self.body, self.active, lambda: self.sums)
+        return Formulas(self.body, self.active, lambda: self.reductions)
 
     @cached_property
     def singularities(self) -> Singularities:

@@ -154,7 +154,7 @@ def only_sums(loop: Stmt, context: Context) -> bool:
     """Whether derivatives pass between the iterations only through sums, so that their order is free."""
     carried = loop.body.params[1:]
     return all(
-        context.sums.is_sum(loop, k)
+        context.reductions.is_sum(loop, k)
         for k, param in enumerate(carried)
         if param.type.is_float and param in context.active
     ) and independent_iterations(loop, context.aliases, defined_inside(loop), context.active.__contains__)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from enzpy.compiler.analysis.aliases import Aliases
-from enzpy.compiler.analysis.sums import Sums
+from enzpy.compiler.analysis.reductions import Reductions
 from enzpy.compiler.backend.scalars import lower_pure
 from enzpy.compiler.backend.text import Code, Module, literal_text, llvm_type, memory_type
 from enzpy.compiler.ir import ops
@@ -19,14 +19,14 @@ class Program:
 
     def __init__(self, function: Function) -> None:
         self.function, self.aliases = function, Aliases(function)
-        sums = Sums(function.body)
+        reductions = Reductions(function.body)
         self.accumulations = {
             addition
             for loop in function.body.walk()
             if loop.op in ops.LOOPS
             for k, result in enumerate(loop.results)
-            if result.type.is_float
-            for addition in sums.additions(loop, k) or ()
+            if result.type.is_float and (found := reductions.reduction(loop, k)) and found.op is ops.ADD
+            for addition in found.steps
         }
         self._leaders: dict[Value, Value] = {}
         for stmt in function.body.walk():

@@ -19,7 +19,7 @@ from enzpy.compiler.analysis.accesses import Accesses, Pair, Touch
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.extents import Extents
 from enzpy.compiler.analysis.flow import use_counts
-from enzpy.compiler.analysis.sums import Sums
+from enzpy.compiler.analysis.reductions import Reductions
 from enzpy.compiler.checks.inspector import Inspector
 from enzpy.compiler.checks.separation import Separation
 from enzpy.compiler.ir import ops
@@ -43,7 +43,7 @@ def _is_due(stmt: Stmt) -> bool:
 class _Versioner(Rewriter):
     def __init__(self, function: Function) -> None:
         super().__init__()
-        self.aliases, self.extents, self.sums = Aliases(function), Extents(function), Sums(function.body)
+        self.aliases, self.extents, self.reductions = Aliases(function), Extents(function), Reductions(function.body)
         stmts, uses = list(function.body.walk()), use_counts(function.body)
         self.reversed = {nested for stmt in stmts if stmt.op is ops.REVERSE for nested in stmt.walk()}
         self.stopped = {stmt.args[0] for stmt in stmts if stmt.op is ops.STOP and uses[stmt.args[0]] == 1}
@@ -71,7 +71,7 @@ class _Versioner(Rewriter):
         """Emit the condition under which its iterations may run in any order."""
         for k, result in enumerate(loop.results if loop in self.reversed else ()):
             holds_floats = (result.type.element or result.type).is_float
-            if holds_floats and not (self.sums.is_sum(loop, k) or self.is_idle(loop, k)):
+            if holds_floats and not (self.reductions.is_sum(loop, k) or self.is_idle(loop, k)):
                 name = f"`{result.name}`" if result.name else "a value"
                 return self.in_order(loop, f"{name} passes from one iteration to the next, and is not only added to")
         accesses = Accesses(loop, self.aliases)

@@ -12,8 +12,8 @@ from functools import partial
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.extents import Extents, Whole
 from enzpy.compiler.analysis.flow import defined_inside
+from enzpy.compiler.analysis.reductions import Reductions
 from enzpy.compiler.analysis.sharing import Sharing
-from enzpy.compiler.analysis.sums import Sums
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import COLD_LOOP, Loop, Phase, Recursion
 from enzpy.compiler.ir.matrices import LINALG, MATMUL
@@ -40,7 +40,7 @@ def _is_parallel(stmt: Stmt) -> bool:
 class _Cutter(Rewriter):
     def __init__(self, function: Function) -> None:
         super().__init__()
-        self.aliases, self.extents, self.sums = Aliases(function), Extents(function), Sums(function.body)
+        self.aliases, self.extents, self.reductions = Aliases(function), Extents(function), Reductions(function.body)
         self.in_task = False
         self.redirected: Sequence[Stmt] = ()
         self.first: Value = TRUE  # whether this is the task that works in place
@@ -68,7 +68,7 @@ class _Cutter(Rewriter):
             ops.CALLBACK not in loop.ops
             and made <= self.aliases.private_to(loop.body)
             and all(stmt.attr(Recursion).label in labels for stmt in loop.walk() if stmt.op is ops.RECURSE)
-            and all(result.type.size > 1 and self.sums.is_sum(loop, k) for k, result in enumerate(loop.results))
+            and all(result.type.size > 1 and self.reductions.is_sum(loop, k) for k, result in enumerate(loop.results))
         )
 
     def work(self, block: Block, inside: set[Value]) -> Value:

@@ -14,7 +14,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from enzpy.compiler.analysis.flow import Flows, defined_inside, edges_of, reachable
-from enzpy.compiler.analysis.sums import Sums
+from enzpy.compiler.analysis.reductions import Reductions
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import CONTRACT, Recursion
 from enzpy.compiler.ir.launches import is_launch, is_phase
@@ -62,7 +62,7 @@ def _sums(stmts: Sequence[Stmt], carriers: Sequence[Stmt]) -> Iterator[set[Value
 class _Widener(Rewriter):
     def __init__(self, function: Function) -> None:
         super().__init__()
-        self.sums, self.on_device = Sums(function.body), function.on_device
+        self.reductions, self.on_device = Reductions(function.body), function.on_device
         launches = (stmt for stmt in function.body.walk() if self.on_device and is_launch(stmt))
         self.in_kernels = {stmt for launch in launches for stmt in launch.body.walk()}
         self.wanted: set[Value] = set()  # the old values that are to be float64
@@ -85,7 +85,7 @@ class _Widener(Rewriter):
             if params and terms(stmt) <= (FEW_TERMS_IN_A_BLOCK if stmt in self.in_kernels else FEW_TERMS):
                 if members <= (inside := defined_inside(stmt)):
                     return
-                if len(params) == 1 and self.sums.is_sum(stmt, stmt.body.params.index(params[0]) - 1):
+                if len(params) == 1 and self.reductions.is_sum(stmt, stmt.body.params.index(params[0]) - 1):
                     self.restarted.add(params[0])
                     members = members - inside
         self.wanted |= members

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
+from enzpy.compiler.analysis.reductions import Reductions, identity
 from enzpy.compiler.backend.lowering import Lowering, Program
 from enzpy.compiler.backend.ptx import warps
 from enzpy.compiler.backend.ptx.hazards import Hazards
@@ -16,7 +17,6 @@ from enzpy.compiler.backend.ptx.storage import Home, Storage
 from enzpy.compiler.backend.ptx.warps import when
 from enzpy.compiler.backend.scalars import lower_pure
 from enzpy.compiler.backend.text import Code, Module, llvm_type
-from enzpy.compiler.gpu.reductions import Reductions, identity
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import NONE, Phase
 from enzpy.compiler.ir.launches import WARP, is_phase

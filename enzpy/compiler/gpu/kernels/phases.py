@@ -12,7 +12,7 @@ from functools import partial
 
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import use_counts
-from enzpy.compiler.analysis.sums import Sums
+from enzpy.compiler.analysis.reductions import Reductions
 from enzpy.compiler.gpu.kernels.uniformity import control_of, varying_values
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Allocation, Shuffle
@@ -73,7 +73,7 @@ class _Cutter:
         self.outer, self.b = outer, outer.b
         self.threads: int = literal(loop.args[0])
         self.index, self.varying = loop.body.params[0], varying_values(loop, aliases)
-        self.uses, self.sums = use_counts(loop.body), Sums(loop.body)
+        self.reductions = Reductions(loop.body)
         self.repeatable = {self.index}  # functions of the thread's index and of what all threads agree on
         self.arrays: dict[Value, Value] = {}  # where each of the others is kept
         self.local_arrays: dict[Value, tuple[Value, int]] = {}  # the memory of all threads, and the size of each part
@@ -114,8 +114,8 @@ class _Cutter:
     def flush(self, finish: Action | None = None) -> None:
         """End the phase, with `finish` as its last action."""
         stmts, self.pending = self.pending, []
-        inside = use_counts(Block((), stmts, ()))
-        lasting = [result for stmt in stmts for result in stmt.results if self.uses[result] > inside[result]]
+        uses, inside = self.reductions.uses, use_counts(Block((), stmts, ()))
+        lasting = [result for stmt in stmts for result in stmt.results if uses[result] > inside[result]]
         arrays = [self.per_thread(value.type, value.name) for value in lasting]
 
         def run(thread: _Thread) -> None:
@@ -221,7 +221,7 @@ class _Cutter:
         sums = {
             a: params[k]
             for k, a in zip(own, arrays, strict=True)
-            if params[k].type.is_float and self.sums.is_sum(stmt, k)
+            if params[k].type.is_float and self.reductions.is_sum(stmt, k)
         }
         self.arrays.update((params[k], array) for k, array in zip(own, arrays, strict=True))
         outer.env.update((param, zero(param.type)) for param in sums.values())

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import defined_inside
+from enzpy.compiler.analysis.reductions import identity
 from enzpy.compiler.gpu.offload.nests import FEW, Flattened
-from enzpy.compiler.gpu.reductions import identity
 from enzpy.compiler.ir import matrices, ops
 from enzpy.compiler.ir.attributes import NONE, PARALLEL, ArrayLoop, Multiplication, Product
 from enzpy.compiler.ir.builder import Builder

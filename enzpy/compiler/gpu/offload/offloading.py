@@ -12,9 +12,9 @@ from functools import cache
 from enzpy.compiler.analysis.aliases import Aliases, Roots
 from enzpy.compiler.analysis.dependence import independent_iterations
 from enzpy.compiler.analysis.flow import defined_inside
+from enzpy.compiler.analysis.reductions import Reductions, identity
 from enzpy.compiler.gpu.offload.nests import FEW, Flattened
 from enzpy.compiler.gpu.offload.strips import Strips, column_sums
-from enzpy.compiler.gpu.reductions import Reductions, identity
 from enzpy.compiler.ir import matrices, ops
 from enzpy.compiler.ir.attributes import Atomic, Failure
 from enzpy.compiler.ir.launches import MOST_BLOCKS, add_phase, is_launch, over_blocks
@@ -223,12 +223,12 @@ class _Offloader(Rewriter):
         uses, users, terms = self.reductions.uses, self.reductions.users, []
         stmts, value = loop.body.stmts, loop.body.params[1 + position]
         launches = (stmt for stmt in stmts if self.units.get(stmt) or is_launch(stmt))
-        sums = {x for s in launches for k, x in enumerate(s.results) if self.reductions.sums.is_sum(s, k)}
+        sums = {x for s in launches for k, x in enumerate(s.results) if self.reductions.is_sum(s, k)}
         while uses[value] == len(users[value]) == 1 and (user := users[value][0]) in stmts:
             if user.op is ops.ADD:
                 terms += [term for term in user.args if term is not value and term in sums and uses[term] == 1]
                 value = user.result
-            elif user.op is ops.FOR and self.reductions.sums.is_sum(user, inner := user.args.index(value) - 1):
+            elif user.op is ops.FOR and self.reductions.is_sum(user, inner := user.args.index(value) - 1):
                 value = user.results[inner]
                 terms += [value] if value in sums else [] if user in self.units else self.launched_terms(user, inner)
             else:

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.dependence import meet_only_in_sums
 from enzpy.compiler.analysis.flow import Flows, defined_inside, definitions, reachable
+from enzpy.compiler.analysis.reductions import Reductions
 from enzpy.compiler.gpu.offload.nests import FEW
-from enzpy.compiler.gpu.reductions import Reductions
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import PARALLEL
 from enzpy.compiler.ir.builder import Builder

@@ -1,6 +1,8 @@
-"""Takes the derivative of a compare-and-keep loop through the one iteration that won.
+"""Argmax: takes the derivative of a compare-and-keep loop through the one iteration that won.
 
-The loop is left with no derivative to carry, and only notes the winner. That iteration is then done again after it.
+best = for i carry(b = b0):        _, at = for i carry(b = b0, at = -1):     which carries no derivative
+  yield max b, f(i)           =>     yield max b, f(i), select (b < f(i)), i, at
+                                   best = f(at) if at >= 0 else b0
 """
 
 from __future__ import annotations
@@ -9,6 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from enzpy.compiler.analysis.aliases import Aliases
+from enzpy.compiler.analysis.reductions import Reductions, Replacement
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value, const
 from enzpy.compiler.ir.rewriter import Rewriter
@@ -20,9 +23,7 @@ _REPEATABLE = (ops.ALLOC, ops.LOAD, ops.STORE, ops.ACCUMULATE, ops.CHECK, ops.IF
 class _Kept(NamedTuple):
     """A carried float that an iteration either replaces or leaves alone."""
 
-    update: Stmt
-    replaced_if: bool  # the truth of the update's condition
-    candidate: Value
+    how: Replacement
     makers: Sequence[Stmt]  # what computes the candidate, given only the counter
 
 
@@ -38,7 +39,7 @@ class _Unchecked(Rewriter):
 class _Winners(Rewriter):
     def __init__(self, function: Function) -> None:
         super().__init__()
-        self.aliases = Aliases(function)
+        self.aliases, self.reductions = Aliases(function), Reductions(function.body)
         regions = (stmt for stmt in function.body.walk() if stmt.op is ops.REVERSE)
         self.loops = {stmt for region in regions for stmt in region.walk() if stmt.op in ops.LOOPS}
         self.stopped = {stmt.args[0] for stmt in function.body.walk() if stmt.op is ops.STOP}
@@ -52,7 +53,7 @@ class _Winners(Rewriter):
 
         def body(params: Sequence[Value], winners: Sequence[Value]) -> list[Value]:
             yielded = self.inline(stmt.body, params)
-            for (k, (update, replaced_if, candidate, _)), winner in zip(kept.items(), winners, strict=True):
+            for (k, ((update, replaced_if, candidate), _)), winner in zip(kept.items(), winners, strict=True):
                 if update.op in ops.EXTREMES:
                     # As in forward mode, a running extreme's tie goes to the first operand.
                     first, second = self.values(update.args)
@@ -74,32 +75,21 @@ class _Winners(Rewriter):
     def again(self, loop: Stmt, kept: _Kept, winner: Value, initial: Value) -> Value:
         copier = _Unchecked(self.b)
         copier.env = {value: self[value] for value in loop.free}
-        block = Block(loop.body.params[:1], kept.makers, [kept.candidate])
+        block = Block(loop.body.params[:1], kept.makers, [kept.how.candidate])
         (value,) = self.b.branch(self.b.le(0, winner), lambda: copier.inline(block, [winner]), lambda: [initial])
         self.b.span = loop.span
         return value
 
     def kept(self, loop: Stmt, k: int) -> _Kept | None:
-        body = loop.body
-        param, yielded = body.params[1 + k], body.results[k]
-        update = next((stmt for stmt in body.stmts if yielded in stmt.results), None)
-        if update is None or not param.type.is_float or loop.results[k] in self.stopped:
+        if not loop.results[k].type.is_float or loop.results[k] in self.stopped:
             return None
-        if update.op is ops.IF:
-            cases = [arm.results[update.results.index(yielded)] for arm in update.blocks]
-        elif update.op in (ops.SELECT, *ops.EXTREMES):
-            cases = list(update.args[-2:])
-        else:
+        how = self.reductions.replacement(loop, k)
+        if how is None or not self.reductions.is_only_compared(loop, k):  # or it must carry a derivative after all
             return None
-        if cases.count(param) != 1 or not _only_compared(body, (param, yielded), update):
-            return None
-        replaced_if = cases[1] is param
-        steps = [
-            *body.stmts[: body.stmts.index(update)],
-            *(update.blocks[not replaced_if].stmts if update.blocks else ()),
-        ]
-        makers = self.independent_part(loop, steps, cases[not replaced_if])
-        return None if makers is None else _Kept(update, replaced_if, cases[not replaced_if], makers)
+        before = loop.body.stmts[: loop.body.stmts.index(how.update)]
+        arm = how.update.blocks[not how.replaced_if].stmts if how.update.blocks else ()
+        makers = self.independent_part(loop, [*before, *arm], how.candidate)
+        return None if makers is None else _Kept(how, makers)
 
     def independent_part(self, loop: Stmt, stmts: Sequence[Stmt], wanted: Value) -> list[Stmt] | None:
         """The statements that owe nothing to other iterations, if they are enough to give `wanted`."""
@@ -115,9 +105,3 @@ class _Winners(Rewriter):
                 values.update(stmt.results)
                 memory |= writes
         return None if wanted in values else part
-
-
-def _only_compared(body: Block, values: Sequence[Value], update: Stmt) -> bool:
-    """Otherwise the loop would have to carry a derivative after all."""
-    users = (stmt for stmt in body.stmts if stmt is not update and any(value in stmt.free for value in values))
-    return all(stmt.op.predicate for stmt in users) and sum(result in values for result in body.results) == 1

@@ -98,15 +98,15 @@ class LaneLoop(Vectors):
         code, loop = self.code, self.lanes.loop
         winner = self.winning_lane(state) if self.lanes.search else ""
         for k, (carry, result, vector) in enumerate(zip(self.lanes.carries, loop.results, state, strict=False)):
-            extreme = loop.body.results[k].made_by(ops.MIN, ops.MAX)
             if carry is Carry.SUM:
                 add = "fadd" if result.type.is_float else "add"
                 total = self.total(result.type, vector)
                 self.names[result] = code.let(
                     f"{add} {llvm_type(result.type)} {self.scalar[loop.args[1 + k]]}, {total}"
                 )
-            elif carry is Carry.EXTREME and extreme:
-                how = f"f{extreme.op.name}imum" if result.type.is_float else f"s{extreme.op.name}"
+            elif carry in (Carry.MINIMUM, Carry.MAXIMUM):
+                which = "min" if carry is Carry.MINIMUM else "max"
+                how = f"f{which}imum" if result.type.is_float else f"s{which}"
                 self.names[result] = self.reduce(how, result.type, vector)
             else:
                 last = code.let(f"and i64 {code.let(f'sub i64 {count}, 1')}, {self.width - 1}")
