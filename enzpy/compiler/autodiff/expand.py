@@ -12,6 +12,7 @@ from enzpy.compiler.autodiff.forward import forward
 from enzpy.compiler.autodiff.indeterminate import mark_indeterminate
 from enzpy.compiler.autodiff.kinks import keep_curvature
 from enzpy.compiler.autodiff.reverse import Plan, reverse
+from enzpy.compiler.autodiff.ruled_poles import probe_rules
 from enzpy.compiler.autodiff.ties import settle_ties
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Kind
@@ -30,7 +31,7 @@ def expand(function: Function, optimise: bool, observe: Observer | None = None) 
     contexts = _innermost(function, optimise)
     if overruled := {stmt for context in contexts.values() for stmt in _overruled(context)}:
         return RuleDropper(overruled.__contains__).run(function)
-    for prepare in (settle_ties, keep_curvature, mark_indeterminate):
+    for prepare in (settle_ties, keep_curvature, mark_indeterminate, probe_rules):
         prepared = prepare(function, [context for context in contexts.values() if not context.settings.piece])
         if prepared is not function:
             function, contexts = prepared, _innermost(prepared, optimise)
