@@ -12,7 +12,8 @@ from dask.base import tokenize
 from dask.sizeof import sizeof
 
 from enzpy.dask.shipping import Whole
-from enzpy.runtime.packing import shares_within
+from enzpy.runtime.packing import has_gaps, shares_within
+from enzpy.structures import as_array, survey
 
 
 class Placement:
@@ -21,7 +22,7 @@ class Placement:
         self.futures: list[Any] = [_on_cluster(client, shard) for shard in shards]
         self._ours = [future is None for future in self.futures]  # Dask itself looks after the others
         for k, shard in enumerate(shards):
-            if self._ours[k] and shares_within(shard):
+            if self._ours[k] and (shares_within(shard) or any(has_gaps(as_array(x)) for x in survey(shard).arrays)):
                 self.shards[k] = Whole(shard)
         self._tokens: dict[int, str] = {}  # of each shard as it was first sent
         self.homes: dict[str | None, list[int]] = {}  # the shards on each worker

@@ -71,7 +71,7 @@ def pack_data(tree: Any) -> bytes:
 
 
 class Whole:
-    """A shard that holds something twice, which Dask would part by sending its pieces one by one."""
+    """A shard that holds something twice or has gaps, which would be lost if Dask sent its pieces one by one."""
 
     def __init__(self, value: Any) -> None:
         self.value = value

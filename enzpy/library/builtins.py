@@ -258,6 +258,7 @@ def is_instance(t: Tracer, x: Object, classes: Object, /) -> Object:
         )
     if isinstance(x, View) and t.inputs.is_on_device(x):
         return classes.object is object or classes == Known("cupy.ndarray")
+    t.hints.need_arrays_for(x)
     if issubclass(int, classes.object) != issubclass(float, classes.object):
         _refuse_if_it_may_be_an_int(t, x)
     if issubclass(np.float64, classes.object) != issubclass(float, classes.object):
@@ -309,6 +310,7 @@ def type_of_value(t: Tracer, x: Object, /) -> Object:
         return _for_each_case(t, x, partial(type_of_value, t))
     if isinstance(x, View) and t.inputs.is_on_device(x):
         raise CompileError("the class of an array on the GPU is not known", remedy="use `isinstance(x, cupy.ndarray)`")
+    t.hints.need_arrays_for(x)
     _refuse_if_it_may_be_an_int(t, x)
     _tell_floats_apart(t, x)
     return x.cls if isinstance(x, Record) else t.importer.classes.get(type(x)) or t.importer.own(_python_type(x))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,10 +16,21 @@ from enzpy.compiler.frontend.flow.layouts import same
 from enzpy.compiler.frontend.flow.trees import leaves, map_leaves
 from enzpy.compiler.frontend.python.attributes import find_method
 from enzpy.compiler.frontend.values.numbers import as_bool, type_of
-from enzpy.compiler.frontend.values.objects import UNBOUND, Cell, Entity, Object, Outdated, Record, is_number
+from enzpy.compiler.frontend.values.objects import (
+    UNBOUND,
+    Cell,
+    Entity,
+    Function,
+    Object,
+    Outdated,
+    Partial,
+    Record,
+    is_number,
+)
 from enzpy.compiler.frontend.values.tracer import Tracer, Unreachable
 from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir.attributes import Failure
+from enzpy.compiler.source.dependencies import sliced
 from enzpy.errors import CompileError
 
 
@@ -42,7 +54,7 @@ def derive_attributes(t: Tracer, original: Entity, twin: Entity) -> None:
     for name in derived_names(t, original, twin.attributes):
         twin.attributes[name].value = outdated(twin, name)
     read = [name for cls, name in t.hints.derived_attributes if cls is twin.cls.object]
-    if names := [name for name in read if (cell := twin.cell(name)) and isinstance(cell.value, Outdated)]:
+    if names := [name for name in read if _is_outdated(twin, name)]:
         try:
             values = _computed_again(t, twin, [name for name in given if name in twin.attributes], names)
             for name, value in zip(names, values, strict=True):
@@ -59,6 +71,7 @@ def _computed_again(t: Tracer, x: Record, fields: Sequence[str], names: Sequence
     finish = find_method(t, x, "__post_init__") or find_method(t, x, "__attrs_post_init__")
     if finish is None:
         raise CompileError("it is not set by a `__post_init__`")
+    needed = _only_for(finish, x, fields, names)
     reached: dict[Entity | Cell, Object] = {}
     arrays: list[Object] = []
     map_leaves(t, arrays.append, tuple(x.attributes[name].value for name in fields), made=reached)
@@ -77,7 +90,7 @@ def _computed_again(t: Tracer, x: Record, fields: Sequence[str], names: Sequence
         for cell, value in (*before.items(), *((x.attributes[name], UNBOUND) for name in names)):
             t.assign(cell, value)
         try:
-            t.call(finish)
+            t.call(needed)
         except Unreachable as raised:
             raise CompileError(f"`__post_init__` changes a field or raises: {raised.message}") from None
     if not all(same(writes[cell], value) for cell, value in before.items()):
@@ -89,12 +102,26 @@ def _computed_again(t: Tracer, x: Record, fields: Sequence[str], names: Sequence
     return [locked(writes[x.attributes[name]], False) for name in names]
 
 
+def _only_for(method: Partial, x: Record, fields: Sequence[str], names: Sequence[str]) -> Object:
+    """The rest may log, draw numbers or read files. The attributes that are constants keep what it gave them."""
+    if not isinstance(method.function, Function):
+        return method
+    part, (tree, source) = copy.copy(method.function), method.function.tree()
+    tree = sliced(tree, names, lambda name: name not in fields and bool(x.cell(name)) and not _is_outdated(x, name))
+    part.tree = lambda: (tree, source)
+    return Partial(part, method.args)
+
+
+def _is_outdated(x: Record, name: str) -> bool:
+    return (cell := x.cell(name)) is not None and isinstance(cell.value, Outdated)
+
+
 def _require_as_stored(t: Tracer, original: Record, twin: Record, name: str, value: Object) -> None:
     """Or the function would not see what it sees in Python."""
     failure = Failure(
         "ValueError",
         f"`{name}` is no longer what `{twin.cls.object.__name__}` computes from its fields, so its derivative is not "
-        "known; make a new instance after changing a field, or make it a property",
+        "known; make a new instance after changing a field, set it inside the function, or make it a property",
     )
 
     def compare(new: Object, old: Object) -> None:

@@ -15,6 +15,7 @@ from enzpy.compiler.frontend.values.orders import (
     like_copy,
     like_ufunc,
     ranks_of_ufunc,
+    with_gaps,
 )
 from enzpy.compiler.frontend.values.registry import RESULT_ORDERS
 from enzpy.compiler.frontend.values.tracer import Tracer
@@ -91,6 +92,18 @@ def _apply(rule: Rule, t: Tracer, result: Object, given: Arguments) -> Object:
     return rule(t, result, given) if is_new and result.ndim > 1 else result
 
 
+def _interleaved(t: Tracer, result: Object, given: Arguments) -> Object:
+    """NumPy's are the columns of one array."""
+    if t.in_library or len(result) < 2 or not isinstance(result[0], View):
+        return result
+    strides = [t.b.mul(stride, len(result)) for stride in t.b.dense_strides(result[0].shape)]
+    return tuple(with_gaps(t, x, strides) for x in result)
+
+
+def _qr(t: Tracer, result: Object, given: Arguments) -> Object:
+    return (*(_fortran(t, q, given) for q in result[:-1]), result[-1])
+
+
 _REDUCTIONS = ("sum", "prod", "mean", "any", "all", "min", "max")
 _UFUNCS = ("add", "multiply", "minimum", "maximum", "logical_or", "logical_and", "logaddexp")
 _RULES: dict[Rule, tuple[str, ...]] = {
@@ -120,3 +133,5 @@ _RULES: dict[Rule, tuple[str, ...]] = {
     _over_stacks: ("numpy.vecdot", "numpy.linalg.vecdot"),
 }
 RESULT_ORDERS.update((name, partial(_apply, rule)) for rule, names in _RULES.items() for name in names)
+RESULT_ORDERS.update(dict.fromkeys(("numpy.nonzero", "ndarray.nonzero", "numpy.unravel_index"), _interleaved))
+RESULT_ORDERS["scipy.linalg.qr"] = _qr

@@ -169,6 +169,14 @@ def has_gaps(array: Any) -> bool:
     return not (array.flags.c_contiguous or array.flags.f_contiguous)
 
 
+def packed_strides(array: Array) -> list[int]:
+    """Those of a faithful copy, in elements."""
+    if has_gaps(array):
+        shape, window, axes = Packing.like(array)
+        array = np.empty(shape, np.uint8)[window].transpose(axes)
+    return [stride // array.itemsize for stride in array.strides]
+
+
 def _is_single(array: Any) -> bool:
     return bool(array.dtype.kind == "f" and array.itemsize == 4)
 

@@ -62,6 +62,10 @@ class Slot:
         host = np.array(values, dtype, order="F" if self.example.flags.f_contiguous else "C")
         return host if isinstance(self.example, np.ndarray) else _to_device(host)
 
+    def put(self, vector: Vector, leaf: Any) -> None:
+        """The inverse of `make`. None stands for zeros."""
+        vector[self.span] = 0.0 if leaf is None else np.ravel(_to_host(leaf))
+
 
 class Layout:
     """Converts between a vector and structures shaped like `example`."""
@@ -146,7 +150,7 @@ class Layout:
         vector = np.zeros(self.size)
         for slot in self.slots:
             if found.get(slot.path) is not None and not (scalars_only and is_array(slot.example)):
-                vector[slot.span] = np.ravel(_to_host(found[slot.path]))
+                slot.put(vector, found[slot.path])
         return vector
 
     def locate(self, index: int) -> tuple[Path, str]:

@@ -10,10 +10,11 @@ from enzpy import Active, Const, Duplicated, Forward, MixedDuplicated, Reverse, 
 from enzpy.signatures import holds_floats
 from enzpy.structures import as_array, is_array, leaves, tree_map
 from enzpy.testing.arguments import Argument
-from enzpy.testing.layout import Layout, Vector, has_overlaps, is_single, widened
+from enzpy.testing.derived import DerivedAttributes
+from enzpy.testing.layout import Layout, Slot, Vector, has_overlaps, is_single, widened
 from enzpy.testing.paths import is_immutable, parts
 from enzpy.testing.snapshot import Snapshot
-from enzpy.testing.weighting import weighted_sum
+from enzpy.testing.weighting import leaves_at, weighted_sum
 
 
 class Problem:
@@ -28,9 +29,10 @@ class Problem:
         if not self._inputs.size:
             raise TypeError("check_gradients has nothing to differentiate: pass a float or a float array, not in Const")
         self._snapshot = Snapshot([a.value for a in arguments if a.constant is not None or not is_array(a.value)])
-        # `autodiff` works in place, and may refuse arrays that overlap.
+        self._derived = DerivedAttributes(self._inputs.example)
+        # `autodiff` works in place, so it refuses such attributes and may refuse arrays that overlap.
         constants = [a.value for a in arguments if isinstance(a.constant, Const)]
-        self._on_copies = any(map(has_overlaps, (self._inputs.example, *constants)))
+        self._on_copies = bool(self._derived.names) or any(map(has_overlaps, (self._inputs.example, *constants)))
         self.point = self._inputs.read(self._inputs.example)
 
         result, final = self._run(self.point, wide=False)
@@ -59,8 +61,17 @@ class Problem:
         values, shadows = self._inputs.build(self.point), self._inputs.build(tangent)
         if self._on_copies:
             constants = [argument.constant for argument in self._arguments]
-            _, tangents = self._call(jvp, _with_final, (values, *constants), (shadows, *[None] * len(constants)))
-            return self._outputs(*tangents)
+            slots = self._written_slots(self._split(np.ones_like(self.centre))[1])
+            picked, final = leaves_at(self._inputs.example, [slot.path for slot in slots]), np.zeros(self._inputs.size)
+
+            def outputs(*args: Any) -> Any:
+                result, state = _with_final(*args)
+                return result, picked(state)
+
+            _, (result, written) = self._call(jvp, outputs, (values, *constants), (shadows, *[None] * len(constants)))
+            for slot, leaf in zip(slots, written, strict=True):
+                slot.put(final, leaf)
+            return np.concatenate([self._result.read(result), final[self._written]])
         annotated = [
             Duplicated(value, shadow) if argument.constant is None else argument.constant
             for argument, value, shadow in zip(self._arguments, values, shadows, strict=True)
@@ -127,6 +138,7 @@ class Problem:
     def _run(self, point: Vector, wide: bool) -> tuple[Any, Any]:
         """The result of the plain call, and the final state of the differentiated arguments."""
         values = self._inputs.build(point, wide)
+        self._derived.refresh(values)
         f, *args = (
             value if argument.constant is None else self._plain_constant(argument, wide)
             for argument, value in zip(self._arguments, values, strict=True)
@@ -172,8 +184,11 @@ class Problem:
         return weighted_sum(self._result.example, {slot.path: slot.make(weights) for slot in self._result.slots})
 
     def _final_sum(self, weights: Vector) -> Callable[[Any], Any]:
-        shares, written = self._inputs.shared_out(weights), [s for s in self._inputs.slots if weights[s.span].any()]
+        shares, written = self._inputs.shared_out(weights), self._written_slots(weights)
         return weighted_sum(self._inputs.example, {slot.path: slot.make(shares) for slot in written})
+
+    def _written_slots(self, weights: Vector) -> list[Slot]:
+        return [slot for slot in self._inputs.slots if weights[slot.span].any()]
 
     def _for_reverse(self, position: int, value: Any, shadow: Any) -> Any:
         if (constant := self._arguments[position].constant) is not None:

@@ -14,20 +14,30 @@ from enzpy.testing.paths import Path, parts
 Sum = Callable[..., Any]
 
 
-def weighted_sum(example: Any, weights: Mapping[Path, Any], path: Path = ()) -> Sum:
+def weighted_sum(example: Any, weights: Mapping[Path, Any]) -> Sum:
     """A function of a structure like `example`: the sum of its leaves at the paths in `weights`, times those."""
-    if path in weights:
-        return _array_term(weights[path]) if is_array(weights[path]) else _float_term(weights[path])
-    if not any(weighted[: len(path)] == path for weighted in weights):
-        return _nothing
-    terms = [weighted_sum(part, weights, (*path, step)) for step, part in (parts(example) or {}).items()]
+    terms = {path: (_array_term if is_array(weight) else _float_term)(weight) for path, weight in weights.items()}
+    return _sum_over(example, terms, _nothing)
+
+
+def leaves_at(example: Any, paths: Sequence[Path]) -> Sum:
+    """A function of a structure like `example`: a tuple of its leaves at those paths, in the order of a walk."""
+    return _sum_over(example, dict.fromkeys(paths, lambda x: (x,)), lambda *_: ())
+
+
+def _sum_over(example: Any, wanted: Mapping[Path, Sum], zero: Sum, path: Path = ()) -> Sum:
+    if path in wanted:
+        return wanted[path]
+    if not any(other[: len(path)] == path for other in wanted):
+        return zero
+    terms = [_sum_over(part, wanted, zero, (*path, step)) for step, part in (parts(example) or {}).items()]
     if isinstance(example, tuple):
-        return _unpacked(_sum_of_arguments(terms))
+        return _unpacked(_sum_of_arguments(terms, zero))
     if isinstance(example, list | dict):
         keys = example if isinstance(example, dict) else range(len(example))
-        return _total([_of_item(key, term) for key, term in zip(keys, terms, strict=True)])
+        return _total([_of_item(key, term) for key, term in zip(keys, terms, strict=True)], zero)
     if (names := field_names(example)) is not None:
-        return _total([_of_field(name, term) for name, term in zip(names, terms, strict=True)])
+        return _total([_of_field(name, term) for name, term in zip(names, terms, strict=True)], zero)
     raise TypeError("check_gradients cannot reach the floats in a closure that is returned, or differentiated twice")
 
 
@@ -55,15 +65,15 @@ def _of_field(name: str, term: Sum) -> Sum:
     return lambda x: term(getattr(x, name))
 
 
-def _sum_of_arguments(terms: Sequence[Sum]) -> Sum:
+def _sum_of_arguments(terms: Sequence[Sum], zero: Sum) -> Sum:
     if not terms:
-        return _nothing
-    first, others = terms[0], _sum_of_arguments(terms[1:])
+        return zero
+    first, others = terms[0], _sum_of_arguments(terms[1:], zero)
     return lambda head, *rest: first(head) + others(*rest)
 
 
-def _total(terms: Sequence[Sum]) -> Sum:
+def _total(terms: Sequence[Sum], zero: Sum) -> Sum:
     if not terms:
-        return _nothing
-    first, others = terms[0], _total(terms[1:])
+        return zero
+    first, others = terms[0], _total(terms[1:], zero)
     return lambda x: first(x) + others(x)

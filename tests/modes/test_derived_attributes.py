@@ -1,5 +1,6 @@
 """Attributes that are worked out from an object's fields must not hide the derivatives of those fields."""
 
+import logging
 from dataclasses import InitVar, dataclass, field
 from functools import cached_property
 from types import SimpleNamespace
@@ -23,6 +24,7 @@ from enzpy import (
     stop_gradient,
     vjp,
 )
+from enzpy.rules import reverse_rule
 from enzpy.testing import check_gradients
 
 pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
@@ -296,3 +298,91 @@ def test_a_view_that_post_init_makes_is_written_through(gradient):
     rod.u = np.ones(3)
     with pytest.raises(ValueError, match="`inner` is no longer"):
         gradient(f, rod)
+
+
+@dataclass
+class Busy:
+    w: np.ndarray
+    sigma: float
+    verbose: InitVar[bool] = False
+
+    def __post_init__(self, verbose):
+        self.w = np.array(self.w, dtype=float)
+        self.noise = np.random.default_rng().uniform(size=2)
+        self.waves = np.fft.rfftfreq(4, self.sigma)
+        square = self.sigma**2
+        self.variance = square * (self.noise @ self.w)
+        logging.getLogger(__name__).debug("variance %s", self.variance)
+
+
+def test_only_what_an_attribute_needs_is_run_again():
+    p = Busy([1.0, 2.0], 3.0)
+    got = grad(spread)(p)
+    assert got.sigma == pytest.approx(6 * p.noise @ p.w + 1) and got.w == pytest.approx(9 * p.noise)
+    check_gradients(spread, p)
+    with pytest.raises(CompileError, match="rfftfreq"):
+        grad(lambda p: p.waves[1])(p)
+
+
+@dataclass
+class Tabulated:
+    sigma: float
+
+    def __post_init__(self):
+        self.variance, self.table, self.clock = 0.0, np.zeros(2), 0.0
+
+    def prepare(self):
+        self.variance = self.table[1] = self.sigma**2
+        return self
+
+    def tick(self):
+        self.clock += self.sigma
+
+
+@pytest.mark.parametrize("f", [spread, lambda p: p.table[1] + p.sigma])
+def test_what_a_method_prepared_before_the_call_is_no_constant(f):
+    assert grad(f)(Tabulated(3.0)).sigma == 1.0
+    p = Tabulated(3.0).prepare()
+    with pytest.raises(ValueError, match="set it inside the function"):
+        grad(f)(p)
+    assert [gradient(lambda p: f(p.prepare()), p).sigma for gradient in ROUTES] == [7.0] * 3
+
+
+def test_a_state_that_methods_advance_is_a_constant():
+    p = Tabulated(3.0)
+    p.tick()
+    assert grad(lambda p: p.clock * p.sigma)(p).sigma == 3.0
+
+
+def test_an_object_with_such_attributes_is_returned():
+    assert jvp(lambda p: p, (Slotted(3.0),), (Slotted(1.0),))[1].variance == 6.0
+    assert jvp(lambda p: p, (Normal(3.0),), (Normal(1.0),))[1].sigma == 1.0
+
+
+@pytest.mark.parametrize("cls", [Normal, Frozen, Slotted, Filled])
+def test_check_gradients_moves_them_with_the_fields(cls):
+    check_gradients(spread, cls(3.0))
+
+
+def test_check_gradients_with_a_view_that_is_written():
+    def f(rod):
+        rod.inner *= rod.u[0]
+        return np.sum(rod.u**3)
+
+    check_gradients(f, Rod(np.arange(1.0, 4.0)), order=2)
+
+
+def test_check_gradients_finds_a_wrong_rule_behind_one():
+    def square(x):
+        return x * x
+
+    @dataclass
+    class Ruled:
+        sigma: float
+
+        def __post_init__(self):
+            self.variance = square(self.sigma)
+
+    reverse_rule(square)(lambda args, y, dy: (args[0] * dy,))
+    with pytest.raises(AssertionError, match=r"p\.sigma"):
+        check_gradients(spread, Ruled(3.0))

@@ -11,6 +11,7 @@ from enzpy.compiler.frontend.boundary.export import Exporter
 from enzpy.compiler.frontend.boundary.kinds import convert
 from enzpy.compiler.frontend.calls import call
 from enzpy.compiler.frontend.derivatives.derive import autodiff_result, differentiate
+from enzpy.compiler.frontend.derivatives.derived_attributes import retrace_if_prepared
 from enzpy.compiler.frontend.derivatives.regions import Request
 from enzpy.compiler.frontend.flow.trees import leaves
 from enzpy.compiler.frontend.values.describe import describe
@@ -116,6 +117,7 @@ class _Entry:
         params = [value for values in t.inputs.signature for value in values]
         body = Block(params, t.b.root.stmts, exporter.values)
         function = Function(self.name, body, t.inputs.extents, job.overlap == "any", discarded)
+        retrace_if_prepared(t)
         retrace_if_order_shows(t, function)
         refuse_visible_copies(function, t.ruled_copies)
         interface = Interface(

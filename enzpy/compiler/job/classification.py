@@ -144,7 +144,7 @@ def sequence_kind(x: Any) -> Kind:
     for name in getattr(x, "__dict__", ()):
         if hasattr(type(x), name) and not isinstance(getattr(type(x), name), property | functools.cached_property):
             return ("refused", f"a tuple with its own attribute `{name}`", "make it a dataclass")
-    return ("tuple", len(x), *getattr(type(x), "_fields", ()))
+    return ("tuple", len(x), *getattr(type(x), "_fields", ()), *getattr(x, "__dict__", ()))
 
 
 def _series_kind(x: Any) -> Kind:

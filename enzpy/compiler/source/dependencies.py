@@ -10,15 +10,19 @@ Shapes, comparisons and integers have no derivative, so nothing flows through th
 from __future__ import annotations
 
 import ast
+import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from types import FunctionType
 
 Definition = ast.FunctionDef | ast.Lambda
 Node = tuple[str, ...]  # (attribute,), or (method, variable)
 EVERYTHING = "*"
 
 _CONSTRUCTORS = ("__init__", "__post_init__", "__attrs_post_init__", "__setattr__")
-_COPIES = ("float", "array", "asarray", "ascontiguousarray", "copy")
+_COPIES = ("float", "array", "asarray", "ascontiguousarray", "copy", "atleast_1d", "atleast_2d")
+_REPORTS = ("print", "warn", "debug", "info", "warning")
+_UNFOLLOWED = (ast.Return, ast.Import, ast.ImportFrom, ast.ClassDef, ast.Global, ast.Match, ast.Try, ast.With)
 _MODULES = ("np", "numpy")
 _FLAT_ATTRIBUTES = frozenset(("shape", "size", "ndim", "dtype", "itemsize", "nbytes"))
 _FLAT_FUNCTIONS = _FLAT_ATTRIBUTES | {
@@ -27,12 +31,14 @@ _FLAT_FUNCTIONS = _FLAT_ATTRIBUTES | {
 }
 
 
+Definitions = Callable[[str], Sequence[Definition]]
+
+
 class Dependencies:
-    def __init__(
-        self, definitions: Callable[[str], Sequence[Definition]], starts: Sequence[str] = _CONSTRUCTORS
-    ) -> None:
+    def __init__(self, definitions: Definitions, starts: Sequence[str] = _CONSTRUCTORS) -> None:
         """`definitions` gives those of a method or a property, in the class and its bases. `starts` are run."""
         self.assigned: set[Node] = set()  # given something other than None
+        self.changed: set[Node] = set()  # assigned, or written in place
         self._definitions, self._methods = definitions, dict[str, Sequence[Definition]]()
         self._edges: dict[Node, set[Node]] = defaultdict(set)
         for name in starts:
@@ -57,6 +63,42 @@ class Dependencies:
 
     def link(self, target: Node, sources: set[Node]) -> None:
         self._edges[target] |= sources
+        self.changed.add(target)
+
+
+def setters(
+    cls: type, definitions: Definitions, attribute: str, sources: Collection[str]
+) -> Iterator[Sequence[Definition]]:
+    """The methods that set it from one of the sources, and not from what it was: a `prepare`, but not a `step`."""
+    for name in methods_naming(cls, attribute):
+        graph = Dependencies(definitions, [name])
+        if name not in _CONSTRUCTORS and (attribute,) in graph.changed:
+            behind = graph.behind(attribute)
+            if attribute not in behind and not behind.isdisjoint(sources):
+                yield graph.method(name)
+
+
+def methods_naming(cls: type, attribute: str) -> list[str]:
+    members = ((name, member) for base in cls.__mro__ for name, member in vars(base).items())
+    return [name for name, f in members if isinstance(f, FunctionType) and attribute in f.__code__.co_names]
+
+
+def sliced(definition: Definition, wanted: Collection[str], is_settled: Callable[[str], bool]) -> Definition:
+    """The method without the statements that the wanted attributes do not need. A settled one has its value already."""
+    if isinstance(definition, ast.Lambda):
+        return definition
+    effects = {stmt: _Method(Dependencies(lambda _: (), ()), "", definition).effects(stmt) for stmt in definition.body}
+    needed: set[Node] = {(EVERYTHING,), *((name,) for name in wanted)}
+    kept: set[ast.stmt] = set()
+    while fresh := [stmt for stmt, (_, changed) in effects.items() if stmt not in kept and changed & needed]:
+        kept.update(fresh)
+        for named, changed in map(effects.__getitem__, fresh):
+            needed |= changed | {node for node in named if len(node) > 1 or not is_settled(*node)}
+    part = copy.copy(definition)
+    part.body = [stmt for stmt in definition.body if stmt in kept] or [ast.copy_location(ast.Pass(), definition)]
+    if needed.isdisjoint(("", name) for name in _parameters(definition)[1:]):  # such as those of an `InitVar`
+        part.args = ast.arguments([], [*definition.args.posonlyargs, *definition.args.args][:1], None, [], [], None, [])
+    return part if definition.args.args else definition
 
 
 def _parameters(definition: Definition) -> list[str]:
@@ -72,6 +114,23 @@ def _called(call: ast.Call) -> str | None:
     return getattr(call.func, "attr", getattr(call.func, "id", None))
 
 
+def _copied(value: ast.expr) -> ast.expr:
+    """What it is a copy or a conversion of; else itself."""
+    match value:
+        case ast.Call(func=ast.Attribute(value=ast.Attribute() | ast.Call() as x, attr="copy" | "astype")):
+            return _copied(x)
+        case ast.Call(args=[x, *_]) if _called(value) in _COPIES:
+            return _copied(x)
+    return value
+
+
+def _sets_attribute(node: ast.AST) -> bool:
+    match node:
+        case ast.Call(args=[_, ast.Constant(), _]):
+            return _called(node) in ("setattr", "__setattr__")
+    return False
+
+
 class _Method:
     def __init__(self, graph: Dependencies, name: str, definition: Definition) -> None:
         self.graph, self.name, self.definition = graph, name, definition
@@ -84,13 +143,29 @@ class _Method:
     def scan(self) -> None:
         if isinstance(self.definition, ast.Lambda):
             self.graph.link((self.name, "return"), self.sources(self.definition.body))
-        for node in ast.walk(self.definition):
+        self.scan_part(self.definition)
+
+    def effects(self, stmt: ast.stmt) -> tuple[set[Node], set[Node]]:
+        """What it names, and what it may change. EVERYTHING is among the latter if that cannot be told."""
+        self.scan_part(stmt)
+        nodes, changed = list(ast.walk(stmt)), self.graph.changed
+        attributes = [node for node in nodes if isinstance(node, ast.Attribute) and self.is_self(node.value)]
+        variables = [node for node in nodes if isinstance(node, ast.Name) and not self.is_self(node)]
+        changed.update((self.name, node.id) for node in variables if not isinstance(node.ctx, ast.Load))
+        calls_method = any(isinstance(node, ast.Call) and node.func in attributes for node in nodes)
+        escapes = sum(map(self.is_self, nodes)) > len(attributes) + sum(map(_sets_attribute, nodes))
+        if calls_method or escapes or any(isinstance(node, _UNFOLLOWED) for node in nodes):
+            changed.add((EVERYTHING,))
+        return {*((node.attr,) for node in attributes), *((self.name, node.id) for node in variables)}, changed
+
+    def scan_part(self, part: ast.AST) -> None:
+        for node in ast.walk(part):
             match node:
                 case ast.Assign():
                     for target in node.targets:
                         self.assign(target, node.value)
                 case ast.AugAssign():
-                    self.change(node.target, self.sources(node.value))
+                    self.change(node.target, self.sources(node))
                 case ast.AnnAssign(value=ast.expr() as value) | ast.NamedExpr(value=value):
                     self.assign(node.target, value)
                 case ast.For() | ast.comprehension():
@@ -138,11 +213,13 @@ class _Method:
             self.change(target, self.sources(value))
             return
         (root,) = self.roots(target)
+        given = _copied(value)
+        if is_attribute and isinstance(given, ast.Attribute) and self.is_self(given.value) and (given.attr,) == root:
+            return  # as in `self.w = np.array(self.w)`
         if not (isinstance(value, ast.Constant) and value.value is None):
             self.graph.assigned.add(root)
         self.graph.link(root, self.sources(value))
         self.change(value, {_stored_in(root)})
-        given = value.args[0] if isinstance(value, ast.Call) and value.args and _called(value) in _COPIES else value
         if is_attribute and isinstance(given, ast.Name):
             self.graph.link((self.name, given.id), {root})  # after `self.x = x` the two are one
 
@@ -173,7 +250,7 @@ class _Method:
                 self.assign(ast.Attribute(holder, name), value)
             case _ if isinstance(call.func, ast.Attribute) and self.is_self(call.func.value):
                 pass
-            case _ if _called(call) not in (*_CONSTRUCTORS[:-1], "print"):
+            case _ if _called(call) not in (*_CONSTRUCTORS[:-1], *_REPORTS):
                 for changed in call.args:
                     self.change(changed, self.given(call))
                 if isinstance(call.func, ast.Attribute) and getattr(call.func.value, "id", None) not in _MODULES:

@@ -198,7 +198,7 @@ def _of_series(t: Tracer, series: Series, dtype: DType | None) -> View:
 
     b.loop(series.length, (), place)
     if shape and not t.in_library:
-        t.listed_rows[result.pointer] = result
+        t.listed_rows[result.pointer] = result.shape, b.eq(series.length, 0)
     return result
 
 

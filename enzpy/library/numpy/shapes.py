@@ -53,7 +53,12 @@ attribute("ndarray.dtype")(lambda t, a: type_of(a)[0])
 attribute("ndarray.itemsize")(lambda t, a: type_of(a)[0].itemsize)
 attribute("ndarray.nbytes")(lambda t, a: integer(t.b.mul(t.b.product(_shape(t, a)), type_of(a)[0].itemsize)))
 intrinsic("ndarray.conj", "ndarray.conjugate")(lambda t, a, /: a)
-intrinsic("numpy.isscalar", lenient=True)(lambda t, element: is_number(element) or isinstance(element, str))
+
+
+@intrinsic("numpy.isscalar", lenient=True)
+def isscalar(t: Tracer, element: Object) -> bool:
+    t.hints.need_arrays_for(element)
+    return is_number(element) or isinstance(element, str)
 
 
 # Moving axes.
@@ -65,6 +70,7 @@ def transpose(t: Tracer, a: Object, axes: Object = None) -> View:
     order = range(view.ndim)[::-1] if axes is None else as_axes(t, axes, view.ndim)
     if len(order) != view.ndim:
         raise CompileError(f"{len(order)} axes were given for {describe(view)}")
+    require_rows(t, view)
     return view.transposed(order)
 
 
@@ -304,10 +310,10 @@ def reshape(t: Tracer, a: Object, /, shape: Object, order: Object = "C", *, copy
 
 def _as_numpy_reshapes(t: Tracer, view: View, shape: Sequence[Value]) -> View:
     b, result = t.b, reshaped(t.b, view, shape)
-    if not view.nominal or _with_unit_axes(view, shape):
+    if _with_unit_axes(view, shape):
         return result
     note_reshaping(t, view, result)
-    if sum(extent is not ONE for extent in shape) < 2:
+    if not view.nominal or sum(extent is not ONE for extent in shape) < 2:
         return result
     possible, strides = _strides_in_place(b, view.in_numpy(), shape)
     return result.with_nominal(b, list(map(partial(b.select, possible), strides, b.dense_strides(shape))))

@@ -35,6 +35,7 @@ from enzpy.compiler.frontend.values.objects import (
     Maybe,
     Namespace,
     Object,
+    Outdated,
     Partial,
     Range,
     Record,
@@ -163,6 +164,7 @@ class Exporter:
             case Entity():
                 return self._entity(x)
             case Unusable():
+                self.t.hints.need_derived(x, self.t.b.span)
                 raise x.refuse()
         raise CompileError(
             f"{describe(x)} cannot be handed to Python", remedy="return numbers, arrays or structures of them"
@@ -246,7 +248,8 @@ class Exporter:
         if x in self._open:
             raise CompileError("an object that contains itself cannot be handed to Python")
         self._open.append(x)
-        contents = {name: self.recipe(c.value) for name, c in {**x.cells(), **cells}.items() if c.value is not UNBOUND}
+        held = {**x.cells(), **{name: c for name, c in cells.items() if not isinstance(c.value, Outdated)}}
+        contents = {name: self.recipe(c.value) for name, c in held.items() if c.value is not UNBOUND}
         self._open.pop()
         recipe = self._new_object(x, contents)
         recipe = self._identified(x, recipe) if is_mutable(x) and not self.lending else recipe

@@ -150,6 +150,7 @@ def _tuple(importer: Importer, host: Host, kind: Kind, role: str) -> Object:
     if problem := odd_tuple(type(host.object)):
         return problem
     cls = tuple_class(type(host.object))
+    importer.left_behind.setdefault(cls, set()).update(name for name in dir(host.object) if not hasattr(cls, name))
     importer.load(host, "attr" if cls is type(host.object) else "tuple class", "__class__", role)
     return tuple.__new__(cls, items)
 

@@ -29,7 +29,7 @@ from enzpy.compiler.frontend.values.objects import (
     is_number,
     storage,
 )
-from enzpy.compiler.frontend.values.orders import like_copy
+from enzpy.compiler.frontend.values.orders import like_copy, spread, with_gaps
 from enzpy.compiler.frontend.values.runtime_lists import Series
 from enzpy.compiler.frontend.values.tracer import Tracer, Unreachable
 from enzpy.compiler.frontend.values.views import View, require_same_shape
@@ -209,8 +209,12 @@ class _RuledCall:
         return self.arrive(self.holes)[0]
 
     def copied(self, result: View) -> View:
-        copy = like_copy(self.t, result.copy(self.t.b), result)
-        self.t.ruled_copies[copy.pointer] = result.pointer
+        t, copy = self.t, result.copy(self.t.b)
+        if result.contiguous or result.repeats:
+            copy = like_copy(t, copy, result)
+        else:
+            copy = with_gaps(t, copy, result.plain(t.b).in_numpy().strides)
+        t.ruled_copies[copy.pointer] = result.pointer
         return copy
 
     def refuse_changes(self, writes: Mapping[Cell, Object], join_point: JoinPoint) -> None:
@@ -398,7 +402,12 @@ def _zero_number(leaf: Object) -> Object:
 
 def call_external(t: Tracer, function: Foreign, args: Sequence[Object], kwargs: Mapping[str, Object]) -> Object:
     b, exporter, results = t.b, Exporter(t, lending=True), list[Value]()
-    recipe = exporter.recipe((tuple(args), t.new_dict(kwargs)))
+
+    def as_in_numpy(x: Object) -> Object:
+        return spread(b, x, x.plain(b).in_numpy().strides) if isinstance(x, View) and x.nominal and not x.repeats else x
+
+    keywords = {name: as_in_numpy(x) for name, x in kwargs.items()}
+    recipe = exporter.recipe((tuple(map(as_in_numpy, args)), t.new_dict(keywords)))
 
     def receive(specimen: Object) -> Callable[[], Object]:
         """Adds the results that it needs, and gives a function that builds the value once they exist."""

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import is_dataclass
 from functools import partial
-from types import FunctionType
 
 from enzpy.compiler.frontend.derivatives.declared_floats import is_integer
 from enzpy.compiler.frontend.flow.trees import has_derivative, leaves
 from enzpy.compiler.frontend.values.importer import GLOBAL
 from enzpy.compiler.frontend.values.objects import Descriptor, Function, Host, Namespace, Object, Outdated, Record
-from enzpy.compiler.frontend.values.tracer import Tracer
-from enzpy.compiler.source.dependencies import EVERYTHING, Definition, Dependencies
+from enzpy.compiler.frontend.values.tracer import Retrace, Tracer
+from enzpy.compiler.source.dependencies import EVERYTHING, Definition, Dependencies, methods_naming, setters
 from enzpy.structures import cached_names, declares_float, is_library
 
 
@@ -42,12 +41,25 @@ def derived_names(t: Tracer, x: Record, candidates: Collection[str]) -> list[str
             return True
         behind = dependencies.behind(name)
         if (name,) not in dependencies.assigned:  # it is left to some later step, such as a `prepare()`
-            later = Dependencies(definitions, _methods_naming(x.cls.object, name))
+            later = Dependencies(definitions, methods_naming(x.cls.object, name))
             behind |= later.behind(name) if (name,) in later.assigned else set()
+        if (x.cls.object, name) in t.hints.prepared:
+            behind.add(EVERYTHING)
+        elif not behind & varying:
+            sources = varying | {other for other in names if dependencies.behind(other) & varying}
+            methods = setters(x.cls.object, definitions, name, sources)
+            t.setters[x.cls.object, name] = [tree for method in methods for tree in method]
         # An int that was given for a float may have made more ints.
         return bool(varying and behind & {*varying, EVERYTHING}) and _holds_floats(t, x, name, bool(behind & declared))
 
     return list(filter(follows, names))
+
+
+def retrace_if_prepared(t: Tracer) -> None:
+    """What a method sets from the fields is scratch if the function calls that method. Else it may have run before."""
+    if prepared := {key for key, trees in t.setters.items() if trees and t.called.isdisjoint(trees)}:
+        t.hints.prepared |= prepared
+        raise Retrace
 
 
 def outdated(x: Record, name: str, because: str = "") -> Outdated:
@@ -57,6 +69,7 @@ def outdated(x: Record, name: str, because: str = "") -> Outdated:
         f"`{name}` follows from the floats of a `{cls}` but is not a field that it is given, "
         f"so it would lose their derivatives{because}",
         "make it a property; or, if it is meant as a constant, compute it with `stop_gradient`",
+        attribute=(x.cls.object, name),
     )
 
 
@@ -65,11 +78,6 @@ def _holds_floats(t: Tracer, x: Record, name: str, or_ints: bool = False) -> boo
     if or_ints and any(map(is_integer, found)):
         return True
     return any(has_derivative(leaf) or isinstance(leaf, Record | Outdated) for leaf in found)
-
-
-def _methods_naming(cls: type, attribute: str) -> list[str]:
-    members = ((name, member) for base in cls.__mro__ for name, member in vars(base).items())
-    return [name for name, f in members if isinstance(f, FunctionType) and attribute in f.__code__.co_names]
 
 
 def _definitions(t: Tracer, cls: Host, name: str) -> list[Definition]:

@@ -212,6 +212,7 @@ def require(t: Tracer, value: Object, name: str | None = None) -> Object:
     if value is UNBOUND or value is DEAD:
         t.fail(_absence(UNBOUND, name))
     if isinstance(value, Unusable) and (name is None or value.step is None):
+        t.hints.need_derived(value, t.b.span)
         raise replace(value, problem=re.sub("^this", f"`{name}`", value.problem) if name else value.problem).refuse()
     return as_one_object(t, value) if isinstance(value, Either) else value
 

@@ -29,6 +29,7 @@ from enzpy.compiler.frontend.flow.layouts import (
 )
 from enzpy.compiler.frontend.values.cases import Form, Home, NumberType, Tagged, unite
 from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.empty_lists import is_listed
 from enzpy.compiler.frontend.values.identities import is_mutable
 from enzpy.compiler.frontend.values.numbers import cases_of, promote, told_apart, type_of
 from enzpy.compiler.frontend.values.objects import (
@@ -52,6 +53,7 @@ from enzpy.compiler.frontend.values.objects import (
     Record,
     Scalar,
     Unusable,
+    ZeroDimensional,
     decompose,
     is_number,
 )
@@ -66,7 +68,8 @@ def layout_of(t: Tracer, value: Object, join_point: JoinPoint, keep_objects: boo
     if isinstance(value, View | Series | Tagged):
         return Fixed(value) if all(join_point.sees(t, ir) for ir in value.ir_values()) else loosen(t, value, join_point)
     if isinstance(value, Scalar):
-        return Fixed(value) if join_point.sees(t, value.ir) else Number(value.dtype, value.weak)
+        varying = Number(value.dtype, value.weak, may_be_array=isinstance(value, ZeroDimensional))
+        return Fixed(value) if join_point.sees(t, value.ir) else varying
     if isinstance(value, Maybe) and is_number(value.absent):
         return ArrayOrNumber(
             loosen(t, value.value, join_point), loosen(t, value.absent, join_point), value.in_loop or join_point.repeats
@@ -109,7 +112,7 @@ def loosen(t: Tracer, value: Object, join_point: JoinPoint, keep_objects: bool =
     if isinstance(value, View):
         shape = tuple(size if join_point.sees(t, size) else None for size in value.shape)
         array = ArrayOf(value.dtype, shape, value.contiguous, value.readonly, value.sequence, bool(value.nominal))
-        return replace(array, numpy_items=value.numpy_items)
+        return replace(array, numpy_items=value.numpy_items, listed=is_listed(t, value))
     if isinstance(value, Series):
         return SeriesOf(value.item)
     if isinstance(value, Entity) and value.choice is None:
@@ -139,7 +142,7 @@ def join(t: Tracer, a: Layout, b: Layout, join_point: JoinPoint) -> Layout:
         if isinstance(layout, Fixed) and isinstance(layout.value, Unusable):
             return layout
     if (numbers := _join_numbers(t, a, b)) is not None:
-        return numbers
+        return replace(numbers, may_be_array=not numbers.weak and any(map(_may_be_array, (a, b))))
     a, b = _loosened(t, a, join_point), _loosened(t, b, join_point)
     for layout in (a, b):
         if isinstance(layout, Conflict):
@@ -181,6 +184,12 @@ def _forms(layout: Layout) -> tuple[NumberType, Sequence[Form]] | None:
     return None
 
 
+def _may_be_array(layout: Layout) -> bool:
+    if isinstance(layout, Fixed):
+        return isinstance(layout.value, ZeroDimensional)
+    return isinstance(layout, Number) and layout.may_be_array
+
+
 def _join_numbers(t: Tracer, a: Layout, b: Layout) -> Number | None:
     if not ((first := _forms(a)) and (second := _forms(b))):
         return None
@@ -207,7 +216,7 @@ def _join_alike(t: Tracer, a: Layout, b: Layout, join_point: JoinPoint) -> Layou
             return None
         a = replace(a, numpy_items=a.numpy_items or b.numpy_items)
         shape = tuple(x if x is y else None for x, y in zip(a.shape, b.shape, strict=True))
-        a = replace(a, shape=shape, reordered=a.reordered or b.reordered)
+        a = replace(a, shape=shape, reordered=a.reordered or b.reordered, listed=a.listed or b.listed)
         return replace(a, contiguous=a.contiguous and b.contiguous, readonly=a.readonly or b.readonly)
     if (first := _array_and_number(a)) and (second := _array_and_number(b)):
         array, scalar = (join(t, x, y, join_point) for x, y in zip(first, second, strict=True))

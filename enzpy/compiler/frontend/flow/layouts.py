@@ -8,6 +8,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from enzpy.compiler.frontend.values.cases import Case, Form, Tagged
+from enzpy.compiler.frontend.values.empty_lists import has_no_rows
 from enzpy.compiler.frontend.values.identities import label_of
 from enzpy.compiler.frontend.values.numbers import cases_of, convert, narrowed, number, own_value, value_of
 from enzpy.compiler.frontend.values.objects import (
@@ -21,6 +22,7 @@ from enzpy.compiler.frontend.values.objects import (
     Object,
     Scalar,
     Unusable,
+    ZeroDimensional,
     decompose,
     recompose,
     storage,
@@ -84,6 +86,7 @@ class Number(Layout):
     dtype: DType
     weak: bool
     forms: tuple[Form, ...] = ()  # if it is tagged. The last has no flag
+    may_be_array: bool = False  # see `ZeroDimensional`
 
     def holes(self) -> list[Value]:
         own = [Value(storage(form.dtype).loaded) for form in self.forms if form.has_value]
@@ -111,7 +114,7 @@ class Number(Layout):
     def build(self, t: Tracer, parts: Iterator[Value]) -> Object:
         ir, flags = next(parts), [next(parts) for _ in self.forms[1:]]
         if not self.forms:
-            return number(ir, self.dtype, self.weak)
+            return ZeroDimensional(ir, self.dtype) if self.may_be_array else number(ir, self.dtype, self.weak)
         flags.append(t.b.not_(reduce(t.b.or_, flags)))
         pairs = zip(self.forms, flags, strict=True)
         cases = tuple(Case(form, when, next(parts) if form.has_value else None) for form, when in pairs)
@@ -127,23 +130,27 @@ class ArrayOf(Layout):
     sequence: type | None = None
     reordered: bool = False  # whether it has other strides in NumPy
     numpy_items: bool = False
+    listed: bool = False  # whether it may be made from an empty list of rows
 
     def holes(self) -> list[Value]:
         extents = [Value(INT, None, 0, MAX_EXTENT) for size in self.shape if size is None]
         strides = [Value(INT) for _ in self.shape * ((not self.contiguous) + self.reordered)]
-        return [Value(pointer(storage(self.dtype))), *extents, *strides]
+        return [Value(pointer(storage(self.dtype))), *extents, *strides, *[Value(BOOL)] * self.listed]
 
     def flatten(self, t: Tracer, value: Object) -> list[Value]:
         plain = value.rebased(t.b) if value.readonly and t.hints.passes_repeats else value.plain(t.b)
         extents = [size for size, fixed in zip(plain.shape, self.shape, strict=True) if fixed is None]
         nominal = plain.in_numpy().strides if self.reordered else ()
-        return [plain.pointer, *extents, *(() if self.contiguous else plain.strides), *nominal]
+        no_rows = [has_no_rows(t, value)] if self.listed else []
+        return [plain.pointer, *extents, *(() if self.contiguous else plain.strides), *nominal, *no_rows]
 
     def build(self, t: Tracer, parts: Iterator[Value]) -> Object:
         first, shape = next(parts), [size or next(parts) for size in self.shape]
         strides = t.b.dense_strides(shape) if self.contiguous else [next(parts) for _ in shape]
         view = View.strided(first, self.dtype, shape, strides)
         nominal = tuple(next(parts) for _ in shape) if self.reordered else None
+        if self.listed:
+            t.listed_rows[first] = view.shape, next(parts)
         view = replace(view, nominal=nominal, descending=self.contiguous)
         view = replace(view, sequence=self.sequence, numpy_items=self.numpy_items)
         return replace(view, contiguous=self.contiguous, readonly=self.readonly)

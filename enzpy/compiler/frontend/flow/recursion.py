@@ -93,6 +93,7 @@ class _Activation:
 def activate(t: Tracer, function: Function, arguments: Mapping[str, Object], body: Body) -> Object:
     """Trace one call, whose code `body` runs."""
     signature = (function.form(), t.modes, t.inert, tuple(map(_outline, arguments.values())))
+    t.called.add(function.tree()[0])
     activation = _Activation(signature, function, _objects(tuple(arguments.values())), t.tick())
     for outer in reversed(t.activations) if function.home.step is not None else ():
         if outer is not None and outer.is_repeated_by(activation):

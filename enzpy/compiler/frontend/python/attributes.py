@@ -29,7 +29,6 @@ from enzpy.compiler.frontend.values.objects import (
     Maybe,
     Namespace,
     Object,
-    Outdated,
     Partial,
     Range,
     Record,
@@ -37,7 +36,7 @@ from enzpy.compiler.frontend.values.objects import (
     is_number,
 )
 from enzpy.compiler.frontend.values.pandas_series import PREFIX, Labelled
-from enzpy.compiler.frontend.values.tracer import Retrace, Tracer
+from enzpy.compiler.frontend.values.tracer import Tracer
 from enzpy.compiler.frontend.values.views import View
 from enzpy.errors import CompileError
 from enzpy.modes import Mode
@@ -177,9 +176,7 @@ def lookup(t: Tracer, x: Object, name: str) -> Object:
     if isinstance(x, Record) and x.is_structure and isinstance(x.cls.object.__getattribute__, FunctionType):
         raise CompileError(f"{describe(x)} has its own `__getattribute__`", remedy="use properties or `__getattr__`")
     if isinstance(x, Record) and (cell := x.cell(name)) and (value := cell.value) is not UNBOUND:
-        if isinstance(value, Outdated) and (x.cls.object, name) not in t.hints.derived_attributes:
-            t.hints.derived_attributes[x.cls.object, name] = t.b.span
-            raise Retrace
+        t.hints.need_derived(value, t.b.span)
         return or_else(t, value, lambda: _other_attribute(t, x, name))  # it may be set on some paths only
     return _other_attribute(t, x, name)
 
@@ -187,6 +184,8 @@ def lookup(t: Tracer, x: Object, name: str) -> Object:
 def _other_attribute(t: Tracer, x: Object, name: str) -> Object:
     if isinstance(x, tuple) and name in (fields := getattr(x, "_fields", ())) and not _overrides_field(type(x), name):
         return x[fields.index(name)]
+    if name in t.importer.left_behind.get(type(x), ()):
+        raise CompileError(f"`{name}` is an attribute of a tuple but not one of its items", remedy="use a dataclass")
     if isinstance(x, Enum) and name == "value" and x in t.importer.members:
         return t.importer.load(Host(x, t.importer.members[x]), "attr", "_value_", STATIC)
     if isinstance(x, Enum) and name in ("name", "value"):

@@ -10,6 +10,7 @@ from enzpy.compiler.frontend.python.attributes import find_method
 from enzpy.compiler.frontend.python.iteration import as_series, fitting, fixed_items, generated, items_of, range_length
 from enzpy.compiler.frontend.values.arithmetic import binary
 from enzpy.compiler.frontend.values.describe import describe
+from enzpy.compiler.frontend.values.empty_lists import require_last_extent
 from enzpy.compiler.frontend.values.numbers import as_index, integer, kind_of, static_int, static_value, stored
 from enzpy.compiler.frontend.values.objects import (
     Cell,
@@ -169,6 +170,8 @@ def get_item(t: Tracer, x: Object, key: Object) -> Object:
         return for_each_option(t, key, lambda known: require(t, entries.values[_position(t, entries, known)], ""))
     if isinstance(x, Range):
         return _of_range(t, x, key)
+    if type(x) is tuple and type(key) is int and key == -1 and not t.in_library:
+        require_last_extent(t, x)
     items = x.cell.value if is_list(x) else x
     if isinstance(key, slice) and isinstance(items, tuple) and not _is_known(key):
         return _of_series(t, as_series(t, items), key, is_list(x))

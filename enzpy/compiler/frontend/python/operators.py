@@ -32,14 +32,13 @@ from enzpy.compiler.frontend.values.objects import (
     Record,
     Scalar,
     Text,
-    ZeroDimensional,
     is_dict,
     is_list,
     is_number,
 )
 from enzpy.compiler.frontend.values.pandas_series import Labelled
 from enzpy.compiler.frontend.values.runtime_lists import Series
-from enzpy.compiler.frontend.values.tracer import Retrace, Tracer
+from enzpy.compiler.frontend.values.tracer import Tracer
 from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.nodes import FALSE, TRUE, ZERO, Value, const
@@ -205,9 +204,7 @@ def in_place(t: Tracer, op: type[ast.AST], x: Object, y: Object) -> Object:
     if _may_be_a_number(x) and is_array(y):
         return for_array_and_number(t, x, lambda case: in_place(t, op, case, y))
     x = require(t, x)
-    if isinstance(x, ZeroDimensional):
-        t.hints.zero_dimensional = True
-        raise Retrace
+    t.hints.need_arrays_for(x)
     if is_array(x) and isinstance(y, Labelled):  # the array changes, and the variable becomes a Series of it
         return replace(y, values=in_place(t, op, x, y.values))
     if is_array(x):

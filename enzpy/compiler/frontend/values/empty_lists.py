@@ -20,9 +20,19 @@ _NO_ROWS = Failure(
 _RESHAPING = ("reshape", "ravel", "flatten", "__getitem__")
 
 
+def is_listed(t: Tracer, x: Object) -> bool:
+    return isinstance(x, View) and x.pointer in t.listed_rows and t.listed_rows[x.pointer][0] == x.shape
+
+
 def has_no_rows(t: Tracer, x: Object) -> Value:
-    made = t.listed_rows.get(x.pointer) if isinstance(x, View) else None
-    return t.b.eq(x.shape[0], 0) if made and made.shape == x.shape else FALSE
+    return t.listed_rows[x.pointer][1] if is_listed(t, x) else FALSE
+
+
+def require_last_extent(t: Tracer, items: Sequence[Object]) -> None:
+    """Where the last of a tuple is asked for, which may be such an array's shape."""
+    for pointer, (shape, no_rows) in t.listed_rows.items():
+        if len(items) == len(shape) and getattr(items[0], "ir", None) is shape[0] and t.b.home(pointer).active:
+            t.b.check(t.b.not_(no_rows), _NO_ROWS)
 
 
 def require_rows(t: Tracer, x: Object) -> None:
@@ -37,9 +47,9 @@ def follow_rows(t: Tracer, name: str, args: Sequence[Object], known: int, result
     if name.endswith(_RESHAPING):
         t.listed_rows.pop(result.pointer, None)  # it may have the same extents, and they are now NumPy's too
         return
-    for x in (*args, *list(t.listed_rows.values())[known:]):
-        if isinstance(x, View) and t.b.home(x.pointer).active and has_no_rows(t, x) is not FALSE:
-            if result.ndim < x.ndim:
-                require_rows(t, x)
-            elif result.shape == x.shape:
-                t.listed_rows[result.pointer] = result
+    for pointer in (*(x.pointer for x in args if is_listed(t, x)), *list(t.listed_rows)[known:]):
+        shape, no_rows = t.listed_rows[pointer]
+        if t.b.home(pointer).active and result.ndim < len(shape):
+            t.b.check(t.b.not_(no_rows), _NO_ROWS)
+        elif t.b.home(pointer).active and result.shape == shape:
+            t.listed_rows[result.pointer] = shape, no_rows

@@ -47,6 +47,7 @@ class Importer:
         self.merge_arrays = merge_arrays
         self.classes: dict[type, Namespace] = {}
         self.members: dict[Enum, int] = {}  # the step of each member of an enum
+        self.left_behind: dict[type, set[str]] = {}  # by class, the attributes of tuples that are no items
         self.mixed_in: dict[object, list[Enum]] = {}  # those that are taken as the numbers or strings that they are
         self._loaded: dict[object, Any] = {}
         self._first_seen: dict[object, int] = {}

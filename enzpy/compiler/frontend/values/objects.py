@@ -75,7 +75,7 @@ class Scalar:
 
 @dataclass(frozen=True, slots=True)
 class ZeroDimensional(Scalar):
-    """A number that is an array in NumPy, which shows only if it is updated in place."""
+    """A number that is an array in NumPy, which shows only if it is updated in place or asked for its type."""
 
 
 @dataclass(frozen=True)
@@ -111,8 +111,11 @@ class Unusable:
         return self.error(f"{self.problem}; {self.remedy}")
 
 
+@dataclass(frozen=True)
 class Outdated(Unusable):
     """An attribute that follows from fields which have since been given derivatives."""
+
+    attribute: tuple[type, str] = (object, "")  # its class and its name
 
 
 class Host(NamedTuple):
@@ -328,7 +331,8 @@ class Record(Entity):
         """What stands for an attribute that follows from the fields, once those have been replaced."""
         if name in cached_names(self.cls.object):
             return UNBOUND
-        return Unusable(*sharing_floats(self.cls.object, name)) if self.others().get(name) else None
+        cls = self.cls.object
+        return Outdated(*sharing_floats(cls, name), attribute=(cls, name)) if self.others().get(name) else None
 
     def with_cells(self, cells: Mapping[Any, Cell], born: int) -> Record:
         if self.fetch is None:

@@ -14,7 +14,7 @@ from itertools import combinations
 
 from enzpy.compiler.analysis.aliases import Aliases, Roots
 from enzpy.compiler.analysis.overwrites import Overwrites
-from enzpy.compiler.frontend.values.objects import Object
+from enzpy.compiler.frontend.values.objects import Object, storage
 from enzpy.compiler.frontend.values.tracer import Retrace, Tracer
 from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir import ops
@@ -114,6 +114,21 @@ def laid_out(t: Tracer, view: View, ranks: Ranks) -> View:
     return copy
 
 
+def with_gaps(t: Tracer, view: View, strides: Sequence[Value]) -> View:
+    """A new array, which has these strides in NumPy. Its gaps show only if it is itself reshaped."""
+    if t.hints.real_gaps:
+        return spread(t.b, view, strides)
+    t.compacted.add(view.pointer)
+    return like_copy(t, view, View.strided(view.pointer, view.dtype, view.shape, strides))
+
+
+def spread(b: Builder, view: View, strides: Sequence[Value]) -> View:
+    """A copy that really has these strides."""
+    copy = View.strided(b.zeros_like(storage(view.dtype), view.shape, strides), view.dtype, view.shape, strides)
+    b.nest(view.shape, lambda index: b.store(copy.access(b, index), view.load(b, index).ir))
+    return copy
+
+
 def like_ufunc(t: Tracer, result: View, operands: Sequence[Object]) -> View:
     return laid_out(t, result, ranks_of_ufunc(t.b, result.ndim, [x for x in operands if isinstance(x, View)]))
 
@@ -142,14 +157,16 @@ def fortran_if(t: Tracer, result: View, condition: Value) -> View:
 
 def note_reshaping(t: Tracer, original: View, result: View) -> None:
     """The result may be a view where NumPy's is a copy, or the reverse. The library's code relies on neither."""
-    if original.nominal and not (t.hints.real_orders or t.in_library):
+    reordered = bool(original.nominal) and not t.hints.real_orders
+    if (reordered or t.compacted) and not t.in_library:
         t.b.add_stmt(ops.STANDS_IN, (result.pointer, original.pointer, FALSE))
-        t.reshapings.append(t.b.scope.stmts[-1])
+        t.reshapings[t.b.scope.stmts[-1]] = reordered
 
 
 def shows_order(t: Tracer, roots: Roots, aliases: Aliases) -> bool:
     """Whether it has taken part in such a reshaping."""
-    return any(not roots.isdisjoint(aliases.roots_of(stmt.args)) for stmt in t.reshapings)
+    noted = (stmt for stmt, reordered in t.reshapings.items() if reordered)
+    return any(not roots.isdisjoint(aliases.roots_of(stmt.args)) for stmt in noted)
 
 
 def require_real_orders(t: Tracer) -> None:
@@ -161,8 +178,13 @@ def require_real_orders(t: Tracer) -> None:
 def retrace_if_order_shows(t: Tracer, function: Function) -> None:
     """It does if an array or what it was reshaped to is written afterwards."""
     if t.reshapings:
-        writes, noted = Overwrites(function.body, Aliases(function)), set(t.reshapings)
-        for stmt in (stmt for stmt in function.body.walk() if stmt in noted):
+        aliases = Aliases(function)
+        writes, compacted = Overwrites(function.body, aliases), set(aliases.roots_of(t.compacted))
+        for stmt in (stmt for stmt in function.body.walk() if stmt in t.reshapings):
             writers = (writer for pointer in stmt.args[:2] for writer in writes.writers_after(stmt, pointer))
             if any(writer.op not in (ops.CLOBBER, ops.SUSPEND) for writer in writers):
-                require_real_orders(t)
+                if not compacted.isdisjoint(aliases.roots(stmt.args[1])):
+                    t.hints.real_gaps = t.hints.real_orders = True
+                    raise Retrace
+                if t.reshapings[stmt]:
+                    require_real_orders(t)

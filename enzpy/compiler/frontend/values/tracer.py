@@ -7,7 +7,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
-from enzpy.compiler.frontend.values.objects import Cell, Container, Entity, Entries, Object, RemoteCell, Unusable
+from enzpy.compiler.frontend.values.objects import (
+    Cell,
+    Container,
+    Entity,
+    Entries,
+    Object,
+    Outdated,
+    RemoteCell,
+    Unusable,
+    ZeroDimensional,
+)
 from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.builder import Builder, Scope
 from enzpy.compiler.ir.nodes import FALSE, Stmt, Value
@@ -69,12 +79,26 @@ class Hints:
     single_objects: set[Hashable] = field(default_factory=set)  # those held twice in an argument that must stay one
     # The attributes, by class and name, that are read although they follow from fields; and where they are first read.
     derived_attributes: dict[tuple[type, str], Span | None] = field(default_factory=dict)
+    prepared: set[tuple[type, str]] = field(default_factory=set)  # those that a method may have set before the call
+
+    def need_derived(self, x: Object, span: Span | None) -> None:
+        """Where a value is used, which may have to be computed again."""
+        if isinstance(x, Outdated) and x.attribute not in self.derived_attributes:
+            self.derived_attributes[x.attribute] = span
+            raise Retrace
+
+    def need_arrays_for(self, x: Object) -> None:
+        """Where the code can tell an array with no axes from a number."""
+        if isinstance(x, ZeroDimensional):
+            self.zero_dimensional = True
+            raise Retrace
 
     def about_sharing(self) -> int:
         """A number that grows with each such lesson."""
         return len(self.single_objects) + sum(1 + len(pairs) for pairs in self.overlaps.values())
 
     real_orders: bool = False  # whether new arrays are laid out as NumPy's are: see `orders.py`
+    real_gaps: bool = False  # whether they also have NumPy's gaps
     labels_objects: bool = False  # see `identities.py`
     passes_repeats: bool = False  # whether a broadcast goes through a branch, loop or list as itself, to be returned
     zero_dimensional: bool = False  # whether `np.where` of numbers really gives an array
@@ -112,8 +136,10 @@ class Tracer:
         self.returns_copies = False  # each array in the result is to be its own, in C order, for another framework
         self.sites: dict[Entity, int] = {}  # a number for each object that has needed a label
         self.loop_starts: dict[Scope, int] = {}  # when each loop began, by the clock
-        self.listed_rows: dict[Value, Any] = {}  # arrays made from lists, by their pointers: see `empty_lists.py`
-        self.reshapings: list[Stmt] = []  # see `orders.note_reshaping`
+        # By pointer, the shape of each array made from a list, and whether that was empty: see `empty_lists.py`.
+        self.listed_rows: dict[Value, tuple[tuple[Value, ...], Value]] = {}
+        self.reshapings: dict[Stmt, bool] = {}  # see `orders.note_reshaping`
+        self.compacted: set[Value] = set()  # see `orders.with_gaps`
         # For each merge of two alias sets: the point by which both had been created.
         self.kinships: list[int] = []
         self.rules_met: list[Rules] | None = None  # collects the rules of the functions that are called
@@ -123,6 +149,8 @@ class Tracer:
         self.mutates = False  # whether any function has changed an object or a container
         # Within `hasattr` and its kin: the scope and the depth of calls at which an `AttributeError` is caught.
         self.probe: tuple[Scope, int] | None = None
+        self.called: set[object] = set()  # the syntax trees of the functions that have been traced
+        self.setters: dict[tuple[type, str], Sequence[object]] = {}  # see `derived_attributes.retrace_if_prepared`
         self.partings: list[Parting] = []
         # For each of the twins that one object in an argument has become, and their cells: its `single_objects` keys.
         self.parted: dict[Entity | Cell, frozenset[Hashable]] = {}
