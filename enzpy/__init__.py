@@ -81,3 +81,8 @@ __all__ = [
     "value_and_grad",
     "vjp",
 ]
+
+# Pickles and messages then give the public name.
+for _public in map(globals().__getitem__, __all__):
+    if callable(_public):
+        _public.__module__ = __name__

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from enzpy.compiler.job.launch_shape import LaunchShape, extents, grid_problem, launch_shape
+from enzpy.pickling import Deferred, as_call, as_item
 from enzpy.transforms import Compiled
 from enzpy.wrappers import Transformed
 
@@ -101,8 +102,9 @@ class Launch(Compiled):
         if self.stream is not None:
             raise TypeError("a launch on a stream of its own cannot be pickled")
         named = self._function.__globals__.get(self._function.__name__)
-        kernel = named if getattr(named, "py_func", None) is self._function else self._function
-        return _unpickled, (kernel, self._grid, tuple(threads), shared_bytes, checked)
+        is_named = getattr(named, "py_func", None) is self._function
+        kernel = named if is_named else Deferred(as_call(jit, self._function, boundscheck=bool(checked)))
+        return as_item(kernel, (self._grid, tuple(threads), 0, shared_bytes))
 
     def __repr__(self) -> str:
         return f"{self.__name__}[{self._grid}, {self._shape[:3]}, {self.stream or 0}, {self._shape.shared_bytes}]"

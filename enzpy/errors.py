@@ -33,8 +33,6 @@ class Span(NamedTuple):
 class CompileError(Exception):
     """The function uses something that enzpy cannot compile or differentiate."""
 
-    __module__ = "enzpy"
-
     def __init__(self, problem: str, at: Span | None = None, remedy: str | None = None) -> None:
         super().__init__(problem, at, remedy)
         self._problem, self._at, self._remedy = problem, at, remedy

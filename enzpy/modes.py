@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import operator
 from collections.abc import Iterable, Sized
 from typing import Any
 
@@ -10,6 +11,8 @@ from typing import Any
 @dataclasses.dataclass(frozen=True, repr=False)
 class Mode:
     """How to differentiate. Start from one of the named modes, and adjust it with `replace`."""
+
+    __module__ = "enzpy"  # where a pickle finds the named modes
 
     reverse: bool
     split: bool = False
@@ -40,12 +43,20 @@ class Mode:
             )
         return max(widths, default=1)
 
-    def __repr__(self) -> str:
+    def _spelling(self) -> tuple[str, dict[str, Any]]:
+        """The nearest named mode, and the options in which this one differs from it."""
         name = ("Reverse" if self.reverse else "Forward") + "Split" * self.split
         name += "WithPrimal" if self.return_primal else "NoPrimal" * self.split
-        usual = Mode(self.reverse, self.split, self.return_primal)
-        changes = [f"{key}={getattr(self, key)!r}" for key in _OPTIONS if getattr(self, key) != getattr(usual, key)]
-        return f"{name}.replace({', '.join(changes)})" if changes else name
+        usual = globals()[name]
+        return name, {key: getattr(self, key) for key in _OPTIONS if getattr(self, key) != getattr(usual, key)}
+
+    def __repr__(self) -> str:
+        name, changes = self._spelling()
+        return f"{name}.replace({', '.join(f'{key}={x!r}' for key, x in changes.items())})" if changes else name
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        name, changes = self._spelling()
+        return name if self is globals()[name] else (operator.methodcaller("replace", **changes), (globals()[name],))
 
 
 def _is_bool(value: object) -> bool:

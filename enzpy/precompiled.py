@@ -5,15 +5,18 @@ from __future__ import annotations
 import numbers
 import os
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from enzpy import activities
 from enzpy.activities import Active, Annotation
 from enzpy.compiler.job import classification, manifest
 from enzpy.compiler.job.naming import function_name, parameter_names
 from enzpy.declarations import Declaration, declare
 from enzpy.modes import Mode, Reverse
+from enzpy.pickling import Deferred, Reduced, as_call, as_item
 from enzpy.runtime import variants
 from enzpy.runtime.calls import Call, parse, require_mode
 from enzpy.runtime.dispatch import Form, Site, require_result
@@ -24,8 +27,6 @@ from enzpy.runtime.tapes import Tape, run_reverse, takes_seed, watch_untaped
 
 class Derivative:
     """What `precompile` returns. Call it with the arguments that `autodiff` takes after the return activity."""
-
-    __module__ = "enzpy"
 
     def __init__(self, declaration: Declaration, edited: tuple[str, str] | None = None) -> None:
         self._declaration, self._edited = declaration, edited
@@ -57,7 +58,17 @@ class Derivative:
     def __reduce__(self) -> tuple[Any, ...]:
         if self._edited:
             raise TypeError("a derivative that runs an edited file cannot be pickled; call `with_source` after loading")
-        return type(self), (self._declaration,)
+        return as_item(self._pair, 0) if isinstance(self, ForwardPass) else self._precompiling()
+
+    def _precompiling(self) -> Reduced:
+        declared = self._declaration
+        returns = declared.returns and getattr(activities, declared.returns)
+        return as_call(precompile, declared.function, declared.specimens, declared.mode, return_activity=returns)
+
+    @cached_property
+    def _pair(self) -> Deferred:
+        """One object, so that the two passes of a split mode are unpickled together."""
+        return Deferred(self._precompiling())
 
     def __repr__(self) -> str:
         return f"<derivative of {self._program.interface.name}, {self._declaration.mode}>"
@@ -138,7 +149,7 @@ class ReversePass:
         return [float(lane) for lane in lanes]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ReversePass, (self._forward,)
+        return as_item(self._forward._pair, 1)
 
 
 def _is_number(x: Any) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from enzpy.pickling import Reduced, as_item
 from enzpy.structures import Leaf, Ref, field_names, is_array, is_closure, leaves, new_record, tree_map
 
 _SCALARS = (bool, int, float, np.bool_, np.integer, np.float32, np.float64)
@@ -32,6 +33,9 @@ class ArrayType(Leaf):
     ndim: int
     layout: str = "C"
     device: str = "cpu"
+
+    def __reduce__(self) -> Reduced:
+        return *as_item(Array, (self.dtype, self.ndim, self.layout)), {"device": self.device}
 
     def __repr__(self) -> str:
         layout = ', "A"' * (self.layout == "A")

@@ -45,7 +45,8 @@ class Compiled(Transformed, Decorating):
         return self._site.run(parse(None, (f, *args), keywords=keywords or ()), Form(keywords, (f, *args)))
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        return self._taken_name() or (_wrap, (self._function, self._transform, self._options))
+        argnums = () if self._transform == "jit" else (self._options,)
+        return self._taken_name() or (globals()[self._transform], (self._function, *argnums))
 
     def __repr__(self) -> str:
         return f"{self._transform}({self._function!r})"

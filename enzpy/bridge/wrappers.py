@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from enzpy.pickling import Reduced
 from enzpy.wrappers import Decorating
 
 
@@ -29,7 +30,8 @@ class Wrapper(Decorating, abc.ABC):
         return f"function({self._function!r})"
 
     def __reduce__(self) -> Any:
-        return self._taken_name() or (type(self), self._arguments())
+        return self._taken_name() or self._wrapping()
 
-    def _arguments(self) -> tuple[Any, ...]:
-        return (self._function,)
+    def _wrapping(self) -> Reduced:
+        """The public call that makes it."""
+        raise NotImplementedError

@@ -18,6 +18,7 @@ from enzpy.bridge.places import Location
 from enzpy.bridge.templates import substitute
 from enzpy.bridge.wrappers import Wrapper
 from enzpy.jax import calls, primitive
+from enzpy.pickling import Reduced, as_call
 from enzpy.runtime.packing import Footprint
 
 __all__ = ["function", "jit_call"]
@@ -70,8 +71,8 @@ class _Layer(Wrapper):
             prepared, primitive.apply(prepared.remembering(), operands, results, prepared.program.calls_python)
         )
 
-    def _arguments(self) -> tuple[Any, ...]:
-        return self.py_func, self._shapes
+    def _wrapping(self) -> Reduced:
+        return as_call(function, self.py_func, result_shapes=self._shapes)
 
 
 def _extract(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Operation, list[Any]]:

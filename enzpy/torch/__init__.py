@@ -15,6 +15,7 @@ except ImportError as error:
 from enzpy.bridge.operations import Operation, filled
 from enzpy.bridge.wrappers import Wrapper
 from enzpy.compiler.job.forms import CALLERS_LOG
+from enzpy.pickling import Reduced, as_call
 from enzpy.torch import eager, graphs
 from enzpy.torch.tensors import is_tensor, locate
 
@@ -42,6 +43,9 @@ class _Layer(Wrapper):
         if torch.compiler.is_compiling() and _fits_in_graph((*args, *kwargs.values())) and _can_be_operator(self._key):
             return _inside_graph(self._key, *args, **kwargs)
         return _outside_graph(self, args, kwargs)
+
+    def _wrapping(self) -> Reduced:
+        return as_call(function, self.py_func)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
