@@ -13,6 +13,7 @@ from numba import njit  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
 
+RATE = 2.0
 BYTES, SINGLES = np.array([200, 100, 250], np.uint8), np.array([1e8, 1.0, 1.0, 1.0], np.float32)
 
 
@@ -160,6 +161,35 @@ def test_a_global_that_numba_has_frozen():
         grad(f)(1.0)
     f.recompile()
     assert value_and_grad(f)(1.0) == (f(1.0), 3.0)
+
+
+def test_a_tuple_or_a_helper_that_numba_has_frozen():
+    rates, helper = (2.0, 1.0), njit(lambda a: 2 * a)
+    f, g = njit(lambda a: rates[0] * a), njit(lambda a: helper(a))
+    assert (f(1.0), g(1.0)) == (2.0, 2.0)
+    rates, helper = (2.0, float("1")), njit(lambda a: 2 * a)
+    assert (grad(f)(1.0), grad(g)(1.0)) == (2.0, 2.0)
+    rates, helper = (3.0, 1.0), njit(lambda a: 3 * a)
+    for stale in (f, g):
+        with pytest.raises(CompileError, match="earlier value of"):
+            grad(stale)(1.0)
+
+
+def test_a_parallel_function_that_numba_has_compiled(monkeypatch):
+    import numba
+
+    @njit(parallel=True)
+    def total(x):
+        s = 0.0
+        for i in numba.prange(len(x)):
+            s += RATE * x[i]
+        return s
+
+    total.compile("float64(float64[::1])")
+    assert list(grad(total)(np.ones(2))) == [2.0, 2.0]
+    monkeypatch.setitem(globals(), "RATE", 3.0)
+    with pytest.raises(CompileError, match="earlier value of `RATE`"):
+        grad(total)(np.ones(2))
 
 
 def test_a_kernel_of_numbas():

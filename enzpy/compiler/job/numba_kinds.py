@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -46,11 +47,13 @@ def _declared(type_: Any) -> Any:
 def _changed_global(x: Any) -> str | None:
     """A global or captured variable that no longer has the value that Numba compiled in."""
     function = x.py_func
+    free = function.__code__.co_freevars
     for compiled in getattr(x, "overloads", {}).values():
         for name, old in _frozen_values(getattr(compiled, "type_annotation", None)):
-            free = function.__code__.co_freevars
-            new = function.__closure__[free.index(name)].cell_contents if name in free else None
-            new = function.__globals__.get(name, old) if new is None else new
+            if name in free:
+                new = function.__closure__[free.index(name)].cell_contents
+            else:
+                new = function.__globals__.get(name, old)
             if new is not old and name in (*free, *function.__code__.co_names) and not _equal(new, old):
                 return name
     return None
@@ -60,11 +63,32 @@ def _frozen_values(annotation: Any) -> list[tuple[str, Any]]:
     if not hasattr(annotation, "blocks"):
         return []
     if annotation not in _frozen:
-        values = (stmt.value for block in annotation.blocks.values() for stmt in block.body if hasattr(stmt, "value"))
-        named = [(x.name, x.value) for x in values if type(x).__name__ in ("Global", "FreeVar")]
-        _frozen[annotation] = [pair for pair in named if isinstance(pair[1], int | float | np.generic | np.ndarray)]
+        values = [x for x in _assigned(annotation.blocks) if type(x).__name__ in ("Global", "FreeVar")]
+        _frozen[annotation] = [(x.name, x.value) for x in values if _is_data(x.value) or _code(x.value)]
     return _frozen[annotation]
 
 
+def _assigned(blocks: Any) -> Iterator[Any]:
+    for stmt in (stmt for block in blocks.values() for stmt in block.body):
+        if type(stmt).__name__ == "Assign":
+            yield stmt.value
+        elif type(stmt).__name__ == "Parfor":
+            yield from _assigned({**stmt.loop_body, None: stmt.init_block})
+
+
+def _is_data(x: Any) -> bool:
+    return all(map(_is_data, x)) if isinstance(x, tuple) else isinstance(x, int | float | str | np.generic | np.ndarray)
+
+
+def _code(x: Any) -> tuple[Any, ...] | None:
+    """What one of Numba's functions does, wherever it is written."""
+    code = x.py_func.__code__ if type(x).__name__ == "CPUDispatcher" else None
+    return code and (code.co_code, code.co_names, [c for c in code.co_consts if _is_data(c)])
+
+
 def _equal(new: Any, old: Any) -> bool:
-    return isinstance(new, int | float | np.generic | np.ndarray) and np.array_equal(new, old)
+    if isinstance(old, tuple):
+        return isinstance(new, tuple) and len(new) == len(old) and all(map(_equal, new, old))
+    if not _is_data(old):
+        return _code(new) == _code(old)
+    return new is old or (_is_data(new) and np.array_equal(new, old))
