@@ -33,6 +33,7 @@ from enzpy.library.numpy.conversion import as_operand, call
 _UNALIGNED = Failure("ValueError", f"two Series have different labels, by which pandas would align them; {REMEDY}")
 _NOT_A_POSITION = Failure("ValueError", f"pandas would look up {{}} as a label of this Series; use `iloc`, or {REMEDY}")
 _BY_ZERO = Failure("ZeroDivisionError", f"a Series of integers is divided by zero; {REMEDY}")
+_UNORDERED = Failure("ValueError", f"a Series with NaN has no order; {REMEDY}")
 _LENGTH = Failure("ValueError", "a Series of length {} meets an array of length {}")
 _STALE = ("a Series is changed while its values or a slice are in use", "take a `copy()`, or work on `to_numpy()`")
 _ROW_BITS = 32
@@ -40,7 +41,8 @@ _ROW_BITS = 32
 # NumPy's functions that see only the values of a Series, and return no Series.
 _VIEWS = (
     *("asarray", "asanyarray", "ascontiguousarray", "atleast_1d", "atleast_2d", "ravel", "expand_dims"),
-    *("broadcast_to", "lib.stride_tricks.sliding_window_view"),
+    *("broadcast_to", "lib.stride_tricks.sliding_window_view", "atleast_3d", "asfortranarray", "flipud", "real"),
+    *("split", "array_split", "hsplit", "broadcast_arrays"),
 )
 _OF_VALUES = (
     *_VIEWS,
@@ -54,13 +56,18 @@ _OF_VALUES = (
     *("nanmean", "nanvar", "nanstd", "nanmin", "nanmax", "nanargmin", "nanargmax", "nancumsum", "trapezoid", "ptp"),
     *("block", "dstack", "delete", "resize", "unwrap", "sinc", "extract", "argwhere", "lexsort", "partition"),
     *("argpartition", "cumulative_sum", "setdiff1d", "intersect1d", "union1d", "polyder", "polyint", "polyadd"),
-    *("polysub", "float64", "float32", "int64", "int32"),
+    *("polysub", "float64", "float32", "int64", "int32", "triu", "tril", "diagflat", "insert", "choose", "ix_"),
+    *("apply_along_axis", "take_along_axis", "linspace", "logspace", "compress", "add.at", "subtract.at", "take"),
+    "repeat",
 )
 _PACKAGES_OF_VALUES = ("numpy.linalg.", "scipy.linalg.", "scipy.stats.", "scipy.integrate.", "ndarray.")
 _SCIPY_OF_VALUES = ("scipy.special.logsumexp", "scipy.special.softmax", "scipy.special.log_softmax")
+_NOT_FIRST = ("copyto", "add.at", "subtract.at", "take", "take_along_axis")  # they write to it, or fail in pandas
 # Those that call the method of their name.
 _REDUCTIONS = ("sum", "prod", "mean", "min", "max", "argmin", "argmax", "var", "std")
-_BY_METHOD = (*_REDUCTIONS, "any", "all", "cumsum", "cumprod", "clip", "round")
+_BY_METHOD = (*_REDUCTIONS, "any", "all", "cumsum", "cumprod", "clip", "round", "argsort", "repeat")
+# Those that return a Series with the labels of their argument.
+_KEEP_LABELS = ("fix", "isneginf", "isposinf", "squeeze", "transpose", "permute_dims")
 
 
 def _method(*names: str) -> Callable[[Any], Any]:
@@ -69,6 +76,10 @@ def _method(*names: str) -> Callable[[Any], Any]:
 
 def _refuse(what: str) -> CompileError:
     return CompileError(f"{what} is not supported on a pandas Series", remedy=REMEDY)
+
+
+def _major_version() -> int:
+    return int(sys.modules["pandas"].__version__.partition(".")[0])
 
 
 # Labels.
@@ -110,14 +121,17 @@ def _shared(t: Tracer, view: View) -> View:
     return copy
 
 
-def elementwise(t: Tracer, function: Callable[..., Object], operands: Sequence[Object]) -> Labelled:
+def elementwise(t: Tracer, function: Callable[..., Object], operands: Sequence[Object]) -> Object:
     first, values = _aligned(t, operands), [as_operand(t, _values(t, x)) for x in operands]
     size = first.values.shape[0]
     for x in (x for x in values if isinstance(x, View)):
         if x.ndim > 1:
             raise _refuse(f"an operation with {describe(x)}")
         t.b.check(t.b.or_(t.b.eq(x.shape[0], size), t.b.eq(x.shape[0], 1)), _LENGTH, size, x.shape[0])
-    return replace(first, values=function(*values))
+    result = function(*values)
+    return (
+        tuple(replace(first, values=x) for x in result) if isinstance(result, tuple) else replace(first, values=result)
+    )
 
 
 # Operators.
@@ -173,9 +187,16 @@ def iterate(t: Tracer, s: Labelled, /) -> Object:
     return Stream(t, replace(items, get=lambda k: _as_python(t, items.get(k))))
 
 
-@_method("__bool__", "__contains__", "__reversed__")
+@_method("__reversed__")
+def backwards(t: Tracer, s: Labelled, /) -> Object:
+    if s.index != "positions" or s.rows is not None:
+        raise _refuse("`reversed`, which looks up labels,")
+    return t.call(Known("builtins.reversed"), s.values)
+
+
+@_method("__bool__", "__contains__")
 def by_labels(t: Tracer, s: Labelled, /, *others: Object) -> Object:
-    raise _refuse("a test of truth, `in` or `reversed`")
+    raise _refuse("a test of truth or `in`")
 
 
 # Subscripts.
@@ -220,7 +241,7 @@ def item(t: Tracer, s: Labelled, key: Object, /) -> Object:
     if not isinstance(part, View):
         return part
     if isinstance(key, slice):
-        copies_on_write = int(sys.modules["pandas"].__version__.partition(".")[0]) >= 3
+        copies_on_write = _major_version() >= 3
         part = part.snapshot(t.b) if copies_on_write and not part.readonly else _shared(t, part)
     return Labelled(part, s.index, get_item(t, _rows(t, s), key))
 
@@ -287,6 +308,25 @@ def median(t: Tracer, s: Labelled, /) -> Object:
     return call(t, "median", get_item(t, s.values, call(t, "equal", s.values, s.values)))
 
 
+@_method("argsort")
+def argsort(t: Tracer, s: Labelled, /, **options: Object) -> Object:
+    if _major_version() < 3 and s.values.is_float:  # it gave -1 for a NaN
+        t.b.check(as_bool(t, call(t, "all", call(t, "equal", s.values, s.values))), _UNORDERED)
+    return replace(s, values=call(t, "argsort", s.values, **options))
+
+
+def _rearranged(name: str, t: Tracer, s: Labelled, how: Object, /) -> Object:
+    """The labels go where their values go."""
+    values, rows = (call(t, name, x, _values(t, how)) for x in (s.values, _rows(t, s)))
+    if not isinstance(values, View) or values.ndim != 1:
+        raise _refuse(f"`{name}` with {describe(how)}")
+    return Labelled(values, s.index, rows)
+
+
+for _name in ("take", "repeat"):
+    _method(_name)(partial(_rearranged, _name))
+
+
 @_method("astype")
 def as_type(t: Tracer, s: Labelled, /, dtype: Object) -> Object:
     values = call(t, "array", s.values, dtype)
@@ -347,11 +387,34 @@ def array_function(t: Tracer, name: str, /, *args: Object, **kwargs: Object) -> 
             kwargs = {"ddof": 0, **kwargs}
         renamed = {"a_min": "lower", "min": "lower", "a_max": "upper", "max": "upper"}
         return t.call(Known(PREFIX + short), *args, **{renamed.get(key, key): x for key, x in kwargs.items()})
+    if not kwargs and (result := _by_position(t, name, *args)) is not None:
+        return result
     if short in ("linalg.matmul", "linalg.vecdot"):
         _aligned(t, args)
     allowed = short in _OF_VALUES or name.startswith(_PACKAGES_OF_VALUES) or name in _SCIPY_OF_VALUES
-    if not allowed or "out" in kwargs or (short == "copyto" and isinstance(args[0], Labelled)):
+    if not allowed or "out" in kwargs or (short in _NOT_FIRST and isinstance(args[0], Labelled)):
         raise _refuse(f"`{name}`" + " with these arguments" * isinstance(function, np.ufunc))
-    if short in _VIEWS and isinstance(args[0], Labelled):
-        args = (_shared(t, args[0].values), *args[1:])
+    if short in _VIEWS:
+        args = tuple(_shared(t, x.values) if isinstance(x, Labelled) else x for x in args)
     return t.call(Known(name), *(_values(t, x) for x in args), **{key: _values(t, x) for key, x in kwargs.items()})
+
+
+def _by_position(t: Tracer, name: str, first: Object, *others: Object) -> Object:
+    """The functions that can be followed in their plainest form only. None for any other call."""
+    short, function = name.removeprefix("numpy."), partial(t.call, Known(name))
+    if short == "clip" and len(others) == 2 and not any(x is None for x in others):
+        return elementwise(t, function, (first, *others))
+    if not isinstance(first, Labelled):
+        return None
+    if not others and short == "flip":
+        return t.call(Known(PREFIX + "__getitem__"), first, slice(None, None, -1))
+    if not others and (short in _KEEP_LABELS or short.endswith(".accumulate")):
+        return replace(first, values=function(_shared(t, first.values)))
+    if not others and short.endswith(".reduce"):
+        return function(first.values)
+    if short == "reshape" and len(others) == 1 and isinstance(others[0], tuple) and len(others[0]) > 1:
+        return function(_shared(t, first.values), *others)
+    if short.startswith("polynomial.") and short.endswith("val"):
+        values = function(first.values, *_values(t, others))
+        return replace(first, values=values) if values.ndim == 1 else None
+    return None

@@ -56,6 +56,10 @@ PROGRAMS = {
     "ufuncs": lambda s, t: (np.maximum(s, t).std(), scipy.special.expit(s).std(), np.multiply(X, s).var()),
     "clip": lambda s, t: (np.clip(s, 0, 3).std(), s.clip(3, 0), s.clip(upper=np.nan), s.clip(t), np.round(s / 3, 1)),
     "classes": lambda s, t: (isinstance(s, np.ndarray), isinstance(2 * s, pd.Series), hasattr(s, "values")),
+    "order": lambda s, t: (X[np.argsort(s)], np.argsort(np.log(s)), s.argsort().std(), np.flip(s).iloc[0], s.take(t)),
+    "moved": lambda s, t: (np.repeat(s, t).std(), np.repeat(X, t).std(), np.take(X, t), np.split(s, [1])[1].std()),
+    "by_position": lambda s, t: (np.maximum.accumulate(s).std(), np.add.reduce(np.log(s)), np.clip(X, s, 3).std()),
+    "two_results": lambda s, t: (np.modf(s / 3)[0].std(), list(reversed(s)), np.reshape(s, (-1, 1)).std()),
     "in_place": changed_in_place,
     "carried": carried,
 }
@@ -87,7 +91,7 @@ REFUSED = {
     "last": lambda s: s[-1],
     "in": lambda s: 4.0 in s,
     "method": lambda s: s.shift(1),
-    "function": lambda s: np.argsort(s),
+    "function": lambda s: np.reshape(s, 4),
     "by_zero": lambda s: 1 // (0 * s.astype(int)),
     "external": lambda s: SPREAD(s),
 }
