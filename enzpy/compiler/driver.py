@@ -67,8 +67,7 @@ class Compilation:
             traced.interface.differentiates = bool(regions_of(traced.function))
             target = job.target.with_gpu() if gpu.uses_device(traced.interface) else job.target
             function = replace(traced.function, target=target)
-            refuse_compared_roots(function)
-            self.ir = pipeline.transform(function, job.optimise, observe)
+            self.ir = pipeline.transform(refuse_compared_roots(function), job.optimise, observe)
             refuse_too_large(self.ir, final=True)
             self.interface, self.objects, self._signature = traced.interface, traced.objects, traced.signature
             self._note_writes()

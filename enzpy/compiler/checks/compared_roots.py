@@ -12,27 +12,38 @@ from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import edges_of, pointer_copies, reachable
 from enzpy.compiler.analysis.searches.corrections import Corrections
 from enzpy.compiler.analysis.searches.influence import Influence, compared_by
-from enzpy.compiler.analysis.searches.recognition import Search, searches
+from enzpy.compiler.analysis.searches.recognition import Gauge, Search, searches
 from enzpy.compiler.analysis.searches.recurrences import Recurrences
+from enzpy.compiler.checks.gauges import with_gauges
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.attributes import Differentiation
+from enzpy.compiler.ir.attributes import Differentiation, Failure
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value
 from enzpy.errors import CompileError
 
+_PROBLEM = (
+    "cannot differentiate a point that is found by this comparison, as in a bisection: "
+    "the loop's arithmetic does not show how the point moves"
+)
+_LAST_STEP = (
+    "go the rest of the way to the event by a step that is computed: for a height `y` and its rate `v`, "
+    "`dt = -y / v`, and then `t += dt` and `state += dt * rate`"
+)
 _REMEDY = (
     "put the search in a function of its own, and state the derivative of its equation in a `reverse_rule` or "
     "`forward_rule`; or end with a Newton step, `x = stop_gradient(x); x = x - g(x) / dg(x)` (two steps for second "
     "derivatives); or use `stop_gradient(x)` if it is meant to be constant"
 )
+_CLOSED_IN, _EVENT = (Failure("ValueError", f"{_PROBLEM}; {remedy}") for remedy in (_REMEDY, _LAST_STEP))
 
 
-def refuse_compared_roots(function: Function) -> None:
+def refuse_compared_roots(function: Function) -> Function:
     regions = [stmt for stmt in function.body.walk() if stmt.op in ops.REGIONS and any(_loops(stmt.body))]
-    if regions:
-        aliases, stmts = Aliases(function), list(function.body.walk())
-        stopped = reachable((s.result for s in stmts if s.op is ops.STOP_ARRAY), edges_of(pointer_copies(stmts)))
-        for region in regions:
-            _check(region, aliases, stopped)
+    if not regions:
+        return function
+    aliases, stmts = Aliases(function), list(function.body.walk())
+    stopped = reachable((s.result for s in stmts if s.op is ops.STOP_ARRAY), edges_of(pointer_copies(stmts)))
+    gauges = [gauge for region in regions for gauge in _check(region, aliases, stopped)]
+    return with_gauges(function, {gauge: _EVENT if gauge.step else _CLOSED_IN for gauge in gauges})
 
 
 def _loops(block: Block, order: int = 1) -> Iterator[tuple[Stmt, int]]:
@@ -46,7 +57,8 @@ def _loops(block: Block, order: int = 1) -> Iterator[tuple[Stmt, int]]:
                 yield stmt, order
 
 
-def _check(region: Stmt, aliases: Aliases, stopped: Collection[Value]) -> None:
+def _check(region: Stmt, aliases: Aliases, stopped: Collection[Value]) -> Iterator[Gauge]:
+    """Refuses what is sure to close in, and gives the gauges of what may."""
     graph, body = Influence(region, aliases, stopped), region.body
     inputs = reachable(graph.nodes(body.params), aliases.contents)
     returned = graph.nodes(x for x in body.results[: region.attr(Differentiation).outputs] if x not in stopped)
@@ -56,19 +68,18 @@ def _check(region: Stmt, aliases: Aliases, stopped: Collection[Value]) -> None:
         for search in list(searches(Recurrences(loop, Influence(loop, aliases, stopped), varied))):
             moved = graph.data.onward(search.position)
             if not moved.isdisjoint(outputs) and _spoils(search, Corrections(search, graph, varied), outputs, order):
-                raise CompileError(
-                    "cannot differentiate a point that is found by this comparison, as in a bisection: "
-                    "the loop's arithmetic does not show how the point moves",
-                    search.comparisons[0].span,
-                    _REMEDY,
-                )
-            varied |= moved  # for a search that this one steers
+                if not search.gauges:
+                    raise CompileError(_PROBLEM, search.comparisons[0].span, _LAST_STEP if search.is_event else _REMEDY)
+                yield from search.gauges
+            varied |= set() if search.gauges else moved  # for a search that this one steers
 
 
 def _spoils(search: Search, corrections: Corrections, outputs: set[Value], order: int) -> bool:
     """Whether an output lacks a derivative of this order. A Newton step takes `k` right ones to `2 * k + 1`."""
     graph, data = corrections.graph, corrections.graph.data
     merges = {x for stmt in graph.stmts if stmt.op is ops.IF for x in stmt.results}
+    if search.is_event:  # its last step may be returned from inside the loop
+        merges |= graph.copies.before.keys() - search.position
     corrected = graph.copies.onward(corrections.steps(), lambda x: x.source is not None or x in merges)
     settled = set[Value]().union(*map(data.cycle, corrected))  # by steps that are repeated
     corrected |= corrections.stationary() if order == 1 else set()

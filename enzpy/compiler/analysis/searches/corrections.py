@@ -7,7 +7,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from enzpy.compiler.analysis.searches.influence import Influence, compared_by
+from enzpy.compiler.analysis.searches.influence import Influence, compared_by, place_of
 from enzpy.compiler.analysis.searches.probes import Probe, Samples, roots
 from enzpy.compiler.analysis.searches.recognition import Search
 from enzpy.compiler.ir import ops
@@ -31,6 +31,8 @@ class Corrections:
 
     def steps(self) -> set[Value]:
         """The results of Newton steps and their kin: the point again, now with its derivative."""
+        if self.search.is_event:
+            return set(self._extrapolations())
         found = {x for x in self._by_shape() if self._is_the_point(x) is not False}
         first = (
             x for x in self._flat if not self._flat.issuperset(self.derived.intersection(self.graph.data.before[x]))
@@ -39,8 +41,10 @@ class Corrections:
 
     def stationary(self) -> set[Value]:
         """What a small move of the point leaves alone, and so has the right first derivative."""
+        if self.search.is_event:
+            return set()
         places = set[object]().union(*map(self._places, self.compared)) if self.minimises else set()
-        minima = (x for x in self.derived if not places.isdisjoint(map(_place, self.graph.makers.get(x, ()))))
+        minima = (x for x in self.derived if not places.isdisjoint(map(place_of, self.graph.makers.get(x, ()))))
         return self._flat.union(minima)
 
     # By numbers.
@@ -93,6 +97,19 @@ class Corrections:
                     if self._is_crossed(numerator) and self._is_crossed(denominator):
                         yield stmt.result
 
+    def _extrapolations(self) -> Iterator[Value]:
+        """The results of `x - y / v * u` after an event's test of `y`: the rest of the way, in a straight line."""
+        graph, (test,) = self.graph, self.search.comparisons
+        tested = graph.data.back(self.compared, lambda x: x not in self.search.position)
+        levels = {x for node in tested for x in (node, *graph.data.before.get(node, ())) if x in self.derived}
+        gaps = graph.copies.onward(graph.copies.back(levels, lambda x: x.type.is_pointer))
+        for stmt in graph.stmts[graph.stmts.index(test) :]:
+            for numerator, denominator in _quotients(stmt):
+                of_the_gap = not gaps.isdisjoint((numerator, *graph.data.before.get(numerator, ())))
+                is_secant = (fall := denominator.made_by(ops.SUB)) and gaps.issuperset(fall.args)
+                if denominator in self.derived and of_the_gap and (is_secant or self._is_linear(numerator)):
+                    yield from self._sums_with_a_point(stmt.result)
+
     def _is_linear(self, node: Value) -> bool:
         makers = self.graph.makers.get(node, ())
         return any(stmt.op in _SUMS for stmt in makers) or all(map(_scales, makers))
@@ -129,12 +146,7 @@ class Corrections:
         return np.allclose(*(probe[x] for x in sides)) or not self._places(sides[0]).isdisjoint(self._places(sides[1]))
 
     def _places(self, value: Value) -> set[object]:
-        return {_place(stmt) for x in self.graph.copies.back([value]) for stmt in self.graph.makers.get(x, ())}
-
-
-def _place(stmt: Stmt) -> object:
-    """Where in the user's source it is, whichever call led there."""
-    return stmt.span.in_user_code()[0][:4] if stmt.span else stmt
+        return {place_of(stmt) for x in self.graph.copies.back([value]) for stmt in self.graph.makers.get(x, ())}
 
 
 def _scales(stmt: Stmt) -> bool:

@@ -31,6 +31,11 @@ def compared_by(stmt: Stmt) -> Sequence[Value]:
     return stmt.args if discrete and stmt.args[0].type.is_float else ()
 
 
+def place_of(stmt: Stmt) -> object:
+    """Where in the user's source it is, whichever call led there."""
+    return stmt.span.in_user_code()[0][:4] if stmt.span else stmt
+
+
 class Edges:
     def __init__(self) -> None:
         self.after: dict[Value, list[Value]] = defaultdict(list)
@@ -133,7 +138,7 @@ class Influence:
         elif op is ops.SELECT:
             self._link(args[:1], results)
             self._copy(args[1:], results)
-        elif op in (ops.MIN, ops.MAX, ops.CAST):
+        elif op in (*ops.EXTREMES, ops.CAST):
             self._copy(args, results)
         else:
             self._compute(stmt, args, results)

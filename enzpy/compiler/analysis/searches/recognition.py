@@ -3,14 +3,18 @@
 Such a loop has a *position*, whose arithmetic takes in nothing of the function that is compared: a bracket, or a point
 that takes shrinking steps. A comparison of some function of the position steers it. A line search is told apart by
 stopping at a point that is merely acceptable, and step control by marching on.
+
+Some loops close in on one input and not on another, as Rprop and an integrator that halves its step do. Such a search
+has a *gauge*, which tells at run time.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from enzpy.compiler.analysis.searches.brackets import Bracket
+from enzpy.compiler.analysis.searches.events import events
 from enzpy.compiler.analysis.searches.influence import compared_by
 from enzpy.compiler.analysis.searches.recurrences import Recurrences, State
 from enzpy.compiler.analysis.searches.steps import Steps
@@ -22,19 +26,36 @@ from enzpy.compiler.ir.nodes import Stmt, Value, literal
 _MOST_LEVELS = 24  # of a tree of cells
 
 
+class Gauge(NamedTuple):
+    """It has closed in if the test has gone both ways, and the step has then vanished. With no step, the test's gap."""
+
+    loop: Stmt
+    test: Stmt
+    step: Value | None = None
+
+
 class Search(NamedTuple):
     position: State
     comparisons: list[Stmt]  # those that steer it
+    gauges: Sequence[Gauge] = ()  # none if it is sure to close in
+    is_event: bool = False  # whether the position is the whole state of an integrator
 
 
 def searches(recurrences: Recurrences) -> Iterator[Search]:
-    steps = Steps(recurrences)
-    for state in recurrences.states if _follows_one_point(recurrences) else ():
-        if search := _search(recurrences, state, steps.moved_with(state)):
-            yield search
+    steps, states = Steps(recurrences), recurrences.states if _follows_one_point(recurrences) else ()
+    found = [search for state in states if (search := _search(recurrences, state, steps))]
+    for step, test, advanced in events(recurrences) if recurrences.loop.op in ops.LOOPS else ():
+        parts = [search for search in found if search.position <= advanced]
+        points = (advanced & recurrences.variables) - {step}
+        if not any(points <= search.position for search in parts):
+            found = [search for search in found if search not in parts]
+            is_sure = not all(search.gauges for search in parts)
+            yield Search(advanced, [test], () if is_sure else [Gauge(recurrences.loop, test, step)], is_event=True)
+    yield from found
 
 
-def _search(recurrences: Recurrences, state: State, stepped: State | None) -> Search | None:
+def _search(recurrences: Recurrences, state: State, steps: Steps) -> Search | None:
+    stepped = steps.moved_with(state)
     graph, position = recurrences.graph, stepped or state
     # A sum of the state over time, as a place is of a speed, is no function of the state.
     integrals = {x for other in recurrences.fed_by(position) if recurrences.increments(other) for x in other}
@@ -45,13 +66,34 @@ def _search(recurrences: Recurrences, state: State, stepped: State | None) -> Se
     # A lone test that ends the loop does nothing else to it.
     if not (inner or (steering and (len(steering if stepped else tests) > 1 or recurrences.loop.op is ops.RECURSIVE))):
         return None
-    if not (stepped or Bracket(state, recurrences).narrows([x for test in steering for x in compared_by(test)])):
+    if stepped:
+        is_sure = steps.must_vanish(state)
+    else:
+        is_sure = Bracket(state, recurrences).narrows([x for test in steering for x in compared_by(test)])
+    gaps = {frozenset(compared_by(x)): x for x in inner if not is_sure and _may_close_in(x, state, recurrences)}
+    gauges = [Gauge(recurrences.loop, test) for test in gaps.values()]
+    if not (is_sure or gauges):
         return None
     stalls = not stepped and recurrences.may_stand_still(state, inner)
     exits = [*recurrences.exits, *(inner if stalls else ())]
     if Tolerances(graph, position, moving, recurrences.varied).accept_a_stretch(exits, tests):
         return None
-    return Search(state, inner or steering)
+    return Search(state, inner or steering, gauges)
+
+
+def _may_close_in(test: Stmt, state: State, recurrences: Recurrences) -> bool:
+    """Whether the state moves by varying amounts, and learns of what is differentiated only through the test."""
+    graph, varied = recurrences.graph, recurrences.varied
+    if recurrences.loop.op not in ops.LOOPS or test.op not in (ops.LT, ops.LE, ops.COPYSIGN):
+        return False
+    starts = recurrences.variables.difference(graph.data.before)
+    taken_in = {x for node in state for x in graph.data.before[node]} - state - starts
+    if recurrences.fed_by(state) or any(x in varied for x in taken_in):
+        return False
+    if terms := recurrences.increments(state):
+        return Steps(recurrences).vary(terms)
+    moving = graph.data.onward(state)
+    return any(x in varied and x not in moving for x in graph.data.back(compared_by(test), lambda x: x not in state))
 
 
 def _seeks(test: Stmt, state: State, moving: set[Value], recurrences: Recurrences) -> bool:

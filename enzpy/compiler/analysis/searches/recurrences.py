@@ -8,7 +8,7 @@ from itertools import product
 
 from enzpy.compiler.analysis.searches.influence import Influence, holds_floats
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import FALSE, TRUE, Stmt, Value
+from enzpy.compiler.ir.nodes import FALSE, TRUE, Stmt, Value, literal
 from enzpy.compiler.ir.types import BOOL
 
 _MOST_TESTS = 6
@@ -46,6 +46,18 @@ class Recurrences:
         adds = all(stmt.op in (ops.ADD, ops.SUB, ops.ACCUMULATE) for stmt in makers)
         return terms if adds and len(terms) == len(makers) else None
 
+    def choosers(self, nodes: Iterable[Value]) -> list[Stmt]:
+        """The comparisons that say directly what these nodes are."""
+        causes = self.graph.all.back(nodes, lambda x: not holds_floats(x))
+        return [test for test in self.graph.comparisons if test.result in causes]
+
+    def turns_back(self, length: Collection[Value]) -> bool:
+        """Whether what makes these nodes may change their sign."""
+        scalings = [stmt for stmt in self.makers(length) if stmt.op in (ops.MUL, ops.DIV, ops.NEG, ops.COPYSIGN)]
+        factors = self.graph.copies.back(x for stmt in scalings for x in stmt.args)
+        flips = any(x.made_by(ops.NEG) or (literal(x) or 0) < 0 for x in factors)
+        return flips or any(stmt.op in (ops.NEG, ops.COPYSIGN) for stmt in scalings)
+
     @cached_property
     def exits(self) -> list[Stmt]:
         """The comparisons that say whether it goes on, by `break` or by a flag. In a recursion any may."""
@@ -55,8 +67,7 @@ class Recurrences:
         deciding = graph.all.back(x for state in self.states for x in state)
         flags = [x for x in graph.nodes(self.carried) if (x.type.element or x.type) is BOOL and x in deciding]
         going = self.loop.body.results[: self.loop.op is ops.WHILE]
-        causes = graph.all.back([*going, *flags], lambda x: not holds_floats(x))
-        return [test for test in graph.comparisons if test.result in causes]
+        return self.choosers([*going, *flags])
 
     def may_stand_still(self, state: State, tests: Sequence[Stmt]) -> bool:
         """Whether some outcome of the tests leaves the state as it is, which ends the search as `break` would."""

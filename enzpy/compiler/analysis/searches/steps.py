@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from functools import cached_property
 
+from enzpy.compiler.analysis.searches.influence import holds_floats, place_of
 from enzpy.compiler.analysis.searches.recurrences import Recurrences, State
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.linear import linear
 from enzpy.compiler.ir.nodes import Value, literal
+from enzpy.compiler.ir.types import INT
 
 _SCALINGS = (ops.MUL, ops.DIV, ops.NEG, ops.ABS, ops.COPYSIGN)
+_DIVISIONS = (ops.FLOOR_DIV, ops.MOD, ops.UNSIGNED_DIV, ops.UNSIGNED_MOD)
 _SHRINKS = 0.7  # a step that is scaled by more is a slow decay, not a search
 
 
@@ -29,9 +32,13 @@ class Steps:
         exit_operands = {x for test in recurrences.exits for x in test.args}
         tested = data.back(exit_operands - points, lambda x: x not in points)
         until_small = any(not tested.isdisjoint(length) for length in lengths)
-        starts = {*(x for length in lengths for x in length), *filter(self._is_geometric, sources)}
+        scaled = {x for length in lengths for x in length}
+        starts = {*scaled, *filter(self._is_geometric, sources)}
         steps = data.onward(starts)
         if not steps.issuperset(terms) or any(x in recurrences.varied and x in data.before for x in sources - steps):
+            return None
+        # If comparisons only slow it down, it overshoots for good.
+        if not (recurrences.choosers(state | (sources - scaled)) or recurrences.turns_back(scaled)):
             return None
         # A step that advances more than the point is an integrator's, unless all that ends the loop is its smallness.
         followers = recurrences.fed_by(state | starts)
@@ -43,6 +50,25 @@ class Steps:
             if not (vanishes or (factors and min(factors) <= _SHRINKS and max(factors) <= 1)):
                 return None
         return state.union(*followers) if settles or not followers else None
+
+    def must_vanish(self, state: State) -> bool:
+        """Whether the steps of such a point shrink round by round, rather than by a schedule of epochs."""
+        recurrences, graph = self.recurrences, self.graph
+        if self.loop.op is not ops.FOR:
+            return True
+        sources = graph.data.back(recurrences.increments(state) or ())
+        schedule = graph.all.back(sources, lambda x: not holds_floats(x))
+        by_division = any(x.made_by(*_DIVISIONS) for x in schedule & self._counted)
+        moves = [(loop, x) for loop in graph.stmts if loop.op is ops.FOR for x in loop.walk() if state & {*x.results}]
+        in_epochs = any(place_of(loop) != place_of(x) for loop, x in moves)  # an array expression is a loop too
+        return not (by_division or in_epochs)
+
+    def vary(self, terms: list[Value]) -> bool:
+        """Whether their sizes may change from round to round, as those from a table do."""
+        sources = self.graph.data.back(terms)
+        indices = self.graph.all.back(sources, lambda x: x.type is INT)
+        counts = self.loop.body.params[0] in indices or not indices.isdisjoint(self.recurrences.carried)
+        return counts or any(not sources.isdisjoint(state) for state in self.recurrences.states)
 
     def _factors(self, length: State, unknown: float) -> list[float]:
         """What it may be scaled by. Nothing, if more than that is done to it."""

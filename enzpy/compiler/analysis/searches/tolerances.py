@@ -14,7 +14,7 @@ from enzpy.compiler.analysis.searches.recurrences import State
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Stmt, Value, literal
 
-_LOOSE = 0.05  # no tolerance is as wide
+_LOOSE = 0.05  # no relative tolerance is as wide
 _VAST = 1e6  # a test against as much guards against divergence
 _PLAIN = (ops.ADD, ops.SUB, ops.NEG, ops.ABS, ops.MUL, ops.DIV)
 Terms = dict[Value | None, float]  # a sum of floats, with its constant under None
@@ -48,7 +48,7 @@ class Tolerances:
         if test.two_sided or any(self._vanishes_with(test, other) for other in others):
             steered = rivals and all(other.two_sided for other in others)
             banded = steered and any(self._is_a_band(test.threshold, other.threshold) for other in rivals)
-            return bool(banded) or self._is_loose(test.threshold, unknown=0)
+            return bool(banded) or (self._is_loose(test.threshold, unknown=0) and not _is_absolute(test))
         if rivals:
             return any(self._is_a_band(test.threshold, other.threshold) for other in rivals if not other.two_sided)
         # One test cannot both choose a side and end the search.
@@ -74,7 +74,8 @@ class Tolerances:
             ((x, c),), ((y, d),) = one.items(), other.items()
             if c * d > 0 and (abs(c / d - 1) >= _LOOSE if x is y else x and y and not (x.source or y.source)):
                 return True
-        return self._is_loose(_added(one, other, -1), unknown=0)
+        width = _added(one, other, -1)
+        return width.keys() != {None} and self._is_loose(width, unknown=0)
 
     def _read(self, comparison: Stmt) -> _Test:
         quantity, threshold = self._split(_added(_terms(comparison.args[0]), _terms(comparison.args[1]), -1))
@@ -113,8 +114,10 @@ class Tolerances:
             return self._size(stmt.args[0], unknown) * (self._size(stmt.args[1], unknown) if stmt.args[1:] else 1)
         if value not in self.varied:
             return unknown
-        copied = self.graph.copies.back([value]).difference(self.graph.copies.before, [value])
-        if parts := stmt.args if (stmt := value.made_by(ops.ADD, ops.MAX)) else copied - self.graph.data.cycle(value):
+        copied = self.graph.copies.back([value]).difference(
+            self.graph.copies.before, [value], self.graph.data.cycle(value)
+        )
+        if parts := stmt.args if (stmt := value.made_by(ops.ADD, *ops.MAXIMA)) else copied:
             return max(self._size(part, unknown) for part in parts)
         return unknown if value.type.is_pointer else 1
 
@@ -122,6 +125,12 @@ class Tolerances:
 def _total(probe: Probe, terms: Terms) -> Samples:
     with np.errstate(all="ignore"):
         return sum((c * probe[x] for x, c in terms.items() if x), 0 * probe.at)
+
+
+def _is_absolute(test: _Test) -> bool:
+    """Whether its threshold is a number in the problem's own units, as that of `abs(error / tolerance - 1)` is not."""
+    inner = (x.source.args[0] for x in test.comparison.args if x.source and _is_a_magnitude(x.source))
+    return test.threshold.keys() == {None} and all(abs(_terms(x).get(None, 0)) != 1 for x in inner)
 
 
 def _is_a_magnitude(stmt: Stmt) -> bool:
