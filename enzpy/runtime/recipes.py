@@ -132,8 +132,9 @@ class RecipeWriter:
         numbers = (f"r[{position}]" for position in positions)
         return self.snippet.call(view_of, self.arrays.format(step), repr(readonly), *numbers)
 
-    def _memory(self, dtype: str, positions: Sequence[int]) -> str:
-        return self.snippet.call(copy_of_memory, self._dtype(dtype), *(f"r[{position}]" for position in positions))
+    def _memory(self, dtype: str, positions: Sequence[int], keeps_layout: bool) -> str:
+        numbers = (f"r[{position}]" for position in positions)
+        return self.snippet.call(copy_of_memory, str(keeps_layout), self._dtype(dtype), *numbers)
 
     def _sequence(self, name: str, array: Any) -> str:
         return self.snippet.call(tuple if name == "tuple" else list, f"{self.write(array)}.tolist()")

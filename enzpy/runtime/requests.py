@@ -19,6 +19,7 @@ from enzpy import errors
 from enzpy.compiler.job.description import Interface
 from enzpy.rules.custom import External
 from enzpy.runtime.logs import ARCHIVE, Answer, Cursor, Log, cursors_of
+from enzpy.runtime.packing import packed_strides
 from enzpy.runtime.recipes import RecipeWriter
 from enzpy.runtime.shared_state import SharedState
 from enzpy.runtime.snippets import Snippet
@@ -225,7 +226,8 @@ def _flattened(value: Any, declared: Any, source: str, kept: list[Any], copy: bo
     array = np.asarray(value)
     if array.ndim != ndim or not np.can_cast(array.dtype, dtype, "same_kind"):
         raise mismatch(repr(declared) if is_array else type(declared).__name__)
+    strides = packed_strides(array)
     kept.append(array := np.require(array.copy() if copy and is_array else array, dtype, ("C", "A")))
     if is_array:
-        return [array.ctypes.data, *array.shape]
+        return [array.ctypes.data, *array.shape, *strides]
     return [array.view(np.int64).item() if dtype == np.uint64 else array.item()]

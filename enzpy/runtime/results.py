@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from enzpy.runtime.packing import Copied, Packing
+from enzpy.runtime.packing import Copied, Packing, faithful_copy
 
 _NOWHERE = ctypes.c_double()
 
@@ -151,7 +151,8 @@ def view_of(array: Any, readonly: bool, offset: int, *layout: int) -> Any:
     return np.asarray(_Window(array, array.ctypes.data + start, array.dtype, readonly, shape, strides))
 
 
-def copy_of_memory(dtype: np.dtype[Any], address: int, *layout: int) -> Any:
+def copy_of_memory(keeps_layout: bool, dtype: np.dtype[Any], address: int, *layout: int) -> Any:
     somewhere = address or ctypes.addressof(_NOWHERE)  # an empty array may have no address, but NumPy wants one
     shape, steps = layout[: len(layout) // 2], layout[len(layout) // 2 :]
-    return np.array(_Window(None, somewhere, dtype, True, shape, [step * dtype.itemsize for step in steps]), order="C")
+    window = _Window(None, somewhere, dtype, True, shape, [step * dtype.itemsize for step in steps])
+    return faithful_copy(np.asarray(window)) if keeps_layout else np.array(window, order="C")

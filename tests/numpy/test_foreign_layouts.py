@@ -6,8 +6,8 @@ import time
 import numpy as np
 import pytest
 
-from enzpy import CompileError, grad, jit
-from enzpy.rules import reverse_rule
+from enzpy import Array, CompileError, grad, jit
+from enzpy.rules import external, reverse_rule
 
 pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
 
@@ -43,6 +43,20 @@ def test_the_result_of_a_rule_keeps_its_gaps():
 )
 def test_indices_are_columns_of_one_array(make):
     assert jit(lambda x: written_through_reshape(make(x)))(MATRIX) == written_through_reshape(make(MATRIX))
+
+
+@pytest.mark.parametrize(
+    "make", [lambda x: 2 * x, lambda x: 2 * x.T, lambda x: (2 * x)[::-1, :2], lambda x: np.repeat(x, 2, 1)[:, ::2]]
+)
+def test_the_result_of_an_external_keeps_its_layout(make):
+    foreign = external(make, returns=Array[float, 2])
+    for f in (lambda x: written_through_reshape(foreign(x)), lambda x: written_through_reshape(foreign(x) + 1)):
+        assert jit(f)(MATRIX) == pytest.approx(f(MATRIX))
+
+
+def test_an_external_is_given_numpys_layout():
+    second = external(lambda x: x.ravel("K")[1], returns=float)
+    assert jit(lambda x: second(2 * x.T))(MATRIX) == 2 * MATRIX[0, 1]
 
 
 def test_q_is_in_fortran_order():

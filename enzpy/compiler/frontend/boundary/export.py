@@ -213,7 +213,8 @@ class Exporter:
         return ["row", list(contents), list(contents.values())]
 
     def _memory(self, plain: View) -> Recipe:
-        return ["memory", plain.dtype.name, [self.position(ir) for ir in (plain.pointer, *plain.shape, *plain.strides)]]
+        positions = [self.position(ir) for ir in (plain.pointer, *plain.shape, *plain.strides)]
+        return ["memory", plain.dtype.name, positions, self.lending and not plain.contiguous]
 
     def _array(self, view: View) -> Recipe:
         t, b = self.t, self.t.b

@@ -419,8 +419,9 @@ def call_external(t: Tracer, function: Foreign, args: Sequence[Object], kwargs: 
         if isinstance(specimen, ArrayType):
             first = Value(pointer(storage(specimen.dtype)))
             shape = [Value(INT, None, 0, MAX_EXTENT) for _ in range(specimen.ndim)]
-            results.extend((first, *shape))
-            return lambda: View.dense(b, first, specimen.dtype, shape).copy(b)
+            strides = [Value(INT) for _ in shape]
+            results.extend((first, *shape, *strides))
+            return lambda: with_gaps(t, View.dense(b, first, specimen.dtype, shape).copy(b), strides)
         weak = type(specimen) in (bool, int, float)
         if not weak and not hasattr(specimen, "dtype"):
             raise CompileError("an external function can return only numbers, arrays, tuples of them, or None")
