@@ -24,6 +24,7 @@ from fuzz_checks import CHECKS, Disagreement, check
 from fuzz_kernels import random_kernel
 from fuzz_objects import random_objects
 from fuzz_programs import Program, random_program
+from fuzz_sharing import SHARING_CHECKS, check_sharing, random_sharing
 from fuzz_shrinking import shrink
 from fuzz_singular import MODES, check_singular, random_singular
 
@@ -34,8 +35,10 @@ _BATCH, _CPU_SECONDS, _WALL_SECONDS = 40, 30, 900
 
 def outcome(program):
     """The points judged, or the failure, as data."""
+    first = program.checks[0]
+    judge = check_singular if first in MODES else check_sharing if first in SHARING_CHECKS else check
     try:
-        return {"judged": (check_singular if program.checks[0] in MODES else check)(program)}
+        return {"judged": judge(program)}
     except Exception as error:
         if not hasattr(error, "check"):
             return {"kind": f"invalid program: {type(error).__name__}", "details": traceback.format_exc()}
@@ -95,7 +98,10 @@ def main():
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("end", type=int, help="one past the last seed")
     parser.add_argument(
-        "--checks", nargs="+", choices=[*CHECKS, *MODES], help="make these comparisons on every program"
+        "--checks",
+        nargs="+",
+        choices=[*CHECKS, *MODES, *SHARING_CHECKS],
+        help="make these comparisons on every program",
     )
     parser.add_argument("--statements", type=int, default=9, help="how large programs may be; small ones are quick")
     parser.add_argument("--having", default="", help="take only the programs whose text matches this expression")
@@ -104,10 +110,11 @@ def main():
     parser.add_argument("--kernels", action="store_true", help="make kernels, with shared memory and barriers")
     parser.add_argument("--objects", action="store_true", help="make programs that share and change objects")
     parser.add_argument("--singular", action="store_true", help="make formulas, to take at ties, zeros and infinities")
+    parser.add_argument("--sharing", action="store_true", help="make arguments that share memory within themselves")
     parser.add_argument("--gpu", action="store_true", help="put the arrays on the GPU, or on an emulator of one")
     options = parser.parse_args()
     generate = random_kernel if options.kernels else random_objects if options.objects else random_program
-    generate = random_singular if options.singular else generate
+    generate = random_singular if options.singular else random_sharing if options.sharing else generate
     changes = {"checks": options.checks and tuple(options.checks), "level": options.level, "on_gpu": options.gpu}
     changes = {name: value for name, value in changes.items() if value is not None}
 
