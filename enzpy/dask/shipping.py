@@ -14,6 +14,7 @@ import cloudpickle
 import numpy as np
 from dask.sizeof import sizeof
 
+from enzpy.dask.generators import copies_in, seeds_in
 from enzpy.dask.variables import CompiledReach
 from enzpy.rules import custom
 from enzpy.runtime.packing import Footprint, faithful_copies, has_gaps, overlapping_arrays
@@ -38,17 +39,18 @@ def pack(f: Any, params: Any = None) -> bytes:
         own = _with_rules((f, values))
     except (pickle.PicklingError, TypeError):  # a variable may hold a lock or a file, which must be the worker's own
         own = _with_rules((f, [pair for pair in values if _can_pickle(pair)]))
-    return pickle.dumps((own, named, _this_process()))
+    return pickle.dumps((own, named, seeds_in([f]), _this_process()))
 
 
-def unpack(packed: bytes) -> tuple[Any, list[Any]]:
-    """The function, and the variables that this process must be given for it."""
-    own, named, sender = pickle.loads(packed)
+def unpack(packed: bytes) -> tuple[Any, list[Any], list[Any]]:
+    """The function, the variables that this process must be given for it, and its copies of the client's generators."""
+    own, named, seeds, sender = pickle.loads(packed)
     for other in named:
         with suppress(ImportError):  # then `f` cannot reach it here either
             _load(other)
     f, values = _load(own)
-    return f, [] if sender == _this_process() else values
+    at_home = sender == _this_process()
+    return f, [] if at_home else values, copies_in([f], seeds, at_home)
 
 
 def _this_process() -> tuple[str, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import pickle
 import threading
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from enzpy.dask.generators import refusing_draws
 from enzpy.dask.shipping import Whole, unpack
 from enzpy.dask.variables import install
 from enzpy.runtime import variants
@@ -21,23 +23,21 @@ _CAPTURED_STATE = threading.Lock()
 
 
 @functools.lru_cache(8)
-def _differentiated(packed: bytes) -> tuple[Callable[..., Any], list[Any]]:
-    f, values = unpack(packed)
-    return value_and_grad(f), values
+def _differentiated(packed: bytes) -> tuple[Callable[..., Any], list[Any], list[Any]]:
+    f, values, generators = unpack(packed)
+    return value_and_grad(f), values, generators
 
 
 def differentiate(shard: Any, function: bytes, params: bytes) -> Any:
     """Both arrive pickled, since Dask would take some tuples and strings in them for tasks."""
-    (g, values), args = (
-        _differentiated(function),
-        (pickle.loads(params), shard.value if isinstance(shard, Whole) else shard),
-    )
+    g, values, generators = _differentiated(function)
+    args = pickle.loads(params), shard.value if isinstance(shard, Whole) else shard
     install(values)
     call = parse(None, (g, *args))
     interface = variants.obtain(call.job, call.arguments)[0].interface
-    if not (interface.outcomes[0].updates or any(parameter.written for parameter in interface.parameters)):
-        return g(*args)
-    with _CAPTURED_STATE:  # such as a scratch array, which the worker's threads share
+    # The worker's threads share what `f` captures, such as a scratch array.
+    writes = interface.outcomes[0].updates or any(parameter.written for parameter in interface.parameters)
+    with refusing_draws(generators), _CAPTURED_STATE if writes else contextlib.nullcontext():
         return g(*args)
 
 

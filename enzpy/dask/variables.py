@@ -23,7 +23,7 @@ class CompiledReach(Reach):
     """What is compiled: rules too, but no external, whose state is its worker's own."""
 
     def __init__(self, roots: Iterable[Any]) -> None:
-        super().__init__(roots, _is_library)
+        super().__init__(roots, is_library)
 
     def _parts(self, x: Any) -> Iterable[Any]:
         return (*super()._parts(x), *RULES.get(id(x), ()), *([x.py_func] if hasattr(type(x), "py_func") else []))
@@ -60,5 +60,5 @@ def _owner(module: str, cls: str) -> Any:
     return owner
 
 
-def _is_library(module: str | None) -> bool:
+def is_library(module: str | None) -> bool:
     return (module or "").partition(".")[0] in _LIBRARIES or (module != "__main__" and is_in_standard_library(module))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import dis
 import functools
+import itertools
 import sys
 import types
 import weakref
@@ -21,16 +22,26 @@ _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, np.float6
 _REFLECTIVE = frozenset({"getattr", "setattr", "delattr", "vars", "__dict__", "globals"})
 _IMPLICIT = ("__call__", "__getitem__", "__setitem__", "__next__")  # methods that run without being named
 _FUNCTIONS = (types.FunctionType, types.MethodType, functools.partial)
-_NAMES: weakref.WeakKeyDictionary[types.CodeType, tuple[set[str], set[str]]] = weakref.WeakKeyDictionary()
+_ENDS = 16  # items
+_MEASURES = ("shape", "size", "ndim", "dtype")
+_NAMES = [weakref.WeakKeyDictionary[types.CodeType, tuple[set[str], set[str]]]() for _ in range(2)]
 
 
 class Reach:
     def __init__(
-        self, roots: Iterable[Any], opaque: Callable[[str | None], bool], compiled: Collection[int] = ()
+        self,
+        roots: Iterable[Any],
+        opaque: Callable[[str | None], bool],
+        compiled: Collection[int] | None = None,
+        for_elements: bool = False,
     ) -> None:
-        """It does not look into the code of `opaque` modules. `compiled` identifies what compiled code uses."""
+        """It does not look into the code of `opaque` modules. `compiled` identifies what compiled code uses.
+
+        Given that, it passes over the middle of any other long container, such as a history that grows with each call.
+        `for_elements` passes over what is only asked for its shape or its dtype.
+        """
         self.arrays: list[Any] = []
-        self._opaque, self._compiled = opaque, compiled
+        self._opaque, self._compiled, self._for_elements = opaque, compiled, for_elements
         self._seen: dict[int, Any] = {}
         self._names: set[str] = set()  # the attributes and keys that the code mentions
         self._globals: set[tuple[int, str]] = set()
@@ -43,6 +54,9 @@ class Reach:
                     self._seen[id(x)] = x
                     self._pending += self._parts(x)
             self._pending = [x for x in self._named() if type(x) not in _ATOMS and id(x) not in self._seen]
+
+    def objects(self) -> Iterable[Any]:
+        return self._seen.values()
 
     def holds(self, x: Any) -> bool:
         return id(x) in self._seen
@@ -58,7 +72,7 @@ class Reach:
         for x in self._seen.values():
             if isinstance(x, types.FunctionType) and not self._opaque(home := x.__globals__.get("__name__")):
                 if getattr(module := sys.modules.get(home or ""), "__dict__", None) is x.__globals__:
-                    yield from ((module, name) for name in _names_in(x.__code__)[0] & x.__globals__.keys())
+                    yield from ((module, name) for name in names_in(x.__code__)[0] & x.__globals__.keys())
             elif isinstance(x, type | types.ModuleType) and id(x) in self._namespaces:
                 yield from ((x, name) for name in self._names & vars(x).keys())
 
@@ -80,11 +94,13 @@ class Reach:
             return self._parts_of_function(x)
         if isinstance(x, types.ModuleType) and self._opaque(x.__name__):
             return ()
-        if isinstance(x, dict) and not self._names.isdisjoint(x):
+        if isinstance(x, dict) and any(name in x for name in self._names):
             self._namespaces[id(x)] = x
             return ()
         if isinstance(x, list | tuple | dict | collections.deque):
-            items = x.values() if isinstance(x, dict) else x
+            items: Any = x.values() if isinstance(x, dict) else x
+            if self._compiled is not None and len(x) > 2 * _ENDS and id(x) not in self._compiled:
+                items = [item for end in (items, reversed(items)) for item in itertools.islice(end, _ENDS)]
             return () if _ATOMS.issuperset(map(type, items)) else items
         match x:
             case types.CellType():
@@ -112,7 +128,7 @@ class Reach:
         parts = [*(function.__closure__ or ()), *(function.__defaults__ or ())]
         parts += (function.__kwdefaults__ or {}).values()
         if not self._opaque(function.__globals__.get("__name__")):
-            variables, names = _names_in(function.__code__)
+            variables, names = names_in(function.__code__, self._for_elements)
             self._names |= names
             self._globals.update((id(function.__globals__), name) for name in variables)
             parts += map(function.__globals__.get, variables)
@@ -136,22 +152,27 @@ class Reach:
             return [] if is_module else [cls]
         self._namespaces[id(x)] = attributes
         methods = (attributes.get(name) for name in _IMPLICIT)
-        return [*cls.__bases__, *(method for method in methods if id(method) not in self._compiled)]
+        return [*cls.__bases__, *(method for method in methods if id(method) not in (self._compiled or ()))]
 
 
-def _names_in(code: types.CodeType) -> tuple[set[str], set[str]]:
-    """Its global variables, and the words that may be attributes or keys."""
-    if code not in _NAMES:
+def names_in(code: types.CodeType, for_elements: bool = False) -> tuple[set[str], set[str]]:
+    """Its global variables, and the words that may be attributes or keys.
+
+    `for_elements` leaves out those that are only asked for a shape or a dtype.
+    """
+    known = _NAMES[for_elements]
+    if code not in known:
         variables, names = set[str](), {x for x in code.co_consts if type(x) is str}
-        for instruction in dis.get_instructions(code):
+        for instruction, following in itertools.pairwise(dis.get_instructions(code)):
             if instruction.opcode in dis.hasname:
                 is_variable = instruction.opname.endswith(("_GLOBAL", "_NAME"))
-                (variables if is_variable else names).add(instruction.argval)
-        for inner in (_names_in(x) for x in code.co_consts if isinstance(x, types.CodeType)):
+                if not (for_elements and following.opname == "LOAD_ATTR" and following.argval in _MEASURES):
+                    (variables if is_variable else names).add(instruction.argval)
+        for inner in (names_in(x, for_elements) for x in code.co_consts if isinstance(x, types.CodeType)):
             variables |= inner[0]
             names |= inner[1]
-        _NAMES[code] = variables, names | (variables & _REFLECTIVE)
-    return _NAMES[code]
+        known[code] = variables, names | (variables & _REFLECTIVE)
+    return known[code]
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """What the workers of `enzpy.dask` must see as the client does."""
 
+import random
 import threading
 
 import interop_settings as settings
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from enzpy.rules import reverse_rule
+from enzpy.rules import external, reverse_rule
 
 distributed = pytest.importorskip("distributed")
 
@@ -59,3 +60,23 @@ def test_a_rule_that_cannot_be_sent_is_refused(client):
     reverse_rule(settings.rounded)(lambda args, y, dy, lock=lock: (dy,))
     with pytest.raises(TypeError, match="the rules of `rounded` cannot be sent"):
         value_and_grad(lambda a, shard: settings.rounded(a), [1.0], client)
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, random.Random])
+def test_a_generator_that_each_worker_would_copy_is_refused(client, make):
+    rng = make(0)
+    draw = external(rng.random, returns=float)
+    with value_and_grad(lambda a, shard: a * (draw() if shard else 2.0), [0, 1], client) as objective:
+        for _ in range(2):
+            with pytest.raises(ValueError, match="would all draw the same numbers"):
+                objective(1.0)
+    with value_and_grad(lambda a, shard: a * (draw() if shard else 3.0), [0, 0], client) as objective:
+        assert objective(1.0) == (6.0, 6.0)
+
+
+def test_a_generator_in_each_shard(client):
+    draw = external(lambda rng: rng.random(), returns=float)
+    wanted = np.sum([rng.random(2) for rng in np.random.default_rng(0).spawn(3)], axis=0)
+    shards = [(1.0, rng) for rng in np.random.default_rng(0).spawn(3)]
+    with value_and_grad(lambda a, shard: a * shard[0] * draw(shard[1]), shards, client) as objective:
+        assert_allclose([objective(1.0)[1], objective(1.0)[1]], wanted)
