@@ -13,7 +13,7 @@ from enzpy.compiler.analysis.aliases import base_of
 from enzpy.compiler.frontend.derivatives.derived_attributes import derived_names, given_fields, outdated
 from enzpy.compiler.frontend.derivatives.regions import map_own_leaves
 from enzpy.compiler.frontend.flow.layouts import same
-from enzpy.compiler.frontend.flow.trees import leaves, map_leaves
+from enzpy.compiler.frontend.flow.trees import is_branch, leaves, map_leaves
 from enzpy.compiler.frontend.python.attributes import find_method
 from enzpy.compiler.frontend.values.numbers import as_bool, type_of
 from enzpy.compiler.frontend.values.objects import (
@@ -21,17 +21,20 @@ from enzpy.compiler.frontend.values.objects import (
     Cell,
     Entity,
     Function,
+    Known,
     Object,
     Outdated,
     Partial,
     Record,
     is_number,
 )
+from enzpy.compiler.frontend.values.runtime_lists import Series, contents_of
 from enzpy.compiler.frontend.values.tracer import Tracer, Unreachable
 from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.source.dependencies import sliced
 from enzpy.errors import CompileError
+from enzpy.structures import hidden_names
 
 
 def derive_attributes(t: Tracer, original: Entity, twin: Entity) -> None:
@@ -71,7 +74,7 @@ def _computed_again(t: Tracer, x: Record, fields: Sequence[str], names: Sequence
     finish = find_method(t, x, "__post_init__") or find_method(t, x, "__attrs_post_init__")
     if finish is None:
         raise CompileError("it is not set by a `__post_init__`")
-    needed = _only_for(finish, x, fields, names)
+    needed = _only_for(finish, x, fields, names, find_method(t, x, "__setattr__") is not None)
     reached: dict[Entity | Cell, Object] = {}
     arrays: list[Object] = []
     map_leaves(t, arrays.append, tuple(x.attributes[name].value for name in fields), made=reached)
@@ -102,12 +105,13 @@ def _computed_again(t: Tracer, x: Record, fields: Sequence[str], names: Sequence
     return [locked(writes[x.attributes[name]], False) for name in names]
 
 
-def _only_for(method: Partial, x: Record, fields: Sequence[str], names: Sequence[str]) -> Object:
+def _only_for(method: Partial, x: Record, fields: Sequence[str], names: Sequence[str], watches: bool) -> Object:
     """The rest may log, draw numbers or read files. The attributes that are constants keep what it gave them."""
-    if not isinstance(method.function, Function):
+    if not isinstance(method.function, Function) or (watches and not x.frozen):
         return method
     part, (tree, source) = copy.copy(method.function), method.function.tree()
-    tree = sliced(tree, names, lambda name: name not in fields and bool(x.cell(name)) and not _is_outdated(x, name))
+    wanted = [*names, *hidden_names(x.cls.object)]  # a setter may do anything
+    tree = sliced(tree, wanted, lambda name: name not in fields and bool(x.cell(name)) and not _is_outdated(x, name))
     part.tree = lambda: (tree, source)
     return Partial(part, method.args)
 
@@ -124,7 +128,23 @@ def _require_as_stored(t: Tracer, original: Record, twin: Record, name: str, val
         "known; make a new instance after changing a field, set it inside the function, or make it a property",
     )
 
+    seen: set[Record] = set()
+
+    def compare_all(new: Object, old: Object) -> None:
+        map_leaves(t, compare, new, old, opens=lambda x: is_branch(x) and not (isinstance(x, Record) or _has_grown(x)))
+
     def compare(new: Object, old: Object) -> None:
+        if isinstance(new, Outdated) or isinstance(old, Outdated):
+            return
+        if isinstance(new, Record) and isinstance(old, Record) and new.is_structure and new not in seen:
+            seen.add(new)
+            ours, theirs = new.state(), old.state()
+            if ours.keys() != theirs.keys():
+                t.fail(failure)
+            for key, cell in ours.items():
+                compare_all(cell.value, theirs[key].value)
+        if _has_grown(new):
+            new, old = (t.call(Known("numpy.array"), x) for x in (new, old))
         if isinstance(new, View) and isinstance(old, View) and new.ndim == old.ndim:
             for sizes in zip(new.shape, old.shape, strict=True):
                 t.b.check(t.b.eq(*sizes), failure)
@@ -137,7 +157,7 @@ def _require_as_stored(t: Tracer, original: Record, twin: Record, name: str, val
 
     stored = original.attributes[name].value
     if not any(isinstance(leaf, Outdated) for leaf in leaves(t, stored)):
-        map_leaves(t, compare, value, stored)
+        compare_all(value, stored)
     if original.step is not None and original.others().get(name) is False:
         own, new = (
             {base_of(leaf.pointer) for leaf in leaves(t, x) if isinstance(leaf, View) and leaf.is_float}
@@ -145,6 +165,11 @@ def _require_as_stored(t: Tracer, original: Record, twin: Record, name: str, val
         )
         if own & new:  # in Python it is no view of a field
             t.fail(failure)
+
+
+def _has_grown(x: Object) -> bool:
+    """Whether it is a list whose length is not known until it runs."""
+    return isinstance(contents_of(x), Series)
 
 
 def _agree(new: Any, old: Any, tolerance: float) -> Any:

@@ -28,6 +28,7 @@ from enzpy.runtime.snippets import Snippet, packed
 MISS: Any = NotImplemented
 Shortcut = Callable[[Any, Any, tuple[Any, ...]], Any]
 # An object's class alone decides these kinds.
+_FOLLOWED = ("class attr", "rules", "unit axes", "extent", "descending", "sharing", "tuple class")
 _BY_CLASS = ("float", "int", "bool", "scalar", "object", "method", "cell", "range", "slice", "partial", "external")
 _IMMUTABLE = ("constant", "known", "module", "class")
 
@@ -94,7 +95,7 @@ class _Writer:
             return self.roots[key]
         if access == "known":
             return snippet.name(self.found[k])
-        if kind[0] == "missing" or access in ("class attr", "rules", "unit axes", "extent", "sharing", "tuple class"):
+        if kind[0] == "missing" or access in _FOLLOWED:
             return snippet.call(manifest.follow, snippet.name(access), f"x{parent}", snippet.name(key))
         if access in ("attr", "cell"):
             return snippet.attribute(f"x{parent}", key if access == "attr" else "cell_contents")

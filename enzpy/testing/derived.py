@@ -9,9 +9,11 @@ from typing import Any
 from enzpy.compiler.source import SourceUnavailable, recover
 from enzpy.compiler.source.dependencies import EVERYTHING, Definition, Dependencies
 from enzpy.signatures import holds_floats
-from enzpy.structures import declares_float, is_array, is_library, leaves, other_attributes
+from enzpy.structures import declares_float, is_library, leaves, other_attributes
 from enzpy.testing.paths import Path, parts
 from enzpy.testing.snapshot import Snapshot
+
+_WRAPPED = ("fget", "fset", "func", "__func__", "__wrapped__")
 
 
 class DerivedAttributes:
@@ -26,10 +28,10 @@ class DerivedAttributes:
             x = objects[path]
             before = {name: getattr(x, name) for name in _attributes(x) if name not in names}
             snapshot = Snapshot(tuple(before.values()))
-            cls, arrays = type(x), {name: _fixed(value) for name, value in before.items() if is_array(value)}
-            # An array of random numbers must not be drawn again, even for what follows from it.
+            cls, floats = type(x), {name: _fixed(value) for name, value in before.items() if holds_floats(value)}
+            # Constants, such as random numbers, keep their values, also for what follows from them.
             with contextlib.suppress(TypeError):
-                object.__setattr__(x, "__class__", type(cls.__name__, (cls,), {"__slots__": (), **arrays}))
+                object.__setattr__(x, "__class__", type(cls.__name__, (cls,), {"__slots__": (), **floats}))
             with contextlib.suppress(Exception):  # then `grad` cannot compute them either, and f has no use for them
                 x.__post_init__(*[field.default for field in _init_variables(x)])
             object.__setattr__(x, "__class__", cls)
@@ -63,16 +65,15 @@ def _derived_names(x: Any) -> set[str]:
     given = {field.name for field in dataclasses.fields(x) if field.init}
     varying = {n for n in given if declares_float(type(x), n) or any(map(holds_floats, leaves(getattr(x, n))))}
     dependencies, shares = Dependencies(partial(_definitions, type(x))), other_attributes(x)
-    others = _attributes(x) - given
-    return {name for name in others if shares.get(name) or dependencies.behind(name) & {*varying, EVERYTHING}}
+    others, sources = _attributes(x) - given, {*varying, EVERYTHING}
+    return {name for name in others if shares.get(name) or dependencies.behind(name, type(x)) & sources}
 
 
 def _definitions(cls: type, name: str) -> list[Definition]:
     trees = []
     for member in (vars(base).get(name) for base in cls.__mro__ if not is_library(base.__module__)):
-        function = getattr(member, "fget", None) or getattr(member, "func", None) or getattr(member, "__func__", member)
-        function = getattr(function, "__wrapped__", function)
-        if isinstance(function, FunctionType) and not function.__code__.co_filename.startswith("<string>"):
-            with contextlib.suppress(SourceUnavailable):
-                trees.append(recover(function.__code__, function.__globals__).tree)
+        for function in (member, *(getattr(member, part, None) for part in _WRAPPED)):
+            if isinstance(function, FunctionType) and not function.__code__.co_filename.startswith("<string>"):
+                with contextlib.suppress(SourceUnavailable):
+                    trees.append(recover(function.__code__, function.__globals__).tree)
     return trees

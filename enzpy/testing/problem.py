@@ -59,6 +59,7 @@ class Problem:
 
     def push_forward(self, tangent: Vector) -> Vector:
         values, shadows = self._inputs.build(self.point), self._inputs.build(tangent)
+        shadows = tree_map(lambda leaf: 0 if type(leaf) is int else leaf, shadows)  # one may be declared a float
         if self._on_copies:
             constants = [argument.constant for argument in self._arguments]
             slots = self._written_slots(self._split(np.ones_like(self.centre))[1])

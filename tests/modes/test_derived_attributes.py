@@ -386,3 +386,68 @@ def test_check_gradients_finds_a_wrong_rule_behind_one():
     reverse_rule(square)(lambda args, y, dy: (args[0] * dy,))
     with pytest.raises(AssertionError, match=r"p\.sigma"):
         check_gradients(spread, Ruled(3.0))
+
+
+def set_up(p):
+    p.helped = p.sigma**2
+
+
+@dataclass
+class Roundabout:
+    sigma: float
+    n: int = 2
+
+    def __post_init__(self):
+        alias = self.chained = np.zeros(1)
+        alias[0] = self.sigma**2
+        self.matrix = np.zeros((1, 1))
+        flat = self.matrix.reshape(-1)
+        flat[0] = self.sigma**2
+        self.powers = []
+        for k in range(self.n):
+            self.powers.append(self.sigma ** (k + 1))
+        self.width, self.inner = self.sigma, Normal(self.sigma)
+
+    width = property(lambda self: self._width)
+
+    @width.setter
+    def width(self, value):
+        self._width, self.area = value, value**2
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda p: p.chained[0],
+        lambda p: p.matrix[0, 0],
+        lambda p: p.powers[-1],
+        lambda p: p.area,
+        lambda p: p.inner.variance,
+    ],
+)
+def test_the_ways_from_a_field_to_an_attribute(f):
+    assert grad(f)(Roundabout(3.0)).sigma == 6.0
+
+
+def test_a_helper_that_is_given_the_instance():
+    @dataclass
+    class Helped:
+        sigma: float
+
+        def __post_init__(self):
+            self.helped = 0.0
+            set_up(self)
+
+    assert grad(lambda p: p.helped)(Helped(3.0)).sigma == 6.0
+
+
+def test_an_object_that_post_init_made_may_be_out_of_date_too():
+    p = Roundabout(3.0)
+    p.inner.variance = 1.0
+    with pytest.raises(ValueError, match="`inner` is no longer"):
+        grad(lambda p: p.inner.variance)(p)
+
+
+def test_check_gradients_leaves_an_int_alone():
+    check_gradients(lambda p: p.cells * p.length * p.u[0] * p.anchor[0], Mesh(np.ones(2), 2, 2))
+    check_gradients(lambda p: p[0].variance * p[1], (Normal(2), 1.5))

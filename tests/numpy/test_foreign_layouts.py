@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pytest
 
-from enzpy import Array, CompileError, grad, jit
+from enzpy import Array, CompileError, grad, jit, value_and_grad
 from enzpy.rules import external, reverse_rule
 
 pytestmark = pytest.mark.usefixtures("unoptimised_llvm")
@@ -57,6 +57,15 @@ def test_the_result_of_an_external_keeps_its_layout(make):
 def test_an_external_is_given_numpys_layout():
     second = external(lambda x: x.ravel("K")[1], returns=float)
     assert jit(lambda x: second(2 * x.T))(MATRIX) == 2 * MATRIX[0, 1]
+
+
+def test_code_for_a_block_of_a_matrix_is_not_used_for_its_transpose():
+    def f(x):
+        return written_through_reshape(x * x)
+
+    wide = np.arange(1.0, 13.0).reshape(3, 4)
+    for x in (wide[:, :3], wide[:, :3], wide[::-1, 1:], wide[:, :3].T, wide[:, :3]):
+        assert value_and_grad(f)(x)[0] == jit(f)(x) == f(x)
 
 
 def test_q_is_in_fortran_order():

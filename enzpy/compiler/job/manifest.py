@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from enzpy.compiler.job.classification import Kind, matches
@@ -42,6 +43,8 @@ def follow(access: str, parent: Any, key: Any) -> Any:
         return next((vars(cls)[key] for cls in parent.__mro__ if key in vars(cls)), MISSING)
     if access == "unit axes":
         return "".join("1" if size == 1 else "n" for size in getattr(parent, "shape", ()))
+    if access == "descending":
+        return is_descending(parent)
     if access == "sharing":
         return " ".join(name for name, shares in other_attributes(parent).items() if shares)
     if access == "extent":
@@ -89,3 +92,11 @@ def replay(
 
 # Two of these that were distinct must be distinct again.
 MUTABLE_KINDS = ("list", "dict", "object", "cell", "function", "class")
+
+
+def is_descending(x: Any) -> bool:
+    """Whether it is an array in C order, but for gaps and directions."""
+    if not isinstance(getattr(x, "strides", None), tuple):
+        return False
+    axes = [(abs(stride), extent) for stride, extent in zip(x.strides, x.shape, strict=True) if extent != 1]
+    return all(outer > inner * (extent - 1) > 0 for (outer, _), (inner, extent) in pairwise(axes))

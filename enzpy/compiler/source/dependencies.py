@@ -13,6 +13,7 @@ import ast
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import permutations
 from types import FunctionType
 
 Definition = ast.FunctionDef | ast.Lambda
@@ -21,6 +22,10 @@ EVERYTHING = "*"
 
 _CONSTRUCTORS = ("__init__", "__post_init__", "__attrs_post_init__", "__setattr__")
 _COPIES = ("float", "array", "asarray", "ascontiguousarray", "copy", "atleast_1d", "atleast_2d")
+_VIEWS = (
+    *("asarray", "reshape", "ravel", "view", "transpose", "swapaxes", "moveaxis", "squeeze", "flip", "split"),
+    *("zip", "enumerate", "reversed", "values", "items", "get", "setdefault", "vars"),
+)
 _REPORTS = ("print", "warn", "debug", "info", "warning")
 _UNFOLLOWED = (ast.Return, ast.Import, ast.ImportFrom, ast.ClassDef, ast.Global, ast.Match, ast.Try, ast.With)
 _MODULES = ("np", "numpy")
@@ -44,9 +49,11 @@ class Dependencies:
         for name in starts:
             self.method(name)
 
-    def behind(self, attribute: str) -> set[str]:
+    def behind(self, attribute: str, cls: type = object) -> set[str]:
         """The attributes that it may be computed from. EVERYTHING stands for the whole instance."""
-        pending: list[Node] = [(attribute,)] if (attribute,) in self.assigned else [(attribute,), (EVERYTHING,)]
+        pending: list[Node] = [(attribute,)]
+        if (attribute,) not in self.assigned or ((EVERYTHING,) in self.changed and _helper_names(cls, attribute)):
+            pending.append((EVERYTHING,))
         seen: set[Node] = set()
         while pending:
             fresh = self._edges.get(pending.pop(), set()) - seen
@@ -78,9 +85,18 @@ def setters(
                 yield graph.method(name)
 
 
+def _methods(cls: type) -> list[tuple[str, FunctionType]]:
+    return [(name, f) for base in cls.__mro__ for name, f in vars(base).items() if isinstance(f, FunctionType)]
+
+
 def methods_naming(cls: type, attribute: str) -> list[str]:
-    members = ((name, member) for base in cls.__mro__ for name, member in vars(base).items())
-    return [name for name, f in members if isinstance(f, FunctionType) and attribute in f.__code__.co_names]
+    return [name for name, f in _methods(cls) if attribute in f.__code__.co_names]
+
+
+def _helper_names(cls: type, attribute: str) -> bool:
+    """Whether a function that a method calls, and may give the instance, names it."""
+    called = (f.__globals__.get(name) for _, f in _methods(cls) for name in f.__code__.co_names)
+    return any(isinstance(f, FunctionType) and attribute in f.__code__.co_names for f in called)
 
 
 def sliced(definition: Definition, wanted: Collection[str], is_settled: Callable[[str], bool]) -> Definition:
@@ -164,6 +180,9 @@ class _Method:
                 case ast.Assign():
                     for target in node.targets:
                         self.assign(target, node.value)
+                    for target, other in permutations(node.targets, 2):  # they are one object
+                        for root in self.roots(other):
+                            self.change(target, {_stored_in(root)})
                 case ast.AugAssign():
                     self.change(node.target, self.sources(node))
                 case ast.AnnAssign(value=ast.expr() as value) | ast.NamedExpr(value=value):
@@ -201,6 +220,13 @@ class _Method:
             yield from self.roots(node.value)
         elif isinstance(node, ast.Name):
             yield (EVERYTHING,) if self.is_self(node) else (self.name, node.id)
+        elif isinstance(node, ast.Tuple | ast.List | ast.IfExp):
+            for part in (node.body, node.orelse) if isinstance(node, ast.IfExp) else node.elts:
+                yield from self.roots(part)
+        elif isinstance(node, ast.Call) and _called(node) in _VIEWS:
+            owner = getattr(node.func, "value", None)
+            for part in node.args if owner is None or getattr(owner, "id", None) in _MODULES else [owner]:
+                yield from self.roots(part)
 
     def assign(self, target: ast.expr, value: ast.expr) -> None:
         if isinstance(target, ast.Tuple | ast.List):
@@ -219,6 +245,9 @@ class _Method:
         if not (isinstance(value, ast.Constant) and value.value is None):
             self.graph.assigned.add(root)
         self.graph.link(root, self.sources(value))
+        for setter in self.graph.method(root[0]) if is_attribute else ():  # of a property
+            for parameter in _parameters(setter)[1:]:
+                self.graph.link((root[0], parameter), self.sources(value))
         self.change(value, {_stored_in(root)})
         if is_attribute and isinstance(given, ast.Name):
             self.graph.link((self.name, given.id), {root})  # after `self.x = x` the two are one

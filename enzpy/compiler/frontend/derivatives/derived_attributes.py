@@ -39,7 +39,7 @@ def derived_names(t: Tracer, x: Record, candidates: Collection[str]) -> list[str
     def follows(name: str) -> bool:
         if name not in x.cells() and x.others().get(name):
             return True
-        behind = dependencies.behind(name)
+        behind = dependencies.behind(name, x.cls.object)
         if (name,) not in dependencies.assigned:  # it is left to some later step, such as a `prepare()`
             later = Dependencies(definitions, methods_naming(x.cls.object, name))
             behind |= later.behind(name) if (name,) in later.assigned else set()
@@ -98,8 +98,9 @@ def _definitions(t: Tracer, cls: Host, name: str) -> list[Definition]:
 
 def _trees(member: Object) -> list[Definition]:
     """Those of a function, and of what it wraps if it is a decorator's."""
-    function = member.function if isinstance(member, Descriptor) else member
-    if not isinstance(function, Function):
+    if isinstance(member, Descriptor):
+        return [*_trees(member.function), *_trees(member.setter)]
+    if not isinstance(member, Function):
         return []
-    inner = [cell.value for cell in function.cells().values() if isinstance(cell.value, Function)]
-    return [each.tree()[0] for each in (function, *inner)]
+    inner = [cell.value for cell in member.cells().values() if isinstance(cell.value, Function)]
+    return [each.tree()[0] for each in (member, *inner)]

@@ -18,6 +18,7 @@ from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.nodes import Extent, Value, const
 from enzpy.compiler.ir.types import INT, MAX_EXTENT, NARROW_RANGES, pointer
 from enzpy.compiler.job.description import Parameter
+from enzpy.compiler.job.manifest import is_descending
 
 
 class ShadowArray:
@@ -63,6 +64,10 @@ class NativeInputs:
         if self.t.hints.unit_axes or self.t.hints.fixed_extents:
             shape = [self._extent(host, axis, size) for axis, size in enumerate(shape)]
         view = View.dense(self.t.b, first, dtype, shape) if contiguous else View.strided(first, dtype, shape, strides)
+        if self.t.hints.real_orders and not contiguous and ndim > 1 and is_descending(host.object):
+            # Or all that is computed from a block of a matrix would have strides that are not known until it runs.
+            self.t.importer.load(host, "descending", None, STATIC, f"the order of {self.t.importer.label(host)}")
+            view = replace(view, descending=True)
         self.extents[first], self.views[first] = Extent(view.shape, None if contiguous else view.strides), view
         return view
 
