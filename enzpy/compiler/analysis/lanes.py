@@ -1,18 +1,18 @@
-"""Whether several iterations of a loop can run side by side in the lanes of vectors, and what then differs by lane.
+"""Legality of vectorisation: whether several iterations of a loop can run side by side, in the lanes of vectors.
 
-The loop may hold other loops, branches and its own scratch arrays. A value is *uniform* if it is the same in all
-lanes, and *varying* otherwise. Scratch memory that holds varying values has its lanes interleaved.
+The loop may hold other loops, branches and its own scratch arrays. Scratch memory that holds varying values has its
+lanes interleaved.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from enum import Enum, auto
 
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.dependence import meet_only_in_sums, only_reads_ahead
 from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.analysis.reductions import Reductions, Search
+from enzpy.compiler.analysis.varying import Varying
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.nodes import ONE, Access, Block, Stmt, Value, literal
@@ -35,42 +35,36 @@ class Carry(Enum):
 _REDUCTIONS = {ops.ADD: Carry.SUM, ops.MIN: Carry.MINIMUM, ops.MAX: Carry.MAXIMUM}
 
 
-class Lanes:
+class Lanes(Varying):
     """Make one with `of`."""
 
-    def __init__(self, loop: Stmt, aliases: Aliases) -> None:
-        self.loop, self.aliases, self.counter = loop, aliases, loop.body.params[0]
-        self.inside = defined_inside(loop)
-        self.private = aliases.private_to(loop.body)
-        self.varying: set[Value] = set(loop.body.params)
-        self.interleaved: set[Value] = set()  # roots
+    def __init__(self, loop: Stmt, aliases: Aliases, carries: list[Carry], search: Search | None) -> None:
+        super().__init__(loop, aliases)
+        self.loop, self.counter, self.inside = loop, loop.body.params[0], defined_inside(loop)
+        self.carries, self.search = carries, search
         self.steps: dict[Value, int] = {self.counter: 1}  # for an integer that grows evenly from lane to lane
-        self.carries: list[Carry] = []
-        self.search: Search | None = None
+        for stmt in loop.body.walk():
+            if stmt.op.pure and stmt.result.type is INT and stmt.result in self.varying:
+                if (step := self._step(stmt)) is not None:
+                    self.steps[stmt.result] = step
 
     @staticmethod
     def of(loop: Stmt, aliases: Aliases) -> Lanes | None:
         if loop.op is not ops.FOR or not all(op.pure or op in _STRUCTURED for op in loop.body.ops):
             return None
-        lanes = Lanes(loop, aliases)
-        if not (lanes._classify_carries() and _failures_may_trade_places(loop.body)):
+        reductions = Reductions(Block((), (loop,), ()))
+        search = reductions.search(loop)
+        carries = [carry for k in range(len(loop.results)) if (carry := _carry(loop, k, reductions, search))]
+        if len(carries) < len(loop.results) or not _failures_may_trade_places(loop.body):
             return None
-        if not (meet_only_in_sums(loop, aliases, lanes.inside) or only_reads_ahead(loop, aliases, lanes.inside)):
+        inside = defined_inside(loop)
+        if not (meet_only_in_sums(loop, aliases, inside) or only_reads_ahead(loop, aliases, inside)):
             return None
-        size = -1
-        while size != (size := len(lanes.varying) + len(lanes.interleaved)):
-            lanes._spread(loop.body, divergent=False)
+        lanes = Lanes(loop, aliases, carries, search)
         return lanes if all(map(lanes._is_supported, loop.body.walk())) else None
 
-    def varies(self, values: Iterable[Value]) -> bool:
-        return not self.varying.isdisjoint(values)
-
     def is_interleaved(self, pointer: Value) -> bool:
-        return not self.interleaved.isdisjoint(self.aliases.roots(pointer))
-
-    def diverges(self, stmt: Stmt) -> bool:
-        """Whether the lanes may take different ways through a branch or loop."""
-        return stmt.args[0] in self.varying or (stmt.op is ops.WHILE and stmt.body.params[1] in self.varying)
+        return not self.varying_memory.isdisjoint(self.aliases.roots(pointer))
 
     def stride(self, access: Access) -> int | None:
         """How many elements lie between the addresses of neighbouring lanes, if that is a known number."""
@@ -90,33 +84,6 @@ class Lanes:
             return not self.varies(access.args)
         return self.stride(access) in (0, 1, -1)
 
-    # What varies.
-
-    def _spread(self, block: Block, divergent: bool) -> None:
-        varying, roots = self.varying, self.aliases.roots
-        for stmt in block.stmts:
-            op = stmt.op
-            if op is ops.IF or op in ops.LOOPS:
-                self._spread_through(stmt, divergent)
-            elif op in (ops.STORE, ops.ACCUMULATE):
-                if divergent or self.varies(stmt.args):
-                    self.interleaved |= roots(stmt.args[0]) & self.private
-            elif self.varies(stmt.args) or op is ops.POP or (op is ops.LOAD and self.is_interleaved(stmt.args[0])):
-                varying.update(stmt.results)
-                if op.pure and stmt.result.type is INT and (step := self._step(stmt)) is not None:
-                    self.steps[stmt.result] = step
-                elif op.pure:
-                    self.steps.pop(stmt.result, None)
-
-    def _spread_through(self, stmt: Stmt, divergent: bool) -> None:
-        carried = stmt.body.params[1:] if stmt.op in ops.LOOPS else stmt.results
-        self.varying.update(p for p, start in zip(carried, stmt.args[1:], strict=False) if start in self.varying)
-        splits = self.diverges(stmt)
-        for block in stmt.blocks:
-            self._spread(block, divergent or splits)
-            self.varying.update(p for p, x in zip(carried, block.results, strict=True) if splits or x in self.varying)
-        self.varying.update(r for r, p in zip(stmt.results, carried, strict=True) if p in self.varying)
-
     def _step(self, stmt: Stmt) -> int | None:
         if any(arg in self.varying and arg not in self.steps for arg in stmt.args):
             return None
@@ -134,7 +101,7 @@ class Lanes:
         if stmt.op in (ops.ALLOC, ops.NEW_STACK):
             return stmt.result in self.private
         for pointer in (x for x in (*stmt.args, *pointers) if x.type.is_pointer):
-            if self.is_interleaved(pointer) and not self.aliases.roots(pointer) <= self.interleaved:
+            if self.is_interleaved(pointer) and not self.aliases.roots(pointer) <= self.varying_memory:
                 return False
         if stmt.op.data_operands is None:
             return stmt.loop.schedule != "tasks"
@@ -144,23 +111,16 @@ class Lanes:
         kept = roots <= self.private and not self.is_interleaved(stmt.args[0]) and not self.varies(stmt.args)
         return stmt.is_plain and not mixed and (kept or not stmt.args[0].type.pointee.is_pointer)
 
-    # Carried values.
 
-    def _classify_carries(self) -> bool:
-        loop, reductions = self.loop, Reductions(Block((), (self.loop,), ()))
-        self.search = search = reductions.search(loop)
-        for k, result in enumerate(loop.results):
-            if result.type.is_pointer:
-                return False
-            if search and (k == search.position or k in search.followers):
-                self.carries.append(Carry.WINNER)
-            elif result.type.size > 1 and (op := reductions.combiner(loop, k)) and op in _REDUCTIONS:
-                self.carries.append(_REDUCTIONS[op])
-            elif reductions.is_delay(loop, k):
-                self.carries.append(Carry.DELAY)
-            else:
-                return False
-        return True
+def _carry(loop: Stmt, position: int, reductions: Reductions, search: Search | None) -> Carry | None:
+    type_ = loop.results[position].type
+    if type_.is_pointer:
+        return None
+    if search and position in (search.position, *search.followers):
+        return Carry.WINNER
+    if type_.size > 1 and (op := reductions.combiner(loop, position)) and op in _REDUCTIONS:
+        return _REDUCTIONS[op]
+    return Carry.DELAY if reductions.is_delay(loop, position) else None
 
 
 def _failures_may_trade_places(body: Block) -> bool:

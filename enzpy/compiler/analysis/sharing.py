@@ -9,6 +9,7 @@ from functools import cached_property
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.dependence import comparable, never_equal
 from enzpy.compiler.analysis.flow import defined_inside, reachable
+from enzpy.compiler.analysis.varying import Varying
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.linear import Linear, linear
 from enzpy.compiler.ir.matrices import MATMUL
@@ -23,13 +24,6 @@ class Sharing:
     def __init__(self, loop: Stmt, aliases: Aliases) -> None:
         self.loop, self.aliases, self.counter = loop, aliases, loop.body.params[0]
         self.inside = defined_inside(loop)
-        self.moving = {self.counter}  # what depends on the counter
-        for stmt in loop.body.walk():
-            if not self.moving.isdisjoint(stmt.free):
-                self.moving.update(
-                    stmt.results,
-                    *(block.params for block in stmt.blocks if stmt.args[:1] and stmt.args[0] in self.moving),
-                )
 
     def contended(self) -> list[Stmt] | None:
         """The additions that must go to a copy for each thread. None if the loop cannot be shared among threads."""
@@ -86,9 +80,13 @@ class Sharing:
                 return False
             if pointer not in ops.pointers_written(stmt) or stmt.op is ops.ATOMIC or self.loop.loop.grid:
                 continue
-            if not elementwise or self.moving.isdisjoint(stmt.access.args) or self.may_count(stmt, others):
+            if not elementwise or not self.varying.varies(stmt.access.args) or self.may_count(stmt, others):
                 return False
         return True
+
+    @cached_property
+    def varying(self) -> Varying:
+        return Varying(self.loop, self.aliases)
 
     @cached_property
     def operands(self) -> dict[Value, Sequence[Value]]:

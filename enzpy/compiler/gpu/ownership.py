@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import defined_inside
+from enzpy.compiler.analysis.varying import Varying
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.facts import Facts, Stretch
 from enzpy.compiler.ir.launches import WARP, is_phase
@@ -44,7 +46,7 @@ class Collisions:
         self._by_recipe: dict[Hashable, Value] = {}
         self._ingredients: dict[Value, list[Value]] = {}
         self._in_phases: set[Value] = {self.thread}
-        self._divergent: set[Value] = set()  # what likely differs within a warp
+        self._within_warps = cache(lambda phase: Varying(phase, aliases, _varies_within_warp))
         self._branches: dict[Value, Stmt] = {}  # by their results
         self._subscripts: dict[Stmt, list[_Subscript]] = {}
         self._verdicts: dict[Hashable, bool] = {}
@@ -82,7 +84,8 @@ class Collisions:
 
     def is_likely_uniform(self, access: Stmt) -> bool:
         """Whether the threads of a warp tend to name the same element."""
-        return self._divergent.isdisjoint(access.access.args)
+        phase = self.phase_of.get(access)
+        return phase is None or not self._within_warps(phase).varies(access.access.args)
 
     def _is_outside(self, value: Value) -> bool:
         return value not in self.inside and value is not self.thread
@@ -102,7 +105,6 @@ class Collisions:
                 self._facts.assume(stmt.args[0], k == 0, stretch)
             elif stmt.op in ops.LOOPS:
                 self._facts.assume_nonnegative(linear(stmt.args[0]) - linear(block.params[0]) - 1, stretch)
-                self._divergent.update(block.params[not is_phase(stmt) :] if phase else ())
             if is_phase(stmt):
                 self._canonical[block.params[0]] = self.thread
             self._scan(block, phase, stretch)
@@ -113,7 +115,6 @@ class Collisions:
         for stmt in block.stmts:
             if phase:
                 self.phase_of[stmt] = phase
-                self._note_divergence(stmt)
             if stmt.op is ops.CHECK:
                 self._facts.assume(stmt.args[0], True, stretch)
             elif stmt.op.data_operands is not None:
@@ -131,11 +132,6 @@ class Collisions:
         if branch is None or (truth := self._facts.truth(branch.args[0])) is None:
             return value
         return self._as_taken(branch.blocks[not truth].results[branch.results.index(value)])
-
-    def _note_divergence(self, stmt: Stmt) -> None:
-        by_warp = stmt.op is ops.UNSIGNED_DIV and (literal(stmt.args[1]) or WARP) % WARP == 0  # rows are likely long
-        if stmt.blocks or stmt.op is ops.POP or not (by_warp or self._divergent.isdisjoint(stmt.args)):
-            self._divergent.update(stmt.results)
 
     def _name(self, stmt: Stmt) -> None:
         forms = [self._form(linear(arg)) if arg.serial or arg.type is self.block.type else arg for arg in stmt.args]
@@ -245,6 +241,11 @@ class Collisions:
                 if all(map(is_known, given)):
                     known.update(_separable({x: c for x, c in form.terms.items() if not is_known(x)}))
         return known
+
+
+def _varies_within_warp(stmt: Stmt, _: bool) -> bool | None:
+    """A guess, that rows are long."""
+    return False if stmt.op is ops.UNSIGNED_DIV and (literal(stmt.args[1]) or WARP) % WARP == 0 else None
 
 
 def _separable(terms: dict[Value, int]) -> Iterator[Value]:

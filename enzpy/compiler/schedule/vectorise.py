@@ -136,7 +136,7 @@ class _Marker(Rewriter):
             known = inner.op is ops.FOR and inner.args[0] not in lanes.inside
             return self[inner.args[0]] if known else const(INT, _UNKNOWN_TRIPS)
 
-        sizes = [stmt.args[0] for stmt in loop.walk() if stmt.op is ops.ALLOC and stmt.result in lanes.interleaved]
+        sizes = [stmt.args[0] for stmt in loop.walk() if stmt.op is ops.ALLOC and stmt.result in lanes.varying_memory]
         sizes += [row[3] for row, _ in staged_loads(lanes).values()]
         worthwhile = b.lt(choice.cost.emit(b, trips), choice.otherwise.times(_MARGIN).emit(b, trips))
         for size in dict.fromkeys(size for size in sizes if size not in lanes.inside):

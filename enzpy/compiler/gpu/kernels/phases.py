@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from enzpy.compiler.analysis.aliases import Aliases
-from enzpy.compiler.analysis.flow import use_counts
+from enzpy.compiler.analysis.flow import reachable, use_counts
 from enzpy.compiler.analysis.reductions import Reductions
-from enzpy.compiler.gpu.kernels.uniformity import control_of, varying_values
+from enzpy.compiler.analysis.varying import Varying
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Allocation, Shuffle
 from enzpy.compiler.ir.launches import BARRIER, SHUFFLE, WARP, add_phase, is_collective
@@ -72,7 +72,8 @@ class _Cutter:
     def __init__(self, outer: Rewriter, loop: Stmt, aliases: Aliases) -> None:
         self.outer, self.b = outer, outer.b
         self.threads: int = literal(loop.args[0])
-        self.index, self.varying = loop.body.params[0], varying_values(loop, aliases)
+        self.divergence = _divergence(loop, aliases)
+        self.index, self.varying = loop.body.params[0], self.divergence.varying
         self.reductions = Reductions(loop.body)
         self.repeatable = {self.index}  # functions of the thread's index and of what all threads agree on
         self.arrays: dict[Value, Value] = {}  # where each of the others is kept
@@ -225,7 +226,7 @@ class _Cutter:
         }
         self.arrays.update((params[k], array) for k, array in zip(own, arrays, strict=True))
         outer.env.update((param, zero(param.type)) for param in sums.values())
-        ragged = not self.varying.isdisjoint(control_of(stmt))
+        ragged = self.divergence.diverges(stmt)
         running = self.per_thread(BOOL, "running", zeroed=True) if ragged else None
 
         def hand_on(thread: _Thread, counter: Value, values: Sequence[Value], adding: Iterable[Value]) -> None:
@@ -254,6 +255,23 @@ class _Cutter:
             initial = outer.values(stmt.args[1 + k] for k in common)
             outer.bind([stmt.results[k] for k in common], b.loop(outer[stmt.args[0]], initial, iteration, stmt.op))
         self.arrays.update((stmt.results[k], array) for k, array in zip(own, arrays, strict=True))
+
+
+def _divergence(threads: Stmt, aliases: Aliases) -> Varying:
+    """Whatever is not pure is left to each thread, but for loads of constant integers that steer them to barriers."""
+    stmts, written = list(threads.walk()), aliases.effects(threads).writes
+    sources = {stmt.result: stmt.args for stmt in stmts if stmt.op.pure or stmt.op is ops.LOAD}
+    steering = reachable((stmt.args[0] for stmt in stmts if stmt.blocks and stmt.args and is_collective(stmt)), sources)
+
+    def steers(stmt: Stmt) -> bool:
+        loads_integer = stmt.op is ops.LOAD and not stmt.result.type.is_float
+        return loads_integer and stmt.result in steering and written.isdisjoint(aliases.roots(stmt.args[0]))
+
+    def is_left_to_each(stmt: Stmt, masked: bool) -> bool | None:
+        in_common = is_collective(stmt) if stmt.blocks else stmt.op.pure or (not masked and steers(stmt))
+        return None if in_common else True
+
+    return Varying(threads, aliases, is_left_to_each)
 
 
 def _outlives_phase(alloc: Stmt, rest: Sequence[Stmt]) -> bool:
