@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from enum import Enum, auto
 
+from enzpy.compiler.analysis.accesses import Accesses
 from enzpy.compiler.analysis.aliases import Aliases
-from enzpy.compiler.analysis.dependence import meet_only_in_sums, only_reads_ahead
 from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.analysis.reductions import Reductions, Search
 from enzpy.compiler.analysis.varying import Varying
@@ -57,8 +57,8 @@ class Lanes(Varying):
         carries = [carry for k in range(len(loop.results)) if (carry := _carry(loop, k, reductions, search))]
         if len(carries) < len(loop.results) or not _failures_may_trade_places(loop.body):
             return None
-        inside = defined_inside(loop)
-        if not (meet_only_in_sums(loop, aliases, inside) or only_reads_ahead(loop, aliases, inside)):
+        accesses = Accesses(loop, aliases)
+        if not (accesses.meet_only_in_sums() or accesses.only_reads_ahead()):
             return None
         lanes = Lanes(loop, aliases, carries, search)
         return lanes if all(map(lanes._is_supported, loop.body.walk())) else None
@@ -106,6 +106,8 @@ class Lanes(Varying):
         if stmt.op.data_operands is None:
             return stmt.loop.schedule != "tasks"
         roots = self.aliases.roots(stmt.args[0])
+        if stmt.op is ops.STORE and not roots <= self.private and not self.varies(stmt.access.args):
+            return False  # at most one iteration comes to it, but no instruction stores from an unknown lane
         mixed = not roots.isdisjoint(self.private) and not roots <= self.private
         # Pointers are the same in all lanes, so only the block's own uniform memory can keep them.
         kept = roots <= self.private and not self.is_interleaved(stmt.args[0]) and not self.varies(stmt.args)

@@ -6,10 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
+from enzpy.compiler.analysis.accesses import Site, comparable, distance, misses
 from enzpy.compiler.analysis.aliases import Aliases, Roots
-from enzpy.compiler.analysis.dependence import comparable, distance
 from enzpy.compiler.analysis.flow import defined_inside, reachable
-from enzpy.compiler.analysis.ordering import misses
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Phase, Recursion, Routine
 from enzpy.compiler.ir.nodes import Block, Stmt, Value
@@ -89,21 +88,26 @@ class Overwrites:
                 continue  # no block or thread of a kernel writes what another reads meanwhile
             if not elementwise or loop.op is ops.RECURSIVE:
                 return True
-            inside = self._inside(loop)
-            later = distance(reader.access, writer.access, loop, inside)
+            later = distance(reader.access, writer.access, loop, self._inside(loop))
             if later is None:
-                steady = comparable(reader.access, writer.access) and inside.isdisjoint(
-                    (reader.args[0], *reader.access.strides)
-                )
-                if not (steady and misses(reader.access, read_loops, writer.access, write_loops, loop, inside)):
+                if not self._misses(reader, writer, loop):
                     return True
             elif later != 0:
                 return later > 0
         if write_at < read_at or (writer is reader and writer.op is ops.STORE):
             return False
-        if not (elementwise and comparable(reader.access, writer.access)):
-            return True
-        return not misses(reader.access, read_loops, writer.access, write_loops, None, ())
+        return not (elementwise and self._misses(reader, writer))
+
+    def _misses(self, reader: Stmt, writer: Stmt, later: Stmt | None = None) -> bool:
+        """By the bounds of the loops around them, as in a triangular nest."""
+        varying = self._inside(later) if later else ()
+        return comparable(reader.access, writer.access, varying) and misses(
+            self._site(reader), self._site(writer), later, varying
+        )
+
+    def _site(self, stmt: Stmt) -> Site:
+        loops = (loop for loop in self._places[stmt][1] if loop.op in ops.LOOPS)
+        return Site(stmt.access.subscripts, {loop.body.params[0]: loop.args[0] for loop in loops})
 
     def _is_taken_by_another_thread(self, store: Stmt, load: Stmt, loop: Stmt) -> bool:
         """Threads may store one value in one element. The first to take its adjoint must leave zero to the rest."""

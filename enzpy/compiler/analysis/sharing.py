@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
+from enzpy.compiler.analysis.accesses import Accesses, never_equal
 from enzpy.compiler.analysis.aliases import Aliases
-from enzpy.compiler.analysis.dependence import comparable, never_equal
-from enzpy.compiler.analysis.flow import defined_inside, reachable
+from enzpy.compiler.analysis.flow import reachable
 from enzpy.compiler.analysis.varying import Varying
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.linear import Linear, linear
+from enzpy.compiler.ir.linear import linear
 from enzpy.compiler.ir.matrices import MATMUL
 from enzpy.compiler.ir.nodes import Stmt, Value
 
@@ -23,21 +23,21 @@ class Sharing:
 
     def __init__(self, loop: Stmt, aliases: Aliases) -> None:
         self.loop, self.aliases, self.counter = loop, aliases, loop.body.params[0]
-        self.inside = defined_inside(loop)
+        self.accesses = Accesses(loop, aliases)
+        self.inside = self.accesses.varying
 
     def contended(self) -> list[Stmt] | None:
         """The additions that must go to a copy for each thread. None if the loop cannot be shared among threads."""
-        shared = self.aliases.effects(self.loop).writes - self.aliases.private_to(self.loop.body)
         touches: dict[Value, list[tuple[Stmt, Value]]] = defaultdict(list)
         for stmt in self.loop.body.walk():
             for pointer in dict.fromkeys((*ops.pointers_read(stmt), *ops.pointers_written(stmt))):
-                for root in self.aliases.roots(pointer) & shared:
+                for root in self.aliases.roots(pointer) & self.accesses.shared:
                     touches[root].append((stmt, pointer))
         found: dict[Stmt, None] = {}
         for everything in touches.values():
             for pointer in {pointer for stmt, pointer in everything if pointer in ops.pointers_written(stmt)}:
                 group = [(s, p) for s, p in everything if self.may_meet(pointer, p)]
-                if not self.is_owned(group):
+                if any(s.op.data_operands is None for s, _ in group) or not self.accesses.owns(dict(group)):
                     adds = [stmt for stmt, p in group if stmt.op in _ADDING and p is stmt.args[0]]
                     if not self.is_plausible(
                         [pair for pair in group if pair[0] not in adds or pair[1] is not pair[0].args[0]], adds
@@ -48,27 +48,6 @@ class Sharing:
 
     def may_meet(self, first: Value, second: Value) -> bool:
         return first in self.inside or second in self.inside or self.aliases.may_alias(first, second)
-
-    def is_owned(self, group: Sequence[tuple[Stmt, Value]]) -> bool:
-        """Whether each iteration has elements of its own: on some axis, a stretch that moves on by its own length."""
-        if any(stmt.op.data_operands is None for stmt, _ in group):
-            return False
-        first, *others = (stmt.access for stmt, _ in group)
-        if not self.inside.isdisjoint((first.pointer, *first.strides)) or not all(comparable(first, x) for x in others):
-            return False
-        return any(map(self.tiles, zip(*(access.subscripts for access in (first, *others)), strict=True)))
-
-    def tiles(self, subscripts: Sequence[Value]) -> bool:
-        forms = [linear(subscript) for subscript in subscripts]
-        outer = [
-            Linear({a: c for a, c in form.terms.items() if a is self.counter or a not in self.inside}) for form in forms
-        ]
-        if len({part.key for part in outer}) > 1:
-            return False
-        rests = [form - part for form, part in zip(forms, outer, strict=True)]
-        return max(rest.high for rest in rests) - min(rest.low for rest in rests) < abs(
-            outer[0].coefficient(self.counter)
-        )
 
     def is_plausible(self, others: Sequence[tuple[Stmt, Value]], adds: Sequence[Stmt]) -> bool:
         """Whether what is not an addition can be left in place, and never sees what the iteration has added."""

@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from enum import IntEnum
+from itertools import combinations
 from typing import NamedTuple
 
+from enzpy.compiler.analysis.accesses import commute, never_equal, offset_along
 from enzpy.compiler.analysis.aliases import Aliases
-from enzpy.compiler.analysis.dependence import meet_only_in_sums, never_equal
 from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.linear import linear
@@ -109,16 +110,12 @@ class Run:
     def _take_stage(self, loop: Stmt) -> bool:
         if not is_sweep(loop) or self.surplus(loop.args[0]) is None:
             return False
-        inside, counter = defined_inside(loop), loop.body.params[0]
-        accesses = [stmt for stmt in loop.body.stmts if not stmt.op.pure]
-        places = {
-            stmt: (linear(stmt.access.subscripts[-1]) - linear(counter)).number
-            for stmt in accesses
-            if self._start(stmt) and inside.isdisjoint(_start_of(stmt).args)
-        }
-        regular = {stmt: place for stmt, place in places.items() if place is not None and abs(place) <= _WIDEST_END}
+        inside, accesses = defined_inside(loop), [stmt for stmt in loop.body.stmts if not stmt.op.pure]
+        offsets = {stmt: offset_along(stmt.access, loop, inside) for stmt in accesses if self._start(stmt)}
+        places = {stmt: offset.constant for stmt, offset in offsets.items() if offset and not offset.terms}
+        regular = {stmt: place for stmt, place in places.items() if abs(place) <= _WIDEST_END}
         uses = [(stmt, _start_of(stmt) if stmt in regular else None) for stmt in accesses]
-        if not meet_only_in_sums(loop, self.aliases, inside) or not self._agree(uses):
+        if not self._agree(uses) or _is_recurrence(regular):
             return False
         lag = max(self._least_lags(regular), default=0)
         lines = {start: Line(start) for _, start in uses if start}
@@ -207,6 +204,12 @@ def is_sweep(stmt: Stmt) -> bool:
             for inner in stmt.body.stmts
         )
     )
+
+
+def _is_recurrence(places: dict[Stmt, int]) -> bool:
+    """Whether a sweep's iterations meet on a line, other than in sums."""
+    staggered = ((a, b) for a, b in combinations(places, 2) if places[a] != places[b])
+    return any(not commute(a, b) and _start_of(a) == _start_of(b) for a, b in staggered)
 
 
 def _start_of(stmt: Stmt) -> Access:

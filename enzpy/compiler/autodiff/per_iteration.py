@@ -9,9 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from enzpy.compiler.analysis.dependence import independent_iterations
+from enzpy.compiler.analysis.accesses import independent_iterations
 from enzpy.compiler.analysis.extents import Extents
-from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.autodiff.checkpointing import Checkpointed
 from enzpy.compiler.autodiff.context import Context
 from enzpy.compiler.ir import ops
@@ -157,7 +156,7 @@ def only_sums(loop: Stmt, context: Context) -> bool:
         context.reductions.is_sum(loop, k)
         for k, param in enumerate(carried)
         if param.type.is_float and param in context.active
-    ) and independent_iterations(loop, context.aliases, defined_inside(loop), context.active.__contains__)
+    ) and independent_iterations(loop, context.aliases, context.active.__contains__)
 
 
 def _is_ordered(stmt: Stmt) -> bool:

@@ -74,7 +74,10 @@ class _Versioner(Rewriter):
             if holds_floats and not (self.reductions.is_sum(loop, k) or self.is_idle(loop, k)):
                 name = f"`{result.name}`" if result.name else "a value"
                 return self.in_order(loop, f"{name} passes from one iteration to the next, and is not only added to")
-        accesses = Accesses(loop, self.aliases)
+        # The shadows of a rule mirror what the function itself touches.
+        rules = (stmt for stmt in loop.walk() if stmt.op is ops.CUSTOM)
+        shadows = {shadow for rule in rules for shadow in rule.blocks[1].params[len(rule.results) :]}
+        accesses = Accesses(loop, self.aliases, lambda pointer: not self.aliases.roots(pointer) <= shadows)
         separation = Separation(accesses, self.b, self.__getitem__)
         doubts = []
         for pair in accesses.clashes():

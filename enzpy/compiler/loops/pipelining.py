@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from enzpy.compiler.analysis.accesses import independent_iterations
 from enzpy.compiler.analysis.aliases import Aliases
-from enzpy.compiler.analysis.dependence import independent_iterations
 from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.analysis.stages import Line, Part, Run, is_sweep
 from enzpy.compiler.ir import ops
@@ -69,9 +69,7 @@ class _Finder:
                 if stmt.op not in ops.LOOPS:
                     self.search(inner, loops)
                 # Independent iterations are better run side by side.
-                elif stmt.loop.schedule == "tasks" or not independent_iterations(
-                    stmt, self.aliases, defined_inside(stmt)
-                ):
+                elif stmt.loop.schedule == "tasks" or not independent_iterations(stmt, self.aliases):
                     self.search(inner, (*loops, stmt))
 
     def split(self, stmts: Sequence[Stmt], loops: Sequence[Stmt]) -> None:

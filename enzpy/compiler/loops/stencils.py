@@ -1,6 +1,9 @@
-"""Turns a scatter to neighbours, such as the adjoint of a stencil, into one addition for each element.
+"""Predictive commoning of stores: a scatter to neighbours, such as the adjoint of a stencil, adds once to each element.
 
-What is due to `d[i + 1]` is carried into the next iteration and added along with what is then due to `d[i]`.
+for i in range(n):                 due = for i in range(n) carry(due = -0.0):
+  accumulate d[i], a         =>      accumulate d[i], (add a, due)
+  accumulate d[i + 1], b             yield b
+                                   accumulate d[n], due
 """
 
 from __future__ import annotations
@@ -9,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
 
+from enzpy.compiler.analysis.accesses import offset_along
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.linear import linear
@@ -78,18 +82,16 @@ class _Gatherer(Rewriter):
         return Access(self[access.pointer], subscripts, tuple(self.values(access.strides)))
 
     def groups(self, loop: Stmt) -> list[_Neighbours]:
-        counter, inside = loop.body.params[0], set(loop.body.defined())
+        inside = set(loop.body.defined())
         others = (stmt for stmt in loop.body.walk() if stmt.op is not ops.ACCUMULATE)
         touched = {pointer for stmt in others for pointer in (*ops.pointers_read(stmt), *ops.pointers_written(stmt))}
         found: dict[object, _Neighbours] = defaultdict(lambda: defaultdict(list))
         for stmt in loop.body.stmts if ops.RECURSE not in loop.ops else ():
-            if stmt.op is not ops.ACCUMULATE or not stmt.is_plain or not stmt.access.subscripts:
-                continue
-            pointer, (*leading, last), strides = stmt.access
-            rest = linear(last).without(counter)
-            if linear(last).coefficient(counter) == 1 and inside.isdisjoint((pointer, *leading, *strides, *rest.terms)):
+            if stmt.op is ops.ACCUMULATE and (offset := offset_along(stmt.access, loop, inside)):
+                pointer, subscripts, strides = stmt.access
                 if not any(self.aliases.may_alias(pointer, other) for other in touched):
-                    found[pointer, *leading, strides, (rest - rest.constant).key][rest.constant].append(stmt)
+                    line = pointer, subscripts[:-1], strides, (offset - offset.constant).key
+                    found[line][offset.constant].append(stmt)
         return [dict(group) for group in found.values() if 0 < max(group) - min(group) <= _WIDEST]
 
 

@@ -17,8 +17,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence, Set
 from dataclasses import replace
 from functools import cache, partial, reduce
 
+from enzpy.compiler.analysis.accesses import never_equal
 from enzpy.compiler.analysis.aliases import Aliases, base_of
-from enzpy.compiler.analysis.dependence import never_equal
 from enzpy.compiler.analysis.flow import defined_inside, definitions
 from enzpy.compiler.gpu.ownership import Collisions
 from enzpy.compiler.ir import matrices, ops

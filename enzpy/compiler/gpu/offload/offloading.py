@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import cache
 
+from enzpy.compiler.analysis.accesses import independent_iterations
 from enzpy.compiler.analysis.aliases import Aliases, Roots
-from enzpy.compiler.analysis.dependence import independent_iterations
 from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.analysis.reductions import Reductions, identity
 from enzpy.compiler.gpu.offload.nests import FEW, Flattened
@@ -97,7 +97,7 @@ class _Offloader(Rewriter):
     def _is_parallel(self, stmt: Stmt) -> bool:
         if stmt.op is not ops.FOR or not all(self.reductions.combiner(stmt, k) for k in range(len(stmt.results))):
             return False
-        return independent_iterations(stmt, self.aliases, defined_inside(stmt))
+        return independent_iterations(stmt, self.aliases)
 
     def collapsible(self, nest: Sequence[Stmt]) -> Stmt | None:
         """The loop within the nest, if one iteration of it with all the code around it can be one thread's work."""

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from enzpy.compiler.analysis.accesses import Accesses
 from enzpy.compiler.analysis.aliases import Aliases
-from enzpy.compiler.analysis.dependence import meet_only_in_sums
-from enzpy.compiler.analysis.flow import Flows, defined_inside, definitions, reachable
+from enzpy.compiler.analysis.flow import Flows, definitions, reachable
 from enzpy.compiler.analysis.reductions import Reductions
 from enzpy.compiler.gpu.offload.nests import FEW
 from enzpy.compiler.ir import ops
@@ -47,7 +47,7 @@ class _Scan:
             if stmt.op is ops.LOAD and so_far & self.aliases.roots(stmt.args[0]):
                 return False
         packed = set(self.packed(stmts))
-        independent = meet_only_in_sums(self.loop, self.aliases, defined_inside(self.loop), lambda p: p not in packed)
+        independent = Accesses(self.loop, self.aliases, lambda p: p not in packed).meet_only_in_sums()
         return independent and self.running.isdisjoint(needed)
 
     def only_adds(self, value: Value, start: Value) -> bool:

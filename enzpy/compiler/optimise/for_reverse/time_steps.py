@@ -10,10 +10,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from enzpy.compiler.analysis.accesses import Accesses
 from enzpy.compiler.analysis.aliases import Aliases, Roots
-from enzpy.compiler.analysis.dependence import meet_only_in_sums
 from enzpy.compiler.analysis.extents import Extents, Whole
-from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.analysis.lists import changes_listed_arrays
 from enzpy.compiler.analysis.overwrites import Overwrites
 from enzpy.compiler.checks.snapshots import copy_memory
@@ -104,9 +103,7 @@ class _Planner(Rewriter):
         aliases, body = self.aliases, loop.body
         if ops.FOR not in body.ops or loop.args[0].high <= 2 * _SEGMENT or any(x.type.is_pointer for x in loop.results):
             return False
-        if not all(op.pure or op in _PLAIN_OPS for op in body.ops) or meet_only_in_sums(
-            loop, aliases, defined_inside(loop)
-        ):
+        if not all(op.pure or op in _PLAIN_OPS for op in body.ops) or Accesses(loop, aliases).meet_only_in_sums():
             return False
         written = aliases.effects(loop).writes - aliases.private_to(body)
         wholes = self.extents.of(value for value in loop.free if aliases.roots(value) & written)

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from enzpy.compiler.analysis.accesses import comparable
 from enzpy.compiler.analysis.aliases import Aliases
-from enzpy.compiler.analysis.dependence import comparable
 from enzpy.compiler.ir import maps, ops
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.linear import Linear, linear

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from enzpy.compiler.analysis.accesses import distance
 from enzpy.compiler.analysis.aliases import Aliases
-from enzpy.compiler.analysis.dependence import distance
 from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.analysis.overwrites import Overwrites
 from enzpy.compiler.ir import ops

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from enzpy.compiler.analysis.accesses import never_equal
 from enzpy.compiler.analysis.aliases import Aliases, Roots
-from enzpy.compiler.analysis.dependence import never_equal
 from enzpy.compiler.analysis.flow import use_counts
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Access, Block, Function, Stmt, Value

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from enzpy.compiler.analysis.accesses import never_equal
 from enzpy.compiler.analysis.aliases import Aliases
-from enzpy.compiler.analysis.dependence import never_equal
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import LOOP_GUARD, NONE, Failure
 from enzpy.compiler.ir.builder import Builder
