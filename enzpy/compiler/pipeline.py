@@ -27,11 +27,8 @@ from enzpy.compiler.ir.attributes import Differentiation
 from enzpy.compiler.ir.nodes import Function
 from enzpy.compiler.ir.size import refuse_too_large, refuse_too_long
 from enzpy.compiler.ir.verifier import MalformedError, verify
-from enzpy.compiler.loops.boundaries import split_off_boundaries
-from enzpy.compiler.loops.flatten_nests import flatten_nests
 from enzpy.compiler.loops.pipelining import pipeline_sweeps
 from enzpy.compiler.loops.stencils import gather_stencils
-from enzpy.compiler.loops.unclamp import unclamp
 from enzpy.compiler.optimise.for_reverse.argmax import isolate_winners
 from enzpy.compiler.optimise.for_reverse.rotation import rotate_buffers
 from enzpy.compiler.optimise.for_reverse.time_steps import ignore_checkpoints, plan_time_steps
@@ -51,6 +48,7 @@ from enzpy.compiler.optimise.scalar.simplify import simplify
 from enzpy.compiler.optimise.scalar.sinking import sink_into_branches
 from enzpy.compiler.optimise.scalar.strong_zero_fast_path import speculate_products
 from enzpy.compiler.optimise.scalar.unroll_matrices import unroll_matrices
+from enzpy.compiler.schedule.cpu import reshape_loops
 from enzpy.compiler.schedule.threads import share_among_threads
 from enzpy.compiler.schedule.vectorise import vectorise
 from enzpy.compiler.widening.arrays import shadow_parameters, widen_arrays, widen_totals
@@ -81,7 +79,7 @@ def _vectorise(function: Function) -> Function:
 
 _LAST_FOR_CPU: Sequence[Pass] = (
     *(sink_into_branches, drop_dead_code),
-    *(allocate_results, share_among_threads, flatten_nests, unclamp, split_off_boundaries),
+    *(allocate_results, share_among_threads, reshape_loops),
     *(pipeline_sweeps, gather_stencils, speculate_products, _vectorise),
     *(hoist_allocations, simplify, drop_dead_code, overwrite_with_products),
 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 Positions = tuple[int, ...]
@@ -106,8 +106,9 @@ class Loop(Attributes):
         return self.schedule.width if isinstance(self.schedule, Lanes) else None
 
     @property
-    def is_plain_or_parallel(self) -> bool:
-        return replace(self, parallel=False, unverified=False) == PLAIN_LOOP
+    def may_reshape(self) -> bool:
+        """Whether no kernel, request or schedule relies on its iterations being just these, and those of one loop."""
+        return self.grid is None and self.checkpoint is None and not self.replay and self.schedule is None
 
 
 PLAIN_LOOP, PARALLEL, COLD_LOOP = Loop(), Loop(parallel=True), Loop(cold=True)

@@ -30,9 +30,9 @@ def gather_stencils(function: Function) -> Function:
 
 
 def _has_scatters(loop: Stmt) -> bool:
-    if loop.op is not ops.FOR or not loop.loop.is_plain_or_parallel or not loop.body.ops.isdisjoint(ops.LOOPS):
+    if loop.op is not ops.FOR or not loop.loop.may_reshape or loop.loop.cold:
         return False
-    return sum(stmt.op is ops.ACCUMULATE for stmt in loop.body.stmts) > 1
+    return loop.body.ops.isdisjoint(ops.LOOPS) and sum(stmt.op is ops.ACCUMULATE for stmt in loop.body.stmts) > 1
 
 
 class _Gatherer(Rewriter):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.analysis.reductions import identity
-from enzpy.compiler.gpu.offload.nests import FEW, Flattened
+from enzpy.compiler.gpu.offload.offloading import FEW
 from enzpy.compiler.ir import matrices, ops
 from enzpy.compiler.ir.attributes import NONE, PARALLEL, ArrayLoop, Multiplication, Product
 from enzpy.compiler.ir.builder import Builder
@@ -15,6 +15,7 @@ from enzpy.compiler.ir.matrices import Matrix
 from enzpy.compiler.ir.nodes import Function, Stmt, Value, const
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import F64, INT, INT_MAX
+from enzpy.compiler.loops.collapse import Collapsed
 
 _LARGE_PRODUCT = 2.0**24  # multiplications, beside which a call into CuPy costs little
 _EXTREMES: dict[ArrayLoop | None, ops.Op] = {ArrayLoop(reduction=op.name): op for op in (ops.MIN, ops.MAX)}
@@ -48,7 +49,7 @@ class _Spreader(Rewriter):
 
     def extreme(self, nest: Sequence[Stmt]) -> Value:
         """Find the first winner with no derivative, so that only its own iteration is reversed."""
-        b, loops, op, initial = self.b, Flattened(self, nest), _EXTREMES[nest[0].loop.array], self[nest[0].args[1]]
+        b, loops, op, initial = self.b, Collapsed(self, nest), _EXTREMES[nest[0].loop.array], self[nest[0].args[1]]
         neutral, nowhere = identity(op, initial.type), const(INT, INT_MAX)
 
         def element(flat: Value) -> Value:

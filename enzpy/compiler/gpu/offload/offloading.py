@@ -12,8 +12,8 @@ from functools import cache
 from enzpy.compiler.analysis.accesses import independent_iterations
 from enzpy.compiler.analysis.aliases import Aliases, Roots
 from enzpy.compiler.analysis.flow import defined_inside
+from enzpy.compiler.analysis.ranges import Clamps
 from enzpy.compiler.analysis.reductions import Reductions, identity
-from enzpy.compiler.gpu.offload.nests import FEW, Flattened
 from enzpy.compiler.gpu.offload.strips import Strips, column_sums
 from enzpy.compiler.ir import matrices, ops
 from enzpy.compiler.ir.attributes import Atomic, Failure
@@ -22,8 +22,9 @@ from enzpy.compiler.ir.nodes import FALSE, ONE, Access, Block, Function, Stmt, V
 from enzpy.compiler.ir.ops import Op
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import BOOL, INT, Type
-from enzpy.compiler.loops.unclamp import Clamps
+from enzpy.compiler.loops.collapse import Collapsed
 
+FEW = 32  # iterations, which are not worth a launch of their own
 _THREADS = 256
 _TOO_LONG = Failure("ValueError", "a loop of {} iterations is too long for the GPU")
 _ON_DEVICE = frozenset(
@@ -164,7 +165,7 @@ class _Offloader(Rewriter):
         slots = [self.deferred.get(x) or self.new_slot(op, x.type) for op, x in zip(combiners, results, strict=True)]
         firsts = [identity(op, result.type) for op, result in zip(combiners, results, strict=True)]
         additions = column_sums(nest, self.aliases)
-        loops = Strips(self, nest, additions) if additions else Flattened(self, nest)
+        loops = Strips(self, nest, additions) if additions else Collapsed(self, nest)
         total = loops.total
         threads = min(_THREADS, max(total.high, 1))
 
@@ -191,7 +192,7 @@ class _Offloader(Rewriter):
             b.check(b.eq(blocks, count), _TOO_LONG, total)
             # Where an operand may broadcast, threads may share its elements. Most calls get a kernel in which none do.
             clamps = Clamps(nest)
-            unshared = clamps.never_act(self) if ops.ACCUMULATE in stmt.ops else FALSE
+            unshared = clamps.never_act(b, self.__getitem__) if ops.ACCUMULATE in stmt.ops else FALSE
             b.branch(unshared, lambda: launch(clamps.positions), lambda: launch({}, cold=bool(unshared.serial)))
         else:
             b.loop(self[stmt.args[0]], (), run_block, ops.FOR, stmt.attrs)

@@ -12,7 +12,7 @@ from enzpy.compiler.analysis.accesses import Accesses
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import Flows, definitions, reachable
 from enzpy.compiler.analysis.reductions import Reductions
-from enzpy.compiler.gpu.offload.nests import FEW
+from enzpy.compiler.gpu.offload.offloading import FEW
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import PARALLEL
 from enzpy.compiler.ir.builder import Builder

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import defined_inside, reachable
-from enzpy.compiler.gpu.offload.nests import Flattened
 from enzpy.compiler.ir import maps, ops
 from enzpy.compiler.ir.nodes import ONE, Access, Stmt, Value
 from enzpy.compiler.ir.rewriter import Rewriter
+from enzpy.compiler.loops.collapse import Collapsed
 
 _ROWS = 32
 
@@ -29,7 +29,7 @@ def column_sums(nest: Sequence[Stmt], aliases: Aliases) -> list[Stmt]:
     ]
 
 
-class Strips(Flattened):
+class Strips(Collapsed):
     def __init__(self, outer: Rewriter, nest: Sequence[Stmt], additions: Sequence[Stmt]) -> None:
         super().__init__(outer, nest)
         b, self.additions, self.inside = self.b, additions, defined_inside(nest[0])
@@ -52,7 +52,7 @@ class Strips(Flattened):
         b, again = self.b, dict(zip((loop.body.params[0] for loop in self.nest[1:]), index, strict=True))
 
         def compute(value: Value) -> Value:
-            if value.source in self.idle:
+            if value.source is not None and value.source in self.idle:
                 return compute(self.idle[value.source])
             if value in self.inside and value.source is not None:
                 return b.emit(value.source.op, *map(compute, value.source.args), type_=value.type)

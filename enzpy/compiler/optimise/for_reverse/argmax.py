@@ -45,7 +45,7 @@ class _Winners(Rewriter):
         self.stopped = {stmt.args[0] for stmt in function.body.walk() if stmt.op is ops.STOP}
 
     def copy(self, stmt: Stmt) -> Sequence[Value]:
-        wanted = stmt in self.loops and stmt.loop.is_plain_or_parallel
+        wanted = stmt in self.loops and stmt.loop.may_reshape
         kept = {k: found for k in range(len(stmt.results) * wanted) if (found := self.kept(stmt, k))}
         if not kept:
             return super().copy(stmt)

@@ -111,7 +111,7 @@ class _Planner(Rewriter):
             return False
         nests = [stmt for stmt in body.stmts if ops.FOR in stmt.ops]
         if changes_listed_arrays(loop, aliases) or any(
-            not nested.is_plain for nest in nests for nested in nest.walk() if nested.op is ops.FOR
+            not nested.loop.may_reshape for nest in nests for nested in nest.walk() if nested.op is ops.FOR
         ):
             return False
         loads = [stmt for nest in nests for stmt in nest.walk() if stmt.op is ops.LOAD]

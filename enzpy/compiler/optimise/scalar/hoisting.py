@@ -1,4 +1,8 @@
-"""Moves checks and loads out of loops, so that what is left can be vectorised and needs less tape.
+"""Loop-invariant code motion, of checks and loads, so that what is left can be vectorised and needs less tape.
+
+    for i in range(n):             check n <= 0 or 0 < m;  check n <= 0 or n - 1 < m
+      check i < m           =>     w0 = if 0 < n: load w[0]
+      w0 = load w[0]               for i in range(n): ...
 
 A check that holds at both ends of a loop, and cannot fail in between, is made once ahead of it. An exception then
 comes before the iterations that precede the bad one, which is allowed: written arguments are unspecified after it.
@@ -10,15 +14,11 @@ from collections.abc import Sequence
 
 from enzpy.compiler.analysis.accesses import never_equal
 from enzpy.compiler.analysis.aliases import Aliases
+from enzpy.compiler.analysis.ranges import Ends
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import LOOP_GUARD, NONE, Failure
-from enzpy.compiler.ir.builder import Builder
-from enzpy.compiler.ir.linear import linear
 from enzpy.compiler.ir.nodes import ONE, TRUE, ZERO, Block, Function, Stmt, Value, zero
 from enzpy.compiler.ir.rewriter import Rewriter
-from enzpy.compiler.ir.types import INT
-
-_INTERVAL_TESTS = (ops.LT, ops.LE, ops.IN_BOUNDS, ops.ADD_FITS, ops.SUB_FITS)
 
 
 def hoist_checks(function: Function) -> Function:
@@ -27,50 +27,6 @@ def hoist_checks(function: Function) -> Function:
 
 def hoist_loads(function: Function) -> Function:
     return _LoadHoister(function).run(function)
-
-
-class _Shape:
-    """How the pure values of a loop's body depend on its counter."""
-
-    def __init__(self, body: Block) -> None:
-        self.counter, self.inside = body.params[0], set(body.defined())
-
-    def affine(self, value: Value) -> bool:
-        if value not in self.inside:
-            return True
-        return value.type is INT and all(map(self.affine_atom, linear(value).terms))
-
-    def affine_atom(self, atom: Value) -> bool:
-        if atom is self.counter or atom not in self.inside:
-            return True
-        product = atom.made_by(ops.MUL)
-        return product is not None and self.scales(product)
-
-    def scales(self, product: Stmt) -> bool:
-        return all(map(self.affine, product.args)) and not self.inside.issuperset(product.args)
-
-    def convex(self, condition: Value) -> bool:
-        """Whether the counters for which it holds form an interval."""
-        if condition not in self.inside:
-            return True
-        if (stmt := condition.source) is None:
-            return False
-        if stmt.op is ops.AND or (stmt.op is ops.OR and not self.inside.issuperset(stmt.args)):
-            return all(map(self.convex, stmt.args))
-        if stmt.op is ops.MUL_FITS:
-            return self.scales(stmt)
-        return stmt.op in _INTERVAL_TESTS and stmt.args[0].type is INT and all(map(self.affine, stmt.args))
-
-    def computable(self, value: Value) -> bool:
-        if value is self.counter or value not in self.inside:
-            return True
-        return value.source is not None and all(map(self.computable, value.source.args))
-
-    def at(self, b: Builder, counter: Value, value: Value) -> Value:
-        """A computable value, in one iteration."""
-        computed = b.again(value, lambda x: counter if x is self.counter else None if x in self.inside else x)
-        assert computed is not None
-        return computed
 
 
 def _must_keep_order(body: Block) -> bool:
@@ -90,13 +46,13 @@ class _CheckHoister(Rewriter):
         return results
 
     def hoist(self, count: Value, body: Block) -> Block:
-        b, shape, kept = self.b, _Shape(body), []
+        b, ends, kept = self.b, Ends(body), []
         skipped = b.le(count, 0)
         for stmt in body.stmts:
-            if stmt.op is ops.CHECK and shape.convex(stmt.args[0]) and all(map(shape.computable, stmt.args)):
+            if stmt.op is ops.CHECK and ends.convex(stmt.args[0]) and all(map(ends.computable, stmt.args)):
                 b.span = stmt.span
                 for end in (ZERO, b.sub(count, ONE)):
-                    condition, *details = (shape.at(b, end, arg) for arg in stmt.args)
+                    condition, *details = (ends.at(b, end, arg) for arg in stmt.args)
                     b.check(b.or_(skipped, condition), stmt.attr(Failure), *details)
             else:
                 kept.append(stmt)
@@ -126,7 +82,8 @@ class _LoadHoister(Rewriter):
         super().statement(stmt)
 
     def invariant_loads(self, loop: Stmt) -> list[Stmt]:
-        if not loop.is_plain:
+        # What the host loads ahead of a launch, it must wait for.
+        if not loop.loop.may_reshape or (loop.loop.parallel and self.aliases.function.on_device):
             return []
         inside, written, loads = set(loop.body.defined()), self.aliases.effects(loop).writes, []
         for stmt in loop.body.stmts:
