@@ -9,9 +9,12 @@ from enzpy.compiler.analysis.lanes import Lanes, row_of
 from enzpy.compiler.analysis.staging import staged_loads
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
+from enzpy.compiler.ir.matrices import LINALG, MATMUL
 from enzpy.compiler.ir.nodes import Block, Stmt, Value, const
 from enzpy.compiler.ir.types import F64
 
+ASSUMED_TRIPS = 16  # of a loop or recursion whose count is not known
+_ROUTINE = 3000  # a routine on matrices, or a recursion
 _LOOP_OVERHEAD, _VECTOR_OVERHEAD = 6, 10  # the second has a masked end
 _REDUCTION, _FINAL_REDUCTION = 6, 12  # across the lanes; what follows a loop must wait for the second
 _GATHER, _SCATTER = 1.5, 3.0  # for each lane
@@ -44,16 +47,24 @@ class Cost:
             self.fixed * factor, tuple((loop, lanes, each.times(factor)) for loop, lanes, each in self.repeated)
         )
 
-    def guess(self, trips: Callable[[Stmt], int]) -> float:
+    def guess(self, trips: Callable[[Stmt], int] = lambda _: ASSUMED_TRIPS) -> float:
         return self.fixed + sum(-(-trips(loop) // lanes) * each.guess(trips) for loop, lanes, each in self.repeated)
 
     def emit(self, b: Builder, trips: Callable[[Stmt], Value]) -> Value:
         """The same, at run time."""
         total: Value = const(F64, self.fixed)
         for loop, lanes, each in self.repeated:
-            rounds = b.emit(ops.CEIL, b.mul(b.cast(b.max(trips(loop), 0), F64), 1 / lanes))
+            count = b.cast(b.max(trips(loop), 0), F64)
+            rounds = count if lanes == 1 else b.emit(ops.CEIL, b.mul(count, 1 / lanes))
             total = b.add(total, b.mul(rounds, each.emit(b, trips)))
         return total
+
+
+def work(block: Block) -> Cost:
+    """Without vectors, and as if both arms of each branch ran."""
+    own = sum(stmt.op.cost + _ROUTINE * (stmt.op in (MATMUL, LINALG, ops.RECURSIVE)) for stmt in block.stmts)
+    nested = ((stmt, work(inner)) for stmt in block.stmts for inner in stmt.blocks)
+    return Cost.total([Cost(own), *(x if stmt.op is ops.IF else Cost(0, ((stmt, 1, x),)) for stmt, x in nested)])
 
 
 def usual_blocks(stmt: Stmt) -> Sequence[Block]:

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from functools import cache, cached_property
 
 from enzpy.compiler.analysis.aliases import base_of
+from enzpy.compiler.analysis.costs import ASSUMED_TRIPS
 from enzpy.compiler.analysis.lanes import Lanes
 from enzpy.compiler.autodiff.context import PRIMAL, Context, Key
 from enzpy.compiler.autodiff.mincut import INFINITE, Network
@@ -17,7 +18,6 @@ from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import CONTRACT, Phase
 from enzpy.compiler.ir.nodes import Block, Stmt, Value, literal
 
-_ASSUMED_TRIPS = 16
 _COSTLY = 30
 
 
@@ -62,8 +62,8 @@ def _repeats(stmt: Stmt) -> int:
     if isinstance(stmt.loop.grid, Phase):
         return max(2, literal(stmt.args[0]))
     if stmt.op in ops.LOOPS:
-        return max(2, min(literal(stmt.args[0]) or _ASSUMED_TRIPS, _ASSUMED_TRIPS))
-    return _ASSUMED_TRIPS if stmt.op is ops.RECURSIVE else 1
+        return max(2, min(literal(stmt.args[0]) or ASSUMED_TRIPS, ASSUMED_TRIPS))
+    return ASSUMED_TRIPS if stmt.op is ops.RECURSIVE else 1
 
 
 class Planner:
@@ -147,7 +147,7 @@ class Planner:
         value, structure = key[0], self.structure
         size, maker = value.type.size, structure.definition.get(base_of(value))
         if key[1] == PRIMAL and maker is not None and maker.op is ops.ALLOC:  # its memory must then be kept
-            size += 256 + value.type.pointee.size * (literal(maker.args[0]) or _ASSUMED_TRIPS)
+            size += 256 + value.type.pointee.size * (literal(maker.args[0]) or ASSUMED_TRIPS)
         size += 16 * value.type.is_pointer  # what is known of its aliases is lost
         if structure.frequency[structure.home[value]] == 1:
             return 1  # a register

@@ -16,6 +16,7 @@ from functools import cache, partial, reduce
 from typing import NamedTuple
 
 from enzpy.compiler.analysis.accesses import Accesses, Touch
+from enzpy.compiler.analysis.costs import ASSUMED_TRIPS, work
 from enzpy.compiler.analysis.extents import Extents, Whole
 from enzpy.compiler.analysis.flow import definitions
 from enzpy.compiler.analysis.ranges import Ranges, UnboundedError
@@ -23,11 +24,10 @@ from enzpy.compiler.checks.separation import flat_offset
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import NONE, PARALLEL, Atomic
 from enzpy.compiler.ir.builder import Builder
-from enzpy.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Access, Block, Stmt, Value, const, zero
+from enzpy.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Access, Stmt, Value, const, zero
 from enzpy.compiler.ir.polynomials import Polynomial, expanded
 from enzpy.compiler.ir.types import INT
 
-_ASSUMED_TRIPS = 16
 _COST_OF_A_VISIT = 32  # in additions: on the CPU, a loop that does less for each index is quicker in order
 _NOBODY = const(INT, -1)
 
@@ -56,11 +56,11 @@ class Inspector:
         marks = [self._mark(touch, index) for touch, index in zip(touches, indices, strict=False)]
         if not marks or None in marks or not any(map(self._is_irregular, usable := list(filter(None, marks)))):
             return None
-        budget = float("inf") if self.on_device else _work(self.accesses.loop.body) / _COST_OF_A_VISIT
+        budget = float("inf") if self.on_device else work(self.accesses.loop.body).guess() / _COST_OF_A_VISIT
         tests: list[Callable[[], Value]] = []
         if budget >= 1 and any(mark.counters for mark in usable):
             tests.append(partial(self._in_order, usable))
-        visits = {frozenset(mark.place.terms.items()): _ASSUMED_TRIPS ** len(mark.counters) for mark in usable}
+        visits = {frozenset(mark.place.terms.items()): ASSUMED_TRIPS ** len(mark.counters) for mark in usable}
         if size and budget >= sum(visits.values()):
             tests.append(partial(self._claimed_once, usable, size))
         return partial(self._first_to_pass, tests) if tests else None
@@ -284,10 +284,3 @@ class Inspector:
         for condition, truth in touch.conditions:
             if (needed := self.needs(condition)) is not None and needed.issubset(counters):
                 yield get(condition) if truth else self.b.not_(get(condition))
-
-
-def _work(block: Block) -> float:
-    return sum(
-        stmt.op.cost + sum(map(_work, stmt.blocks)) * (1 if stmt.op is ops.IF else _ASSUMED_TRIPS)
-        for stmt in block.stmts
-    )

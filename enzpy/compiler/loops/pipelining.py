@@ -1,4 +1,9 @@
-"""Runs the sweeps of a time step, such as the stages of Runge-Kutta, in one loop. `analysis/stages.py` finds them.
+"""Loop fusion with shifts, and array contraction: the stages of a time step, as of Runge-Kutta, run in one loop.
+
+    for i: store k[i], f(u[i])               for i carry(before):
+    for i: store v[i], k[i] + k[i + 1]  =>     now = f(u[i]);  store v[i - 1], before + now;  yield now
+
+`analysis/stages.py` finds them.
 
 An element stays in registers from its first change to its last use, so it is stored once, and a scratch element not at
 all. The few iterations at either end run in the original order, and so does the whole step if its arrays are short.

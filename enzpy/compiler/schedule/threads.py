@@ -1,4 +1,8 @@
-"""Cuts each parallel loop into tasks for the thread pool.
+"""Strip-mining for threads: each parallel loop is cut into tasks for the pool.
+
+    for parallel i in range(n):          for tasks t in range(count):
+      accumulate d[p[i]], x[i]     =>      for i in range(cut(t), cut(t + 1)): accumulate copy(t)[p[i]], x[i]
+                                         add each copy to d
 
 The cuts depend only on the counts and the number of threads, and what the tasks have summed is added up in order, so
 results repeat. Additions that might meet go to a copy of the array for each task, in place of atomics.
@@ -10,19 +14,18 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from enzpy.compiler.analysis.aliases import Aliases
+from enzpy.compiler.analysis.costs import ASSUMED_TRIPS, work
 from enzpy.compiler.analysis.extents import Extents, Whole
 from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.analysis.reductions import Reductions
 from enzpy.compiler.analysis.sharing import Sharing
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import COLD_LOOP, Loop, Phase, Recursion
-from enzpy.compiler.ir.matrices import LINALG, MATMUL
-from enzpy.compiler.ir.nodes import ONE, TRUE, Access, Block, Function, Stmt, Value, const, zero
+from enzpy.compiler.ir.nodes import ONE, TRUE, Access, Function, Stmt, Value, const, zero
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import F64, INT
 from enzpy.compiler.optimise.memory.allocation import fill_with_zeros
 
-_ASSUMED_TRIPS = 16
 _LEAST_WORK = 50_000  # in additions; any less is done before another thread can start
 _COST_OF_A_COPY = 4  # for each element
 _TASKS_PER_THREAD = 4  # where they need no copies, smaller tasks even out the load
@@ -71,27 +74,22 @@ class _Cutter(Rewriter):
             and all(result.type.size > 1 and self.reductions.is_sum(loop, k) for k, result in enumerate(loop.results))
         )
 
-    def work(self, block: Block, inside: set[Value]) -> Value:
-        """An estimate, as a float."""
-        b = self.b
-        total: Value = const(F64, sum(stmt.op.cost for stmt in block.stmts))
-        for stmt in block.stmts:
-            known = stmt.op is ops.FOR and stmt.args[0] not in inside
-            repeats = 1 if stmt.op is ops.IF else b.cast(self[stmt.args[0]], F64) if known else _ASSUMED_TRIPS
-            for nested in stmt.blocks:
-                total = b.add(total, b.mul(self.work(nested, inside), repeats))
-        return b.add(total, _LEAST_WORK / _ASSUMED_TRIPS) if {MATMUL, LINALG, ops.RECURSIVE} & block.ops else total
-
     def task_count(self, loop: Stmt, count: Value, copied: Sequence[Value]) -> Value:
         b = self.b
         (threads,) = b.add_stmt(ops.THREADS, (), [Value(INT, "threads", 1, 2**16)])
         overhead: Value = const(F64, _LEAST_WORK)
         for elements in copied:
             overhead = b.add(overhead, b.mul(b.cast(elements, F64), _COST_OF_A_COPY))
-        work = b.mul(b.cast(count, F64), self.work(loop.body, defined_inside(loop)))
+        inside = defined_inside(loop)
+
+        def trips(inner: Stmt) -> Value:
+            known = inner.op is ops.FOR and inner.args[0] not in inside
+            return self[inner.args[0]] if known else const(INT, ASSUMED_TRIPS)
+
+        total = b.mul(b.cast(count, F64), work(loop.body).emit(b, trips))
         smaller = b.min(b.emit(ops.FLOOR_DIV, count, b.mul(threads, _LEAST_STRETCH)), _TASKS_PER_THREAD)
         wanted = threads if copied else b.mul(threads, b.max(smaller, 1))
-        return b.max(b.select(b.and_(b.lt(overhead, work), b.lt(1, threads)), b.min(wanted, count), 1), 1)
+        return b.max(b.select(b.and_(b.lt(overhead, total), b.lt(1, threads)), b.min(wanted, count), 1), 1)
 
     def in_tasks(self, loop: Stmt, adds: Sequence[Stmt], wholes: Sequence[Whole]) -> Sequence[Value]:
         b, count = self.b, self.b.max(self[loop.args[0]], 0)

@@ -1,4 +1,8 @@
-"""Chooses the loops whose iterations are to run in lanes, by an estimate of the cost, and gives them `lanes`.
+"""Outer-loop vectorisation: chooses the loops whose iterations are to run in lanes, by an estimate of the cost.
+
+    for i in range(n):             if cost in lanes < cost without:
+      for j in range(m):     =>      for lanes=8 i in range(n): ...
+        ...                        else: the same nest
 
 Of a nest, it may be an outer loop that is chosen: that suits short or awkward inner loops, which LLVM cannot help.
 The nest is then also kept as it was, and the estimate is made again at run time, when the counts are known.

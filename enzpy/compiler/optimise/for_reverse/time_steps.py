@@ -1,4 +1,7 @@
-"""Prepares loops that step a state, so that reverse mode saves arrays where it would otherwise tape every read.
+"""Checkpointing of time steps: reverse mode saves arrays where it would otherwise tape every read.
+
+    for t in range(steps):     =>     for checkpoint=all s in range(ceil(steps / 8)):
+      step(u)                           for t in range(min(steps - 8 * s, 8)): step(u)
 
 - Cheap, regular steps are grouped in segments. Only the state at the start of each is kept, and the reverse sweep
   runs the segment again with a tape that stays in cache.

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 
 from enzpy.compiler.analysis.accesses import distance
 from enzpy.compiler.analysis.aliases import Aliases
+from enzpy.compiler.analysis.coverage import fills
 from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.analysis.overwrites import Overwrites
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value
-from enzpy.compiler.optimise.memory.privatise import fills
 
 
 def trim_fresh_memory(function: Function) -> Function:
