@@ -14,6 +14,7 @@ import enzpy.library  # noqa: F401 (it fills the registry)
 from enzpy.compiler import llvm, pipeline
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import sizes_of_allocations
+from enzpy.compiler.analysis.growth import refuse_large_derivatives
 from enzpy.compiler.autodiff.expand import Observer, regions_of
 from enzpy.compiler.backend.cpu.entry import lower_for_cpu
 from enzpy.compiler.backend.ptx import compilation as gpu
@@ -64,6 +65,7 @@ class Compilation:
         with _room_to_work():
             traced = trace(job, arguments, fix_globals)
             refuse_too_long(traced.function)
+            refuse_large_derivatives(traced.function)
             traced.interface.differentiates = bool(regions_of(traced.function))
             target = job.target.with_gpu() if gpu.uses_device(traced.interface) else job.target
             function = replace(traced.function, target=target)

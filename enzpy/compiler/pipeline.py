@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 
 from enzpy.compiler.analysis.costs import Machine
+from enzpy.compiler.analysis.growth import Growth
 from enzpy.compiler.autodiff.expand import Observer, expand, regions_of
 from enzpy.compiler.backend.cpu.vecmath import MathLibrary
 from enzpy.compiler.checks.dependent_loops import settle_pranges
@@ -35,6 +36,7 @@ from enzpy.compiler.optimise.for_reverse.time_steps import ignore_checkpoints, p
 from enzpy.compiler.optimise.memory.allocation import hoist_allocations
 from enzpy.compiler.optimise.memory.array_fusion import drop_marks, fuse_arrays
 from enzpy.compiler.optimise.memory.by_value import pass_by_value
+from enzpy.compiler.optimise.memory.external_arrays import copy_external_arrays
 from enzpy.compiler.optimise.memory.first_products import overwrite_with_products
 from enzpy.compiler.optimise.memory.fresh_memory import trim_fresh_memory
 from enzpy.compiler.optimise.memory.memory_forwarding import forward_memory
@@ -78,7 +80,7 @@ def _vectorise(function: Function) -> Function:
 
 
 _LAST_FOR_CPU: Sequence[Pass] = (
-    *(sink_into_branches, drop_dead_code),
+    *(copy_external_arrays, sink_into_branches, drop_dead_code),
     *(allocate_results, share_among_threads, reshape_loops),
     *(pipeline_sweeps, gather_stencils, speculate_products, _vectorise),
     *(hoist_allocations, simplify, drop_dead_code, overwrite_with_products),
@@ -107,7 +109,7 @@ def transform(function: Function, optimise: bool, observe: Observer | None = Non
             else (*_PLAIN, drop_slopes, allocate_results),
             function,
         )
-    shadows = shadow_parameters(function)
+    shadows, growth = shadow_parameters(function), Growth()
 
     def widen(function: Function) -> Function:
         return widen_sums(widen_arrays(function, shadows))
@@ -116,6 +118,7 @@ def transform(function: Function, optimise: bool, observe: Observer | None = Non
         # The pieces of a region were optimised with the rest of it.
         if not any(region.attr(Differentiation).settings.piece for region in regions):
             function = _run(_BEFORE_DIFFERENTIATION if optimise else _PLAIN, function)
+            growth.refuse_runaway(function)
         function = _run((differentiate, refuse_too_long, settle_pranges), function)
     assert ops.CUSTOM not in function.body.ops
     return _run(

@@ -83,3 +83,16 @@ def test_nested_loops_that_are_traced_again_and_again(monkeypatch):
     monkeypatch.setattr(frames, "MOST_NODES", 3000)
     with pytest.raises(CompileError, match=r"(?s)too large.*`0.0`"):
         jit(total)(np.ones(1), (total,) * 20)
+
+
+def test_what_a_derivative_will_add_is_counted_before_any_pass(monkeypatch):
+    monkeypatch.setattr(pipeline, "transform", never)
+    with pytest.raises(CompileError, match=r"(?s)too large.*np.tanh"):
+        grad(network)([(np.eye(9), np.ones(9)) for _ in range(22)], np.ones(9))
+
+
+def test_a_high_order_is_no_reason_to_refuse_what_does_not_grow():
+    f = math.sin
+    for _ in range(20):
+        f = grad(f)
+    assert math.isclose(f(0.5), math.sin(0.5))

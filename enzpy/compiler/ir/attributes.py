@@ -182,6 +182,7 @@ class Callback(Attributes):
     name: str = "callback"  # in messages
     writes: Positions | None = None
     inactive: bool = False
+    arrays: tuple[tuple[int, int], ...] = ()  # an external's: where each is in the results, and how many extents follow
 
     @staticmethod
     def passive(*request: Any) -> Callback:

@@ -35,11 +35,13 @@ from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import PLAIN_LOOP, Loop
 from enzpy.compiler.ir.builder import Scope
+from enzpy.compiler.ir.labels import open_loops
 from enzpy.compiler.ir.nodes import ZERO, Const, Value
 from enzpy.compiler.ir.types import MAX_EXTENT
 from enzpy.errors import CompileError
 
 _MOST_ATTEMPTS = 24  # at finding the layouts of a loop's variables
+_DEEPEST_NEST = 12  # below it, a failed attempt counts twice towards the limit, since the loops around will repeat it
 _MOST_PEELED = 2  # iterations, after which the types must have settled
 
 
@@ -83,7 +85,7 @@ def loop(
         peels = 0
     for _ in range(_MOST_ATTEMPTS):
         scope = b.open_loop(count, _named_holes(layouts))
-        t.loop_starts[scope] = join_point.clock
+        t.loop_starts[scope], nodes = join_point.clock, t.nodes
         path = trace_path(t, scope, partial(iteration, layouts, scope))
         wider = layouts if path.raises else widen(t, layouts, path, join_point, scratch)
         if peels and any(_changes_type(layouts.get(cell), layout) for cell, layout in wider.items()):
@@ -103,6 +105,7 @@ def loop(
             # Objects that the body took to be distinct may turn out to be one.
             if all(since >= clock for since in t.kinships[known:]):
                 break
+        t.nodes += t.nodes - nodes if len(list(open_loops(b))) >= _DEEPEST_NEST else 0
         layouts = {
             cell: layout if getattr(layouts.get(cell), "forms", True) else from_first_value(t, layout, cell.value)
             for cell, layout in wider.items()
