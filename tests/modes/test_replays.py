@@ -208,3 +208,37 @@ def test_an_archive_drops_the_logs_that_have_been_read_first():
     archive = Archive(unread_bytes=50_000, read_bytes=15_000)
     tickets = [archive.keep(log()) for _ in range(3)]
     assert [archive.fetch(tickets[k]) is not None for k in (1, 1, 2, 1, 0)] == [True, True, True, False, True]
+
+
+def test_each_array_from_an_external_outlives_the_next():
+    rows = Z[:36].reshape(4, 9)
+    row = external(lambda k: rows[k].copy(), returns=np.zeros(9))
+
+    def looped(a, n):
+        u = np.zeros(9)
+        for k in range(n):
+            u += a * row(k)
+        return u @ u
+
+    def recursive(a, n):
+        if n == 0:
+            return a
+        z = row(n - 1)
+        return np.sum(recursive(a, n - 1) * z)
+
+    assert_allclose(grad(looped)(0.5, 4), np.sum(rows.sum(0) ** 2))
+    assert_allclose([jit(recursive)(1.0, 4), grad(recursive)(1.0, 4)], rows.sum(1).prod())
+
+
+def test_a_rule_of_an_outer_derivative_reads_an_array_that_an_inner_one_replays():
+    def squares(u):
+        return u @ u
+
+    def f(a, n):
+        u = X.copy()
+        for _ in checkpointed(range(n), snapshots=2):
+            u *= a
+        return squares(u) ** 2
+
+    reverse_rule(squares)(lambda args, y, dy: (2 * dy * args[0],))
+    assert_allclose(grad(grad(f))(1.1, 3), 12 * 11 * 1.1**10 * (X @ X) ** 2)

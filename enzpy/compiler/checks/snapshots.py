@@ -31,6 +31,11 @@ class _Snapshots(Rewriter):
         self.aliases = Aliases(function)
         self.overwrites = Overwrites(function.body, self.aliases, lasting=True)
         self.written = frozenset().union(*(self.aliases.effects(stmt).writes for stmt in function.body.stmts))
+        # An inner derivative replays these loops in their own arrays, before the rules of an outer one have run.
+        regions = (stmt for stmt in function.body.walk() if stmt.op in ops.REGIONS and ops.CUSTOM in stmt.ops)
+        inner = (stmt for region in regions for stmt in region.body.walk() if stmt.op is ops.REVERSE)
+        loops = (stmt for region in inner for stmt in region.walk() if stmt.op is ops.FOR and stmt.loop.checkpoint)
+        self.replayed = frozenset().union(*(self.aliases.effects(loop).writes for loop in loops))
 
     def copy(self, stmt: Stmt) -> Sequence[Value]:
         if stmt.op is not ops.SNAPSHOT:
@@ -40,4 +45,5 @@ class _Snapshots(Rewriter):
             needed = self.aliases.may_alias(original, *destination)
         else:
             needed = stmt.result in self.written or self.overwrites.changes_after(stmt, original)
+            needed = needed or not self.replayed.isdisjoint(self.aliases.roots(original))
         return (copy_memory(self.b, *self.values(stmt.args[:3])) if needed else self[original],)

@@ -402,6 +402,7 @@ def _zero_number(leaf: Object) -> Object:
 
 def call_external(t: Tracer, function: Foreign, args: Sequence[Object], kwargs: Mapping[str, Object]) -> Object:
     b, exporter, results = t.b, Exporter(t, lending=True), list[Value]()
+    arrays: list[tuple[int, int]] = []
 
     def as_in_numpy(x: Object) -> Object:
         return spread(b, x, x.plain(b).in_numpy().strides) if isinstance(x, View) and x.nominal and not x.repeats else x
@@ -420,6 +421,7 @@ def call_external(t: Tracer, function: Foreign, args: Sequence[Object], kwargs: 
             first = Value(pointer(storage(specimen.dtype)))
             shape = [Value(INT, None, 0, MAX_EXTENT) for _ in range(specimen.ndim)]
             strides = [Value(INT) for _ in shape]
+            arrays.append((len(results), specimen.ndim))
             results.extend((first, *shape, *strides))
             return lambda: with_gaps(t, View.dense(b, first, specimen.dtype, shape).copy(b), strides)
         weak = type(specimen) in (bool, int, float)
@@ -431,6 +433,7 @@ def call_external(t: Tracer, function: Foreign, args: Sequence[Object], kwargs: 
 
     build = receive(function.object.returns)
     logs, t.calls_external = logs_around(t), True
-    attrs = Callback(("external", recipe, function.step, len(logs)), function.object.__name__, writes=())
+    request = ("external", recipe, function.step, len(logs))
+    attrs = Callback(request, function.object.__name__, writes=(), arrays=tuple(arrays))
     b.add_stmt(ops.CALLBACK, [*exporter.values, *logs], results, attrs=attrs)
     return build()
