@@ -22,6 +22,7 @@ from enzpy.compiler.frontend.values import registry
 from enzpy.compiler.frontend.values.cases import Tagged
 from enzpy.compiler.frontend.values.describe import describe
 from enzpy.compiler.frontend.values.empty_lists import follow_rows
+from enzpy.compiler.frontend.values.narrow_arrays import follow_integers
 from enzpy.compiler.frontend.values.numba_types import Dispatcher
 from enzpy.compiler.frontend.values.objects import (
     Cell,
@@ -109,6 +110,7 @@ def _call_body(t: Tracer, function: Object, args: Sequence[Object], kwargs: Mapp
     if isinstance(function, Known):
         known, result = len(t.listed_rows), _call_library(t, function.name, args, kwargs)
         follow_rows(t, function.name, args, known, result)
+        follow_integers(t, function.name, args, kwargs, result)
         return registry.in_order(t, function.name, result, args, kwargs)
     if isinstance(function, Namespace) and isinstance(function.object, type):
         return instantiate(t, function, args, kwargs)

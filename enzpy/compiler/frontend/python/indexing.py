@@ -11,6 +11,7 @@ from enzpy.compiler.frontend.python.iteration import as_series, fitting, fixed_i
 from enzpy.compiler.frontend.values.arithmetic import binary
 from enzpy.compiler.frontend.values.describe import describe
 from enzpy.compiler.frontend.values.empty_lists import require_last_extent
+from enzpy.compiler.frontend.values.narrow_arrays import require_fit
 from enzpy.compiler.frontend.values.numbers import as_index, integer, kind_of, static_int, static_value, stored
 from enzpy.compiler.frontend.values.objects import (
     Cell,
@@ -302,6 +303,7 @@ def _set_in_series(t: Tracer, cell: Cell, key: Object, value: Object) -> None:
 
 def _set_elements(t: Tracer, view: View, keys: Sequence[Object], value: Object) -> None:
     require_writable(t, view)
+    require_fit(t, view, value)
     if not all(map(is_basic, keys)):
         t.call(Known("ndarray.__setitem__"), view, tuple(keys), value)
         return

@@ -138,6 +138,7 @@ class Tracer:
         self.loop_starts: dict[Scope, int] = {}  # when each loop began, by the clock
         # By pointer, the shape of each array made from a list, and whether that was empty: see `empty_lists.py`.
         self.listed_rows: dict[Value, tuple[tuple[Value, ...], Value]] = {}
+        self.narrow_arrays: dict[Value, dict[Any, Value]] = {}  # by their pointers: see `narrow_arrays.py`
         self.reshapings: dict[Stmt, bool] = {}  # see `orders.note_reshaping`
         self.compacted: set[Value] = set()  # see `orders.with_gaps`
         # For each merge of two alias sets: the point by which both had been created.
