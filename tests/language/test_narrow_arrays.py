@@ -60,3 +60,29 @@ def test_what_would_wrap_beside_bytes(f):
         assert list(jit(f)(n, least)) == list(f(n, least))
     with pytest.raises(ValueError, match="dtype uint8"):
         jit(f)(np.array([0]), 50)
+
+
+def test_a_table_of_floats_takes_ints():
+    def f(x):
+        table = [[0.0] * len(x) for _ in x]
+        for i in range(len(x)):
+            table[i][0] = i
+            for j in range(1, len(x)):
+                table[i][j] = max(0, table[i][j - 1] + x[i] * x[j] - 1)
+        return table[-1][-1] + table[0][1]
+
+    x = np.array([0.5, 1.5, 2.5])
+    assert jit(f)(x) == f(x)
+    assert list(grad(f)(x)) == [0.0, 2.5, 6.5]
+
+
+def test_a_growing_list_tells_pythons_ints_from_numpys():
+    def f(n):
+        counts, signs = [], []
+        for k in n:
+            counts.append(max(k, 100))
+            signs.append(k > 0 and True)
+        return counts[0] + BYTES[0], counts[1] + BYTES[0], signs[0] + signs[1]
+
+    with np.errstate(over="ignore"):
+        assert jit(f)(n := np.array([1, 101])) == f(n) == (44, 301, 2)

@@ -285,9 +285,16 @@ def common_item(t: Tracer, layouts: Sequence[Layout]) -> Layout:
     if not all(map(_forms, layouts)):
         return join_all(t, map(portable, layouts), join_point)
     item = portable(join_all(t, layouts, join_point))
-    if isinstance(item, Number) and all(form.dtype == item.dtype for form in item.forms):
-        return replace(item, forms=())  # they are stored alike, so that a list can be filled where it lies
-    return item
+    return replace(item, forms=()) if isinstance(item, Number) and _are_stored_alike(t, item) else item
+
+
+def _are_stored_alike(t: Tracer, item: Number) -> bool:
+    """Whether a list does without their tags, so that it can be filled where it lies. Ints among floats are floats."""
+    others = [form for form in item.forms if form.dtype != item.dtype]
+    if not t.hints.writes_tables:
+        return item.dtype.kind == "f" and not others
+    ints_or_held = all(form.is_held or form.dtype.kind != "f" for form in others)
+    return not others or (item.dtype.kind == "f" and ints_or_held and not t.hints.asks_types)
 
 
 def _outline(bundle: Bundle) -> tuple[Any, ...]:

@@ -298,7 +298,7 @@ def _set_in_series(t: Tracer, cell: Cell, key: Object, value: Object) -> None:
     elif series == old or (series.columns == old.columns and not t.seen_float32):
         note_hazard(t, WRITTEN_THROUGH)
     else:
-        raise cannot_write_through()
+        cannot_write_through(t)
 
 
 def _set_elements(t: Tracer, view: View, keys: Sequence[Object], value: Object) -> None:

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 from enzpy.compiler.frontend.values.objects import DEAD, Known, Object, is_list, is_number, storage
-from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.tracer import Retrace, Tracer
 from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Failure
@@ -32,11 +32,14 @@ def note_hazard(t: Tracer, hazard: str) -> None:
     """
     t.list_hazards.add(hazard)
     if t.list_hazards >= {DETACHED, WRITTEN_THROUGH}:
-        raise cannot_write_through()
+        cannot_write_through(t)
 
 
-def cannot_write_through() -> CompileError:
-    return CompileError(
+def cannot_write_through(t: Tracer) -> NoReturn:
+    if not t.hints.writes_tables:
+        t.hints.writes_tables = True
+        raise Retrace
+    raise CompileError(
         "an item of a list within a list is replaced, but not all such lists hold items of one type from the start",
         remedy="start a table of floats as `[0.0] * n`, not `[0] * n`, or use an array",
     )

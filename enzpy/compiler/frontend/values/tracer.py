@@ -71,6 +71,7 @@ class Hints:
     kept_integers: set[str] = field(default_factory=set)
     unrolled: set[object] = field(default_factory=set)  # the loops that failed after an iteration was written out
     asks_types: bool = False  # whether the code asks if a float is Python's or NumPy's
+    writes_tables: bool = False  # whether a list's numbers keep one layout, so that a list within a list can change
     unit_axes: bool = False  # whether it is compiled in which axes of the arguments have length 1
     fixed_extents: set[str] = field(default_factory=set)  # the names of the arguments' extents that are compiled in
     keeps_logs: bool = False  # whether code that is run more than once calls Python: see `logs.py`
