@@ -196,3 +196,13 @@ def test_parameters_and_shards_keep_what_they_share(client):
     with value_and_grad(misfit, shards, client) as objective:
         y, slopes = objective({"all": w, "tail": w[1:]})
     assert (y, slopes["all"].tolist(), slopes["tail"].tolist()) == (106.0, [0.0, 32.0, 48.0], [0.0, 0.0])
+
+
+def test_a_shard_keeps_its_gaps(client):
+    def f(params, shard):
+        shard.reshape(-1)[0] = 0.0  # into a copy
+        return np.sum(shard @ params)
+
+    shards = [np.ones((3, 4))[:, :2]]
+    with value_and_grad(f, shards, client) as objective:
+        check(objective, f, shards, np.ones(2))
