@@ -26,6 +26,7 @@ from enzpy.compiler.driver import Compilation
 from enzpy.compiler.ir.printer import show
 from enzpy.rules import external, inactive
 from enzpy.runtime.calls import parse
+from enzpy.runtime.logs import Cursor
 
 
 def tape_bytes(f, *args):
@@ -180,9 +181,11 @@ def fewest_steps(steps, snapshots):
 
 
 @pytest.mark.parametrize(("steps", "snapshots"), [(10, 3), (30, 2), (57, 5), (8, 1)])
-def test_steps_are_replayed_no_more_than_they_must_be(steps, snapshots):
-    runs = []
+def test_steps_are_replayed_no_more_than_they_must_be(steps, snapshots, monkeypatch):
+    """An external is called in a step's first run. Each replay reads its answer from the log."""
+    runs, read = [], Cursor.read
     count = inactive(external(lambda: runs.append(1) or 1.0, returns=float))
+    monkeypatch.setattr(Cursor, "read", lambda *args: runs.append(1) or read(*args))
 
     def f(x, steps, snapshots):
         for _ in checkpointed(range(steps), snapshots=snapshots):
