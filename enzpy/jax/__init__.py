@@ -44,15 +44,20 @@ def jit_call(
     prepared = calls.prepare(operation, operands)
     results = calls.result_types(prepared, operands, _checked_shapes(result_shapes))
     binding = calls.Binding(prepared, len(operands), attributes, in_place=True)
-    given = [*primitive.on_cpu.bind(*operands), *binding.captured]
-    return _structured(prepared, calls.custom_call(binding.target, given, results, bool(has_side_effect), attributes))
+    in_order = bool(has_side_effect) or prepared.program.calls_python
+
+    def call(*given: Any) -> list[Any]:
+        return calls.custom_call(binding.target, [*given, *binding.captured], results, in_order, attributes)
+
+    given = primitive.on_cpu.bind(*operands)
+    return _structured(prepared, primitive.call_once(call, given, bool(has_side_effect)) if in_order else call(*given))
 
 
 def function(f: Callable[..., Any], *, result_shapes: Sequence[Sequence[int]] | None = None) -> Callable[..., Any]:
     """`f` as a function that JAX can compile, map and differentiate, in either mode and to any order.
 
-    `f` works on copies of the arrays that it is given and of those that it captures. `result_shapes` is as for
-    `jit_call`.
+    `f` works on copies of the arrays that it is given and of those that it captures, which therefore cannot
+    carry state from call to call. `result_shapes` is as for `jit_call`.
     """
     _require_callable(f)
     return _Layer(f, _checked_shapes(result_shapes))
@@ -67,9 +72,8 @@ class _Layer(Wrapper):
         operation, operands = _extract(self.py_func, args, kwargs)
         prepared = calls.prepare(operation, operands)
         results = calls.result_types(prepared, operands, self._shapes)
-        return _structured(
-            prepared, primitive.apply(prepared.remembering(), operands, results, prepared.program.calls_python)
-        )
+        operation = prepared.remembering()
+        return _structured(prepared, primitive.apply(operation, operands, results, prepared.program.calls_python))
 
     def _wrapping(self) -> Reduced:
         return as_call(function, self.py_func, result_shapes=self._shapes)

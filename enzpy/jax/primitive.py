@@ -6,12 +6,13 @@ function calls Python, it is given the ticket of the first run's log, and reads 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -21,13 +22,30 @@ from enzpy.jax.calls import Binding, custom_call, not_on_cpu, prepare, vary_alik
 from enzpy.jax.once import run_once
 
 _PRIMITIVES = {False: Primitive("enzpy"), True: Primitive("enzpy_calling_python")}
+_ONCE = Primitive("enzpy_once")
+_ANCHOR = np.int32(0)  # only its operands can keep a call in a loop
 _TICKET = jax.ShapeDtypeStruct((), jnp.int32)
 
 
 def apply(operation: Operation, operands: Sequence[Any], results: Sequence[Any], effect: bool = False) -> list[Any]:
     """`results` has something with the shape and the dtype of each. `effect` is whether it calls Python."""
     types = tuple(jax.ShapeDtypeStruct(y.shape, y.dtype) for y in results)
-    return list(_PRIMITIVES[effect].bind(*vary_alike(operands), operation=operation, results=types))
+    operands = vary_alike(operands) if operands or not effect else [_ANCHOR]
+    return list(_PRIMITIVES[effect].bind(*operands, operation=operation, results=types))
+
+
+def call_once(call: Callable[..., list[Any]], operands: Sequence[Any], has_side_effect: bool) -> list[Any]:
+    """A call with no derivative, which JAX neither repeats nor takes out of its loop."""
+    return list(_ONCE.bind(_ANCHOR, *operands, call=call, has_side_effect=has_side_effect))
+
+
+def _run_once(anchor: Any, *operands: Any, call: Callable[..., list[Any]], has_side_effect: bool) -> list[Any]:
+    return call(*operands)
+
+
+def _types_and_effects(anchor: Any, *operands: Any, call: Callable[..., list[Any]], has_side_effect: bool) -> Any:
+    traced = jax.make_jaxpr(call)(*operands)
+    return traced.out_avals, traced.effects if has_side_effect else set()
 
 
 def _run(*operands: Any, operation: Operation, results: Sequence[Any], effect: bool) -> list[Any]:
@@ -110,6 +128,13 @@ for _effect, _each in _PRIMITIVES.items():
     mlir.register_lowering(_each, mlir.lower_fun(partial(_run, effect=_effect), multiple_results=True), platform="cpu")
 run_once(_PRIMITIVES[True])
 
+_ONCE.multiple_results = True
+_ONCE.def_impl(_run_once)
+_ONCE.def_effectful_abstract_eval(_types_and_effects)
+batching.primitive_batchers[_ONCE] = partial(_batch, primitive=_ONCE)
+mlir.register_lowering(_ONCE, mlir.lower_fun(_run_once, multiple_results=True), platform="cpu")
+run_once(_ONCE)
+
 # It changes nothing, but cannot be compiled for another platform: there XLA would only say that a target is missing.
 on_cpu = Primitive("enzpy_on_cpu")
 on_cpu.multiple_results = True
@@ -118,5 +143,5 @@ on_cpu.def_abstract_eval(lambda *types: types)
 batching.primitive_batchers[on_cpu] = lambda values, axes: (on_cpu.bind(*values), axes)
 ad.primitive_jvps[on_cpu] = _refuse_derivative
 mlir.register_lowering(on_cpu, lambda context, *values: values, platform="cpu")
-for _each in (*_PRIMITIVES.values(), on_cpu):
+for _each in (*_PRIMITIVES.values(), _ONCE, on_cpu):
     mlir.register_lowering(_each, lambda context, *_, **__: _refuse(context.module_context.platforms[0]))
