@@ -212,10 +212,21 @@ def a_quota(a):
     return stock
 
 
+def between_walls(a):
+    x, v = 0.0, a
+    for _ in range(1000):
+        new = x + 0.01 * v
+        if new > 1 or new < -1:
+            v *= -0.3
+        else:
+            x = new
+    return x + v
+
+
 MENDED = [with_a_last_step, interpolated_on_the_way_out, polished, lambda a: bouncing(a, True)]
 ALIKE = [kept_positive, slower_on_a_plateau, signs_in_epochs, signs_on_a_schedule, a_quota, lambda a: rprop(a, 6)]
 
 
-@pytest.mark.parametrize("f", MENDED + ALIKE)
+@pytest.mark.parametrize("f", [*MENDED, *ALIKE, between_walls])
 def test_the_rest_is_right(f):
     assert grad(f)(A) == pytest.approx((f(A + 1e-5) - f(A - 1e-5)) / 2e-5, rel=1e-3)

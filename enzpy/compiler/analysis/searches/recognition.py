@@ -23,6 +23,7 @@ from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Recursion
 from enzpy.compiler.ir.nodes import Stmt, Value, literal
 
+_SIGNED = (ops.LT, ops.LE, ops.COPYSIGN)  # the comparisons that have a gap
 _MOST_LEVELS = 24  # of a tree of cells
 
 
@@ -70,7 +71,8 @@ def _search(recurrences: Recurrences, state: State, steps: Steps) -> Search | No
         is_sure = steps.must_vanish(state)
     else:
         is_sure = Bracket(state, recurrences).narrows([x for test in steering for x in compared_by(test)])
-    gaps = {frozenset(compared_by(x)): x for x in inner if not is_sure and _may_close_in(x, state, recurrences)}
+    measurable = (x for x in inner if not is_sure and x.op in _SIGNED and recurrences.loop.op in ops.LOOPS)
+    gaps = {frozenset(compared_by(x)): x for x in measurable if stepped or _may_close_in(x, state, recurrences)}
     gauges = [Gauge(recurrences.loop, test) for test in gaps.values()]
     if not (is_sure or gauges):
         return None
@@ -84,8 +86,6 @@ def _search(recurrences: Recurrences, state: State, steps: Steps) -> Search | No
 def _may_close_in(test: Stmt, state: State, recurrences: Recurrences) -> bool:
     """Whether the state moves by varying amounts, and learns of what is differentiated only through the test."""
     graph, varied = recurrences.graph, recurrences.varied
-    if recurrences.loop.op not in ops.LOOPS or test.op not in (ops.LT, ops.LE, ops.COPYSIGN):
-        return False
     starts = recurrences.variables.difference(graph.data.before)
     taken_in = {x for node in state for x in graph.data.before[node]} - state - starts
     if recurrences.fed_by(state) or any(x in varied for x in taken_in):

@@ -52,11 +52,15 @@ class Steps:
         return state.union(*followers) if settles or not followers else None
 
     def must_vanish(self, state: State) -> bool:
-        """Whether the steps of such a point shrink round by round, rather than by a schedule of epochs."""
+        """Whether the steps of such a point shrink round by round, not at each impact or by epochs."""
         recurrences, graph = self.recurrences, self.graph
-        if self.loop.op is not ops.FOR:
-            return True
         sources = graph.data.back(recurrences.increments(state) or ())
+        lengths = {x for other in recurrences.states if not sources.isdisjoint(other) for x in other}
+        sizes = graph.data.onward(lengths, lambda x: x not in state)
+        if self.loop.op is ops.RECURSIVE or any(sizes.intersection(test.args) for test in recurrences.exits):
+            return True
+        if recurrences.choosers(lengths):
+            return False
         schedule = graph.all.back(sources, lambda x: not holds_floats(x))
         by_division = any(x.made_by(*_DIVISIONS) for x in schedule & self._counted)
         moves = [(loop, x) for loop in graph.stmts if loop.op is ops.FOR for x in loop.walk() if state & {*x.results}]
