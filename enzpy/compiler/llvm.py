@@ -29,6 +29,7 @@ _CPUS = {
 }
 
 _LONGEST_PACKED = 200_000  # characters; the SLP vectoriser takes more than linear time
+ALREADY_OPTIMISED = "; already optimised\n"  # a module that ends in this is only inlined and tidied
 
 
 class Host(NamedTuple):
@@ -105,7 +106,9 @@ def _module(text: str, level: int | None) -> Iterator[Any]:
         target = f'target datalayout = "{machine.target_data}" target triple = "{machine.triple}" '
         with binding.create_context() as context, binding.parse_assembly(target + text, context=context) as module:
             module.verify()
-            if level is not None:
+            if level and text.endswith(ALREADY_OPTIMISED):
+                _tidy(module, machine)
+            elif level is not None:
                 _run_pipeline(module, machine, level, packs_scalars=len(text) < _LONGEST_PACKED)
             yield module
 
@@ -118,8 +121,23 @@ def _run_pipeline(module: Any, machine: Any, level: int, packs_scalars: bool) ->
 
 def run_passes(module: Any, machine: Any, options: Any) -> None:
     """Run the standard pipeline for any target."""
-    # A pass manager aborts when it is run twice, so each module gets its own.
     with binding.create_pass_builder(machine, options) as builder, builder.getModulePassManager() as passes:
-        passes.run(module, builder)
-        if type(passes)._dispose is binding.ffi.ObjectRef._dispose:  # which does nothing, so llvmlite would leak it
-            binding.newpassmanagers.NewPassManager._dispose(passes)
+        _run_once(passes, module, builder)
+
+
+def _tidy(module: Any, machine: Any) -> None:
+    options = binding.create_pipeline_tuning_options()
+    with binding.create_pass_builder(machine, options) as builder, binding.create_new_module_pass_manager() as passes:
+        passes.add_always_inliner_pass()
+        passes.add_global_dead_code_eliminate_pass()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_instruction_combine_pass()
+        _run_once(passes, module, builder)
+
+
+def _run_once(passes: Any, module: Any, builder: Any) -> None:
+    """A pass manager aborts when it is run twice, so each module gets its own."""
+    passes.run(module, builder)
+    if type(passes)._dispose is binding.ffi.ObjectRef._dispose:  # which does nothing, so llvmlite would leak it
+        binding.newpassmanagers.NewPassManager._dispose(passes)

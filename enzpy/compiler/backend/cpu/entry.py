@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from enzpy.compiler.backend.cpu.loop_passes import needs_loop_passes
 from enzpy.compiler.backend.cpu.lowering import DETAILS, FAILED, FAILURE, HANDLER, MOST_DETAILS, CpuLowering, CpuProgram
 from enzpy.compiler.backend.text import Module, llvm_type
 from enzpy.compiler.ir import ops
@@ -16,6 +17,7 @@ from enzpy.compiler.ir.matrices import MATRIX_OPS
 from enzpy.compiler.ir.nodes import Block, Function, Value
 from enzpy.compiler.ir.types import BOOL, F32, INT
 from enzpy.compiler.job.description import ENTRIES, NATIVE_ENTRY, Parameter
+from enzpy.compiler.llvm import ALREADY_OPTIMISED
 
 _DATA, _SHAPE, _STRIDES = 16, 32, 40  # in NumPy's array object
 _C_CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400
@@ -46,7 +48,7 @@ def lower_for_cpu(function: Function, signature: Signature, native_entry: bool =
         _Entry(program, module).define(ENTRIES[1], second, seeds, after, resumes=True)
     module.parts.append(program.math.definitions())
     module.declarations |= program.math.declarations()
-    return str(module), program.requests
+    return str(module) + ("" if needs_loop_passes(function) else ALREADY_OPTIMISED), program.requests
 
 
 class _Entry(CpuLowering):

@@ -10,6 +10,7 @@ from typing import Any
 
 from enzpy.compiler.analysis.lanes import Lanes
 from enzpy.compiler.backend.cpu.lifetimes import Lifetimes
+from enzpy.compiler.backend.cpu.loop_passes import fills_with_zeros
 from enzpy.compiler.backend.cpu.routines.calls import call_routine
 from enzpy.compiler.backend.cpu.vecmath import MathLibrary
 from enzpy.compiler.backend.cpu.vector.lanes import LaneLoop
@@ -167,11 +168,21 @@ class CpuLowering(Lowering):
     def lower_for(self, stmt: Stmt) -> None:
         if stmt.loop.schedule == "tasks":
             self.run_tasks(stmt)
+        elif fills_with_zeros(stmt):
+            self.clear(stmt)
         elif stmt.loop.lanes and (lanes := Lanes.of(stmt, self.program.aliases)):
             # A second copy of a long body would take long to compile, and its masks matter little.
             LaneLoop(self, lanes).lower(masks_are_free=len(lanes.inside) > 200)
         else:
             super().lower_for(stmt)
+
+    def clear(self, loop: Stmt) -> None:
+        code = self.code
+        self.names[loop.body.params[0]] = "0"
+        address, element, tag = self.place(loop.body.stmts[0])
+        count = code.call("i64", "llvm.smax.i64", self.typed(loop.args[0]), ("i64", "0"))
+        size = "i64", code.let(f"mul i64 {count}, {element.size}")
+        code.call("void", "llvm.memset.p0.i64", ("ptr", address), ("i8", "0"), size, ("i1", "false"), metadata=tag)
 
     def before_loop(self, loop: Stmt) -> object:
         return self.marks(loop)
