@@ -11,6 +11,7 @@ from typing import Any
 from enzpy.compiler.analysis.lanes import Lanes
 from enzpy.compiler.backend.cpu.lifetimes import Lifetimes
 from enzpy.compiler.backend.cpu.loop_passes import fills_with_zeros
+from enzpy.compiler.backend.cpu.outlining import pieces
 from enzpy.compiler.backend.cpu.routines.calls import call_routine
 from enzpy.compiler.backend.cpu.vecmath import MathLibrary
 from enzpy.compiler.backend.cpu.vector.lanes import LaneLoop
@@ -251,6 +252,53 @@ class CpuLowering(Lowering):
         self.leave(0)
         self.code.define(f"internal i32 {symbol}(ptr noalias %frame, ptr %given, {number}) {self.program.attributes}")
 
+    # Outlining.
+
+    def block(self, block: Block) -> list[str]:
+        self.in_pieces(block.stmts, block.results)
+        return [self[result] for result in block.results]
+
+    def in_pieces(self, stmts: Sequence[Stmt], results: Sequence[Value]) -> None:
+        # A recursive call passes on values that a piece would not be given.
+        for part in stmts if self.program.recursions else pieces(stmts, results):
+            if isinstance(part, Stmt):
+                self.statements([part])
+            else:
+                self.call_piece(part)
+
+    def call_piece(self, piece: Block) -> None:
+        # Memory on the machine's stack must outlive the call.
+        on_stack = [s for s in piece.stmts if s.op is ops.ALLOC and s.result not in self.program.lifetimes.lists]
+        self.statements(on_stack)
+        piece = piece.with_stmts([stmt for stmt in piece.stmts if stmt not in on_stack])
+        callee, symbol, outer = CpuLowering(self.program, self.module), self.module.symbol("piece"), list(piece.free)
+        params = callee.begin_function(outer, piece.results)
+        callee.statements(piece.stmts)
+        callee.end_function(f"{symbol}({params}) noinline", piece.results)
+        self.call_function(symbol, outer, piece.results)
+
+    # Functions that return their status and their results together.
+
+    def begin_function(self, params: Sequence[Value], results: Sequence[Value]) -> str:
+        self.returns = _with_status([result.type for result in results])
+        return ", ".join(["ptr noalias %frame", *self.parameters(params)])
+
+    def end_function(self, header: str, results: Sequence[Value]) -> None:
+        code, packed = self.code, "zeroinitializer"
+        for k, result in enumerate(results, 1):
+            packed = code.let(f"insertvalue {self.returns} {packed}, {' '.join(self.typed(result))}, {k}")
+        code.do(f"ret {self.returns} {packed}")
+        code.define(f"internal fastcc {self.returns} {header} {self.program.attributes}")
+
+    def call_function(self, symbol: str, args: Sequence[Value], results: Sequence[Value]) -> None:
+        code, returns = self.code, _with_status([result.type for result in results])
+        given = ", ".join(" ".join(pair) for pair in (_FRAME, *map(self.typed, args)))
+        packed = code.let(f"call fastcc {returns} {symbol}({given})")
+        status = code.let(f"extractvalue {returns} {packed}, 0")
+        self.leave_unless_zero(status, status)
+        for k, result in enumerate(results, 1):
+            self.names[result] = code.let(f"extractvalue {returns} {packed}, {k}", result.name)
+
     # Recursion.
 
     def lower_recursive(self, stmt: Stmt) -> None:
@@ -265,8 +313,7 @@ class CpuLowering(Lowering):
 
     def define_recursion(self, symbol: str, stmt: Stmt, outer: Sequence[Value]) -> None:
         code, body = self.code, stmt.body
-        self.returns = _with_status([result.type for result in body.results])
-        params = ", ".join(["ptr noalias %frame", *self.parameters([*body.params, *outer])])
+        params = self.begin_function([*body.params, *outer], body.results)
         here, limit = code.call("ptr", "llvm.stacksave.p0"), code.let("load ptr, ptr %frame")
         self.require(code.let(f"icmp ugt ptr {here}, {limit}"), _TOO_DEEP, (), stmt.span)
         if _branches_out(body):
@@ -277,24 +324,12 @@ class CpuLowering(Lowering):
         marks = self.marks(stmt)
         self.block(body)
         self.release(marks, body)
-        packed = "zeroinitializer"
-        for k, result in enumerate(body.results, 1):
-            packed = code.let(f"insertvalue {self.returns} {packed}, {' '.join(self.typed(result))}, {k}")
-        code.do(f"ret {self.returns} {packed}")
         # Were a tail call made a loop, runaway recursion would never end.
-        code.define(
-            f'internal fastcc {self.returns} {symbol}({params}) {self.program.attributes} "disable-tail-calls"="true"'
-        )
+        self.end_function(f'{symbol}({params}) "disable-tail-calls"="true"', body.results)
 
     def lower_recurse(self, stmt: Stmt) -> None:
-        code, (symbol, outer) = self.code, self.program.recursions[stmt.attr(Recursion).label]
-        returns = _with_status([result.type for result in stmt.results])
-        args = ", ".join(" ".join(pair) for pair in (_FRAME, *map(self.typed, (*stmt.args, *outer))))
-        packed = code.let(f"call fastcc {returns} {symbol}({args})")
-        status = code.let(f"extractvalue {returns} {packed}, 0")
-        self.leave_unless_zero(status, status)
-        for k, result in enumerate(stmt.results, 1):
-            self.names[result] = code.let(f"extractvalue {returns} {packed}, {k}", result.name)
+        symbol, outer = self.program.recursions[stmt.attr(Recursion).label]
+        self.call_function(symbol, [*stmt.args, *outer], stmt.results)
 
     # Whole passes. Each leaves its results in the slots at `%results`.
 
@@ -311,7 +346,7 @@ class CpuLowering(Lowering):
         declared = ["ptr noalias %frame", "ptr noalias %results", *["ptr %record"] * (restored is not None)]
         declared += self.parameters(params)
         self.take("%record", restored or ())
-        self.statements(stmts)
+        self.in_pieces(stmts, [*results, *(saved or ())])
         self.put("%results", results)
         if saved is not None:
             record = self.allocate(str(8 * len(saved)), 0, None)

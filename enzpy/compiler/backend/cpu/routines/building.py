@@ -74,6 +74,9 @@ class _RoutineLowering(CpuLowering):
         self.release({0: mark}, block)
         return results
 
+    def in_pieces(self, stmts: Sequence[Stmt], results: Sequence[Value]) -> None:
+        self.statements(stmts)
+
     def require(self, condition: str, failure: Failure, details: Sequence[Value], span: Span | None) -> None:
         onward = self.code.unless(condition)
         self.code.do(f"ret i64 {NO_MEMORY}")
