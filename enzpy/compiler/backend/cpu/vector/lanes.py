@@ -41,16 +41,17 @@ class LaneLoop(Vectors):
         if not masks_are_free:
             start = code.let(f"and i64 {code.call('i64', 'llvm.smax.i64', ('i64', count), ('i64', '0'))}, -{width}")
             state = self.blocks("0", start, state, masked=False)
-        self.finish(self.blocks(start, count, state, masked=True), count)
+        self.finish(self.blocks(start, count, state, masked=True, once=not masks_are_free), count)
         self.memory.finish()
 
-    def blocks(self, start: str, stop: str, initial: Sequence[str], masked: bool) -> list[str]:
+    def blocks(self, start: str, stop: str, initial: Sequence[str], masked: bool, once: bool = False) -> list[str]:
         code, loop = self.code, self.lanes.loop
         types = [*(self.type(result.type) for result in loop.results), self.type(INT)][: len(initial)]
         head, done = code.new_label("lanes"), code.new_label("endlanes")
         marks = self.scalar.before_loop(loop)
         code.fork(code.let(f"icmp slt i64 {start}, {stop}"), head, done)
-        before, first, state = code.label, code.name("first"), [code.name() for _ in initial]
+        before = code.label
+        first, state = (start, initial) if once else (code.name("first"), [code.name() for _ in initial])
         code.begin(head)
         phis = len(code.lines)
         self.names[self.lanes.counter], self.mask = first, None
@@ -60,11 +61,14 @@ class LaneLoop(Vectors):
         yielded = self.iteration(state)
         self.names[self.lanes.counter] = code.let(f"or i64 {first}, {self.width - 1}")
         self.scalar.after_iteration(loop, marks)
-        following = code.let(f"add nuw nsw i64 {first}, {self.width}")
-        code.fork(code.let(f"icmp slt i64 {following}, {stop}"), head, done, finished_loop=True)
         last = code.label
-        incoming = zip([first, *state], ["i64", *types], [start, *initial], [following, *yielded], strict=True)
-        code.lines[phis:phis] = [f"  {p} = phi {t} [ {a}, %{before} ], [ {b}, %{last} ]" for p, t, a, b in incoming]
+        if once:
+            code.jump(done)
+        else:
+            following = code.let(f"add nuw nsw i64 {first}, {self.width}")
+            code.fork(code.let(f"icmp slt i64 {following}, {stop}"), head, done, finished_loop=True)
+            incoming = zip([first, *state], ["i64", *types], [start, *initial], [following, *yielded], strict=True)
+            code.lines[phis:phis] = [f"  {p} = phi {t} [ {a}, %{before} ], [ {b}, %{last} ]" for p, t, a, b in incoming]
         code.begin(done)
         return self.join(types, [(initial, before), (yielded, last)])
 
