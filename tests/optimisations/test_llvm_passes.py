@@ -1,11 +1,11 @@
-"""Which modules are spared LLVM's loop passes."""
+"""What keeps LLVM's work small."""
 
 import math
 
 import numpy as np
 import pytest
 
-from enzpy import jit
+from enzpy import Duplicated, Reverse, jit
 from enzpy.compiler import llvm
 from enzpy.compiler.driver import Compilation
 from enzpy.runtime.calls import parse
@@ -61,3 +61,13 @@ def test_a_loop_that_stores_zeros_clears_only_its_elements(dtype, n):
     jit(clear_part_of_a_row)(ours, 2, n)
     clear_part_of_a_row(theirs, 2, n)
     assert ours.tobytes() == theirs.tobytes()
+
+
+def stacked_products(a, b):
+    return np.sum((a @ b) ** 2)
+
+
+def test_a_stack_of_small_products_is_not_gathered_into_lanes():
+    a = np.ones((5, 3, 3))
+    job, arguments, _ = parse(Reverse, (stacked_products, Duplicated(a, a * 0), Duplicated(a + 1, a * 0)))
+    assert "masked.gather" not in Compilation(job, arguments).llvm

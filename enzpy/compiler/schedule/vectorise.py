@@ -10,12 +10,12 @@ The nest is then also kept as it was, and the estimate is made again at run time
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.costs import Cost, LaneCosts, Machine, usual_blocks
-from enzpy.compiler.analysis.lanes import Lanes
+from enzpy.compiler.analysis.lanes import Lanes, row_of
 from enzpy.compiler.analysis.staging import Row, is_dense, staged_loads
 from enzpy.compiler.ir import attributes, ops
 from enzpy.compiler.ir.attributes import NONE, Loop
@@ -28,6 +28,7 @@ _INNER_TRIPS = (5, 24)  # an outer loop is worth a second version if it wins wit
 _OUTER_ADVANTAGE = 0.7  # and it must win by this much, as it costs more code
 _MARGIN = 0.85  # at run time, for what the estimate does not know of caches
 _MOST_SCRATCH = 2**23  # bytes, for all lanes together
+_MANY_MOVES, _WORK_FOR_A_MOVE = 16, 3  # gathers and scatters in a loop, and the arithmetic that pays for each
 _PADDING = 16  # a transposing copy writes whole squares
 _SUMMING = (ops.CAST, ops.ADD, ops.SUB, ops.SELECT, ops.IF, *ops.LOOPS)
 
@@ -70,6 +71,7 @@ class _Chooser:
             or loop.loop.schedule == "tasks"
             or loop.args[0].high < 4
             or not (lanes := Lanes.of(loop, self.aliases))
+            or _mostly_moves_elements(lanes)
         ):
             return plain
         register = self.register_lanes(loop)
@@ -97,6 +99,28 @@ class _Chooser:
         narrow = any(result.type is F32 for stmt in stmts for result in stmt.results)
         wide = any(result.type is F64 for stmt in stmts if stmt.op not in _SUMMING for result in stmt.results)
         return self.machine.vector_bytes // (4 if narrow and not wide else 8)
+
+
+def _mostly_moves_elements(lanes: Lanes) -> bool:
+    """As a stack of small matrix products does. In lanes it would be no faster, and ten times the code."""
+    stmts = list(_usual_statements(lanes.loop.body))
+    moves = {
+        (stmt.op, row[0]) if stmt.op is not ops.STORE and (row := row_of(stmt.access)) else stmt
+        for stmt in stmts
+        if stmt.op.data_operands is not None and not lanes.is_regular(stmt.access)
+    }
+    if len(moves) < _MANY_MOVES or staged_loads(lanes):
+        return False
+    arithmetic = (stmt.op for stmt in stmts if stmt.op.pure and stmt.result.type.is_float)
+    work = sum((ops.MUL if op is ops.STRONG_MUL else op).cost for op in arithmetic)
+    return work < _WORK_FOR_A_MOVE * len(moves)
+
+
+def _usual_statements(block: Block) -> Iterator[Stmt]:
+    for stmt in block.stmts:
+        yield stmt
+        for nested in usual_blocks(stmt):
+            yield from _usual_statements(nested)
 
 
 def _registers(lanes: Lanes, nested: bool) -> int:
