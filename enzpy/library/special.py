@@ -83,9 +83,13 @@ def _is_infinite(x: Term) -> Term:
     return _equals(magnitude(stopped(x)), math.inf)
 
 
-def _flat(settled: Term, value: Term) -> Term:
-    """Where it has `settled` at a limit, every derivative is zero, however infinite those of its operand are."""
-    return where(settled, stopped(value), value)
+def _limit(value: Term, x: Term) -> Term:
+    return x.apply(ops.LIMIT, stopped(value), x)
+
+
+def _flat(settled: Term, value: Term, x: Term) -> Term:
+    """Where it has `settled` at a limit, every derivative is zero, however steep an infinite constant has made `x`."""
+    return where(settled, _limit(value, x), value)
 
 
 def _polynomial(x: Term, *coefficients: float) -> Term:
@@ -235,12 +239,12 @@ def _in_the_tails(x: Term) -> Term:
 
 @special("ndtr")
 def ndtr(x: Term) -> Term:
-    return _flat(_in_the_tails(x), 0.5 * erfc(x * (-1 / _ROOT_2)))
+    return _flat(_in_the_tails(x), 0.5 * erfc(x * (-1 / _ROOT_2)), x)
 
 
 @special("log_ndtr")
 def log_ndtr(x: Term) -> Term:
-    limit = where(x < 0, stopped(x), 0.0)
+    limit = _limit(where(x < 0, x, 0.0), x)
     return where(_is_infinite(x), limit, _finite_log_ndtr(where(_is_infinite(x), 1.0, x)))
 
 
@@ -301,11 +305,11 @@ def _of_normal(name: str, formula: Callable[[Term, Term, Term], Term]) -> None:
 
 def _density(x: Term, loc: Term, scale: Term) -> Term:
     z = (x - loc) / scale
-    return _flat(_in_the_tails(z), exp(-0.5 * square(z)) / (scale * (_ROOT_2 * _ROOT_PI)))
+    return _flat(_in_the_tails(z), exp(-0.5 * square(z)) / (scale * (_ROOT_2 * _ROOT_PI)), z)
 
 
 def _log_density(x: Term, loc: Term, scale: Term) -> Term:
-    return _flat(_is_infinite(x), -0.5 * square((x - loc) / scale) - log(scale * (_ROOT_2 * _ROOT_PI)))
+    return _flat(_is_infinite(x), -0.5 * square((x - loc) / scale) - log(scale * (_ROOT_2 * _ROOT_PI)), x)
 
 
 _of_normal("pdf", _density)
@@ -314,7 +318,7 @@ _of_normal("cdf", lambda x, loc, scale: ndtr((x - loc) / scale))
 _of_normal("logcdf", lambda x, loc, scale: log_ndtr((x - loc) / scale))
 _of_normal("sf", lambda x, loc, scale: ndtr((loc - x) / scale))
 _of_normal("logsf", lambda x, loc, scale: log_ndtr((loc - x) / scale))
-_of_normal("ppf", lambda q, loc, scale: loc + _flat(_is_infinite(ndtri(q)), scale) * ndtri(q))
+_of_normal("ppf", lambda q, loc, scale: loc + where(_is_infinite(ndtri(q)), stopped(scale), scale) * ndtri(q))
 
 
 # Reductions. The shift by the largest element cancels, so it needs no derivative.
@@ -347,6 +351,16 @@ def _weighted(t: Tracer, weights: Object, powers: Object) -> Object:
     return broadcast(t, kernel, (weights, powers), dtype)
 
 
+@primitive
+def _vanished(t: Tracer, exponents: Object) -> Object:
+    """The exponential of those that are -inf."""
+
+    def kernel(t: Tracer, exponent: Object) -> Scalar:
+        return Scalar(t.b.emit(ops.LIMIT, 0.0, convert(t, exponent, exponents.dtype)), exponents.dtype)
+
+    return broadcast(t, kernel, (exponents,), exponents.dtype)
+
+
 def _shift_and_sum(a: Any, axis: Any, b: Any, keepdims: Any) -> Any:
     if b is None:
         shift = _shift(a, axis)
@@ -357,7 +371,7 @@ def _shift_and_sum(a: Any, axis: Any, b: Any, keepdims: Any) -> Any:
         # A term that is zero whatever its exponent does not meet the infinite slope of a total of zero.
         idle = np.all(counted == -np.inf, axis=axis, keepdims=True) | ~np.isfinite(np.exp(stop_gradient(a) - shift))
         powers = np.exp(np.where(idle & (b == 0), stop_gradient(a), a) - shift)
-        terms = np.where(a == -np.inf, 0.0, _weighted(b, powers))
+        terms = np.where(a == -np.inf, np.where(b == 0, 0.0, _vanished(a)), _weighted(b, powers))
     return np.sum(shift, axis=axis, keepdims=keepdims), np.sum(terms, axis=axis, keepdims=keepdims)
 
 

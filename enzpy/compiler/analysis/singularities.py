@@ -81,6 +81,8 @@ class Singularities:
         poles = [s for s in formulas.stmts if self._has_pole(s)]
         nested = self._region.settings.level > 0
         flat = {s.result for s in poles if s.op is ops.SQRT and self._radicands.is_flat(s.args[0], nested)}
+        if self._reverse and not nested:
+            flat.update(s.result for s in poles if s.op is ops.SQRT and self._is_softened_divisor(s))
         self._lengths = flat.union(formulas.results(lambda s: s.op in _LENGTHS))
         self._poles = [s for s in poles if s.result not in flat]
         self._roots = [s for s in self._poles if s.op in _ROOTS]
@@ -91,6 +93,9 @@ class Singularities:
             logarithms = formulas.downstream(logarithms, lambda _: ())
             self._strong.update(formulas.results(lambda s: s.op is ops.MUL and not logarithms.isdisjoint(s.args)))
         (self._for_reverse if self._reverse else self._for_forward)()
+        if ops.LIMIT in stmt.body.ops:
+            cones = (cone for pole in self._poles if pole.op not in _ROOTS for cone in self._cones(pole, finite=False))
+            self.cones += (cone for cone in cones if any(s.op is ops.LIMIT for s in cone.stationary))
         vast = formulas.downstream(formulas.results(self._overflows), _keeps_infinite)
         tiny = formulas.results(lambda s: s.op is ops.DIV and not s.args[0].serial and s.args[1] in vast)
         self.zeros = TrueZeros(frozenset(self._strong), frozenset(self._absorbing), frozenset(flat), frozenset(tiny))
@@ -106,6 +111,17 @@ class Singularities:
         if at_zero and stmt.op is not ops.LOG1P and self._radicands.is_tested(stmt, singular_operand(stmt)):
             return False
         return not (at_zero and self._radicands.is_positive(singular_operand(stmt), stmt.op is not ops.LOG1P))
+
+    def _is_softened_divisor(self, root: Stmt) -> bool:
+        """As in `m / sqrt(x * x + eps)`. At the pole its adjoint is a true zero or not finite, so one guard will do."""
+        formulas, total = self._formulas, root.args[0].made_by(ops.ADD)
+        if not total or all(x in self._active for x in total.args):
+            return False
+        powers = formulas.downstream([root.result], lambda s: s.args if s.op is ops.MUL else ())
+        uses = [(x, formulas.makers.get(user)) for x in powers for user in self._active.successors.get(x, ())]
+        divides = all(s and (s.op is ops.MUL or (s.op is ops.DIV and s.args[0] is not x)) for x, s in uses)
+        ends = powers.intersection(self._body.results)
+        return divides and not ends and self._radicands.is_sum_of_squares(root.args[0], exactly=False)
 
     @cached_property
     def _seeds_may_be_zero(self) -> bool:
@@ -154,17 +170,18 @@ class Singularities:
     def _absorb_in_decays(self, decays: dict[Stmt, int]) -> None:
         """A slow decay may undo a pole, as in `1 / (1 + 1 / x)`, and any decay a logarithm. Cones say where."""
         divided = self._steeply_from(pole.result for pole in self._poles if pole.op is ops.DIV)
+        from_logarithms = self._formulas.after(pole.result for pole in self._poles if pole.op in _LOGARITHMS)
         # Quotients of quotients are too common to pay for that.
         decays = {stmt: k for stmt, k in decays.items() if stmt.op is not ops.DIV or stmt.args[k] not in divided}
         for pole in (pole for pole in self._poles if pole.op not in _ROOTS or _may_be_negative_power(pole)):
             cones = self._cones(pole, finite=False)
             lost = [x for cone in cones for x in cone.exits]
-            if pole.op in _LOGARITHMS:
-                lost += [pole.result] * (pole.args[0] in self._from_pole)
+            if logged := pole.op in _LOGARITHMS:
+                lost += [pole.result] * (pole.args[0] in self._from_pole or pole.args[0] in from_logarithms)
                 undone = self._formulas.downstream(lost, _keeps_infinite)
             else:
                 undone = self._steeply_from(lost)
-            decays = {s: k for s, k in decays.items() if not (s.args[k] in undone and _undoes(pole, s, undone))}
+            decays = {s: k for s, k in decays.items() if not (s.args[k] in undone and _undoes(s, undone, logged))}
             undoing = {s for s, k in decays.items() if pole.op is not ops.DIV or s.args[k] in divided}
             self.cones += (cone._replace(stationary=[s for s in cone.stationary if s in undoing]) for cone in cones)
         self._absorbing.update((stmt.result, k) for stmt, k in decays.items())
@@ -292,16 +309,20 @@ class Singularities:
     def _cone(self, pole: Stmt, apex: Value, finite: bool) -> Cone:
         makers, successors = self._formulas.makers, self._active.successors
         bent, inner, stationary, exits = {apex: False}, [], [], []  # `bent`: whether it is nonlinear in the apex
-        pending, seen = [apex], {apex}
+        pending, seen, logged = [apex], {apex}, {apex} if pole.op in _LOGARITHMS else set()
         while pending:
             pending.sort(key=lambda x: -x.serial)  # operands before their users
             value = pending.pop()
             if value is not apex:
                 stmt = makers[value]
-                stops = self._is_stationary(stmt, bent) if finite else _undoes(pole, stmt, bent)
+                after_log = not logged.isdisjoint(stmt.args)
+                stops = self._is_stationary(stmt, bent) if finite else _undoes(stmt, bent, after_log)
                 stationary += [stmt] * stops
-                if stops if finite else not any(x in bent for x in _keeps_infinite(stmt)):
+                takes_log = stmt.op in _LOGARITHMS and pole.op not in _LOGARITHMS  # as in `log(p / (1 - p))`
+                passing = stmt.args if takes_log or stmt.op is ops.LIMIT else _keeps_infinite(stmt)
+                if stops if finite else not any(x in bent for x in passing):
                     continue
+                logged.update([value] * (after_log or takes_log))
                 inner.append(stmt)
                 linear = stmt.op in (*LINEAR, *PRODUCTS) or (stmt.op is ops.DIV and stmt.args[1] not in bent)
                 bent[value] = not linear or any(bent.get(x) for x in stmt.args)
@@ -389,8 +410,8 @@ def _may_be_negative_power(stmt: Stmt) -> bool:
     return stmt.op is ops.POW and (literal(stmt.args[1]) or -1) < 0
 
 
-def _undoes(pole: Stmt, stmt: Stmt, infinite: Container[Value]) -> bool:
-    """Whether it may make a finite slope of the pole's infinite value."""
+def _undoes(stmt: Stmt, infinite: Container[Value], logarithmic: bool) -> bool:
+    """Whether it may make a finite slope of a pole's infinite value."""
     if stmt.op is ops.DIV:
         return stmt.args[1] in infinite
-    return stmt.op in _SLOW_DECAY or (stmt.op in _FAST_DECAY and pole.op in _LOGARITHMS)
+    return stmt.op in _SLOW_DECAY or (logarithmic and stmt.op in (*_FAST_DECAY, ops.LIMIT))

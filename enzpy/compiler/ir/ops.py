@@ -100,6 +100,8 @@ STOP = _pure("stop_gradient", lambda a: a, cost=0)
 WITH_SLOPE = _pure("with_slope", cost=0)  # the first operand, with the derivative of the second
 # (y, x, condition): y, but where the condition holds its derivative in x is NaN. See `autodiff/indeterminate.py`.
 INDETERMINATE = _pure("indeterminate", cost=0)
+# (y, x): the constant y, which a function of x tends to. It is flat, unless a logarithm's pole has made x infinite.
+LIMIT = _pure("limit", cost=0)
 
 WRAPPING_ADD = _pure("wrapping_add", operator.add, commutative=True)
 WRAPPING_SUB = _pure("wrapping_sub", operator.sub)

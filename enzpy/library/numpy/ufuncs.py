@@ -221,7 +221,9 @@ def heaviside(t: Tracer, x: Scalar, at_zero: Scalar) -> Object:
 def _logaddexp(b: Builder, x: Value, y: Value) -> Value:
     swap = b.lt(x, y)
     high, low = b.select(swap, y, x), b.select(swap, x, y)
-    gap = b.select(b.and_(b.eq(b.emit(ops.ABS, high), math.inf), b.eq(low, low)), -math.inf, b.sub(low, high))
+    infinite = b.and_(b.eq(b.emit(ops.ABS, high), math.inf), b.eq(low, low))
+    gap = b.select(infinite, -math.inf, b.sub(low, high))
+    high = b.select(b.eq(high, -math.inf), b.mul(b.add(x, y), 0.5), high)  # then the two share the derivative
     return b.add(high, b.emit(ops.LOG1P, b.emit(ops.EXP, gap)))
 
 
