@@ -375,10 +375,29 @@ def _shift_and_sum(a: Any, axis: Any, b: Any, keepdims: Any) -> Any:
     return np.sum(shift, axis=axis, keepdims=keepdims), np.sum(terms, axis=axis, keepdims=keepdims)
 
 
-def _log_of_total(shift: Any, total: Any) -> Any:
+def _log_of_total(shift: Any, total: Any, a: Any, axis: Any, keepdims: Any) -> Any:
     """Where every term is impossible the result is -inf, and no infinite slope may turn its zero adjoint into NaN."""
     impossible = total == 0
-    return np.where(impossible, -np.inf, shift) + np.log(total + impossible)
+    result = np.where(impossible, -np.inf, shift) + np.log(total + impossible)
+    return _with_slope(_small_ones_again(stop_gradient(result), stop_gradient(a), axis, keepdims), result)
+
+
+def _small_ones_again(result: Any, a: Any, axis: Any, keepdims: Any) -> Any:
+    """Near 0 it shows what the total lost beside its largest term, which is 1."""
+    if not np.any(np.abs(result) < 1e-3):
+        return result
+    shift = _shift(a, axis)
+    others = np.sum(np.exp(a - shift) - (a == shift), axis=axis, keepdims=keepdims)
+    ties = np.sum((a == shift).astype(a.dtype), axis=axis, keepdims=keepdims) - 1
+    return np.sum(shift, axis=axis, keepdims=keepdims) + np.log1p(others + ties)
+
+
+@primitive
+def _with_slope(t: Tracer, values: Object, slopes: Object) -> Object:
+    def kernel(t: Tracer, *numbers: Object) -> Scalar:
+        return Scalar(t.b.emit(ops.WITH_SLOPE, *(convert(t, x, values.dtype) for x in numbers)), values.dtype)
+
+    return broadcast(t, kernel, (values, slopes), values.dtype)
 
 
 @intrinsic("scipy.special.softmax")
@@ -399,7 +418,7 @@ def logsumexp(
     shift, total = t.call(t.importer.own(_shift_and_sum), exponents, axis, weights, keepdims)
     signed = as_flag(t, return_sign, "return_sign")
     if b is None:
-        result = t.call(t.importer.own(_log_of_total), shift, total)
+        result = t.call(t.importer.own(_log_of_total), shift, total, exponents, axis, keepdims)
     else:
         result = call(t, "add", shift, call(t, "log", call(t, "absolute", total) if signed else total))
     return (result, call(t, "sign", total)) if signed else result
