@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
-from enzpy.compiler.ir.nodes import FALSE, Value, const
+from enzpy.compiler.ir.nodes import FALSE, TRUE, Value, const
 from enzpy.compiler.ir.ops import Op
 
 
@@ -150,6 +150,7 @@ partials(ops.NEG, lambda x, r: -1)
 partials(ops.WITH_SLOPE, None, lambda x, y, r: 1)
 partials(ops.INDETERMINATE, lambda y, x, c, r: 1, lambda y, x, c, r: Gate(c, math.nan), None)
 partials(ops.LIMIT, None, lambda y, x, r: Gate(Term(x.b, lambda: FALSE)))
+partials(ops.SCALE_SLOPE, lambda y, w, r: Gate(Term(y.b, lambda: TRUE), w), None)
 partials(ops.CAST, lambda x, r: 1)
 partials(ops.MUL, lambda x, y, r: y, lambda x, y, r: x)
 partials(ops.STRONG_MUL, lambda x, y, r: y, lambda x, y, r: Absorbing(x))

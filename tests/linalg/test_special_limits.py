@@ -22,6 +22,17 @@ def rows_of_logs(p):
     return special.logsumexp(special.logsumexp(np.log(p.reshape(2, 2)), axis=1))
 
 
+def mixture(p):
+    scores = np.log(p) + np.log(WEIGHTS)
+    return np.max(scores) + np.log(np.sum(np.exp(scores - np.max(scores))))
+
+
+def normalised_in_place(p):
+    scores = np.log(p)
+    scores -= scores.max()
+    return scores[1] - np.log(np.sum(np.exp(scores)))
+
+
 def odds(p):
     return np.sum(np.where(p >= 0, 1 / (1 + np.exp(-np.log(p / (1 - p)))), 0.0))
 
@@ -36,6 +47,8 @@ def odds(p):
         (lambda p: special.logsumexp(np.log(p), b=WEIGHTS), [0, 0.5, 0.5], WEIGHTS / 2.5),
         (lambda p: special.softmax(np.log(p))[0], [0, 0.5, 0.5], [1, 0, 0]),
         (lambda p: special.log_softmax(np.log(p))[1], [0, 0.5, 0.5], [-1, 1, -1]),
+        (mixture, [0, 0.5, 0.5], WEIGHTS / 2.5),
+        (normalised_in_place, [0, 0.5, 0.5], [-1, 1, -1]),
         (rows_of_logs, [0, 0, 0.5, 0.5], 1),
         (lambda p: np.logaddexp(np.logaddexp(np.log(p[0]), np.log(p[1])), np.log(p[2])), [0, 0, 0.5], 2),
     ],
@@ -51,6 +64,7 @@ def test_a_slope_at_a_pole_is_right_or_nan(f, at, slopes):
     [
         lambda x: np.sum(stats.norm.sf(np.log(TIMES / x[0]) / x[1])),
         lambda x: special.logsumexp(np.log(TIMES * x[0]) + x[1] * TIMES, b=WEIGHTS),
+        lambda x: mixture(TIMES * x[0] / (1 + TIMES * x[1])),
         lambda x: special.softmax((x[0] * TIMES + np.log(TIMES)) / x[1])[1],
     ],
 )

@@ -100,7 +100,8 @@ def _with_second_derivatives(f, x, y):
 
 
 def test_every_rule_has_a_case():
-    only_under_a_derivative = {"with_slope", "indeterminate", "limit", "python_min", "python_max", "tanh_slope"}
+    only_under_a_derivative = {"with_slope", "indeterminate", "python_min", "python_max", "tanh_slope"}
+    only_under_a_derivative |= {"limit", "scale_slope"}
     assert {op.name for op in PARTIALS} == {*RULES, *only_under_a_derivative}  # those: test_singular_points.py
 
 

@@ -15,7 +15,7 @@ from enzpy.compiler.ir.nodes import Block, Stmt, Value
 
 CHOICES = (ops.SELECT, *ops.EXTREMES)
 # Every partial of these is a constant, or is piecewise so.
-LINEAR = (ops.ADD, ops.SUB, ops.NEG, ops.CAST, ops.WITH_SLOPE, ops.INDETERMINATE, *CHOICES)
+LINEAR = (ops.ADD, ops.SUB, ops.NEG, ops.CAST, ops.WITH_SLOPE, ops.SCALE_SLOPE, ops.INDETERMINATE, *CHOICES)
 PRODUCTS = (ops.MUL, ops.STRONG_MUL)
 _MOVES = (ops.LOAD, ops.STORE, ops.ACCUMULATE, ops.PUSH, ops.POP, ops.SNAPSHOT, ops.CLOBBER, ops.EXPORT, ops.ATOMIC)
 

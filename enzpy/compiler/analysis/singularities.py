@@ -20,7 +20,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from enzpy.compiler.analysis.activity import Activity
-from enzpy.compiler.analysis.formulas import LINEAR, PRODUCTS, Formulas, is_seed, is_square
+from enzpy.compiler.analysis.formulas import CHOICES, LINEAR, PRODUCTS, Formulas, is_seed, is_square
 from enzpy.compiler.analysis.radicands import Radicands
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.matrices import MATMUL, operands_of
@@ -49,6 +49,7 @@ class Cone(NamedTuple):
     exits: Sequence[Value]  # where the walk stopped following it
     finite: bool  # whether the apex is, at the pole. That depends on the exponent of a power, which has both cones.
     beyond: Sequence[Stmt] = ()  # the last ops that may be stationary past the exits, if the apex reaches them all
+    leaving: Sequence[Stmt] = ()  # the ops whose results go by an exit straight to a decay
 
 
 class Cusp(NamedTuple):
@@ -238,6 +239,8 @@ class Singularities:
                 self._strong.add(pole.result)
             elif not guarded:
                 continue
+            if pole.op in _LOGARITHMS and not followed and self._is_of_inputs(pole.args[0]):
+                self.cones += (cone._replace(stationary=(), leaving=self._leaving(cone)) for cone in cones)
             # The root of a sum of squares has a bounded slope, so there every zero is true to first order.
             bounded = pole.op is ops.SQRT and self._radicands.is_sum_of_squares(pole.args[0], exactly=False)
             if troubled and (self._region.settings.level or not bounded):
@@ -266,6 +269,28 @@ class Singularities:
             self._absorbing.update((stmt.result, position) for position in self._constant_partials(stmt))
         under = under_sharp | under_square | (under_log if self._seeds_may_be_zero else set())
         self._absorb_in_matrix_products(lambda product, _: product in under)
+
+    def _is_of_inputs(self, value: Value) -> bool:
+        """Whether it is an input, or a sum or a share of inputs. No constant factor can then have made it zero."""
+        formulas = self._formulas
+
+        def is_plain(node: Value) -> bool:
+            if stmt := formulas.makers.get(node):
+                shares = stmt.op is ops.DIV and stmt.args[0] in self._active
+                return shares or stmt.op in (ops.ADD, ops.SUB, ops.NEG, ops.CAST)
+            sources = formulas.sources(node)
+            return sources is not None and not (node.type.is_pointer and set(sources) - {node, *formulas.stored[node]})
+
+        return all(map(is_plain, formulas.upstream([value], lambda s: s.args)))
+
+    def _leaving(self, cone: Cone) -> list[Stmt]:
+        """As `s = log(p) + w` does, for `exp(s - s.max())`. The maximum guards the pole, but this zero is false."""
+        formulas = self._formulas
+        decaying = (stmt.args[0] for stmt in formulas.stmts if stmt.op in _FAST_DECAY)
+        barriers = (*CHOICES, *_OVERFLOWING)
+        exits = formulas.upstream(decaying, lambda s: () if s.op in barriers else _keeps_infinite(s)) & set(cone.exits)
+        stmts = [*cone.inner, *[cone.pole] * (cone.apex is cone.pole.result)]
+        return [stmt for stmt in stmts if not exits.isdisjoint(self._active.successors.get(stmt.result, ()))]
 
     @cached_property
     def _outermost_roots(self) -> set[Stmt]:

@@ -20,7 +20,7 @@ from enzpy.compiler.analysis.formulas import CHOICES, PRODUCTS
 from enzpy.compiler.analysis.singularities import Cone, Cusp, singular_operand
 from enzpy.compiler.autodiff.context import Context
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import FALSE, Function, Stmt, Value
+from enzpy.compiler.ir.nodes import FALSE, Function, Stmt, Value, const
 from enzpy.compiler.ir.rewriter import Rewriter
 
 
@@ -30,7 +30,7 @@ def mark_indeterminate(function: Function, contexts: Sequence[Context]) -> Funct
         found, body = context.singularities, context.body
         marker.everywhere.update(body.params, body.free, *(stmt.results for stmt in body.stmts if found.cones))
         for cone in found.cones:
-            for stmt in (*cone.stationary, *cone.beyond):
+            for stmt in (*cone.stationary, *cone.beyond, *cone.leaving):
                 marker.cones[stmt].append(cone)
         for cusp in found.cusps:
             marker.cusps[cusp.root].append(cusp)
@@ -47,10 +47,15 @@ class _Marker(Rewriter):
     def copy(self, stmt: Stmt) -> Sequence[Value]:
         b, results = self.b, super().copy(stmt)
         for cone in self.cones.get(stmt, ()):
+            self.bind(stmt.results, results)  # it may be the apex
             makers = {inner.result: inner for inner in cone.inner}
             at_pole = self.at_root if cone.finite else self.at_infinity
             met = at_pole(cone.pole, cone.apex)
-            reached = met if cone.beyond else self.reaches(stmt, makers, {cone.apex: met})
+            reached = met if cone.beyond or stmt is cone.pole else self.reaches(stmt, makers, {cone.apex: met})
+            if cone.leaving:  # its adjoint will be zero
+                weight = b.select(reached, const(stmt.result.type, math.nan), 1.0)
+                results = (b.emit(ops.SCALE_SLOPE, *results, weight),)
+                continue
             # A power of zero is flat in its exponent.
             of_base = cone.pole.op is ops.POW and cone.apex is cone.pole.result
             target = cone.pole.args[0] if of_base else cone.apex

@@ -16,7 +16,7 @@ from enzpy.compiler.ir.nodes import Function, Stmt, Value
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import F32, F64
 
-_IDENTITIES = (ops.STOP, ops.WITH_SLOPE, ops.INDETERMINATE, ops.LIMIT)
+_IDENTITIES = (ops.STOP, ops.WITH_SLOPE, ops.INDETERMINATE, ops.LIMIT, ops.SCALE_SLOPE)
 _LOWERED = frozenset((*_IDENTITIES, ops.PYTHON_MIN, ops.PYTHON_MAX, ops.TANH_SLOPE))
 # From this slope down, 1 - tanh(x)**2 has lost over four digits of a float64, or over one and a half of a float32.
 _TAIL = {F64: 1e-4, F32: 3e-2}

@@ -102,6 +102,7 @@ WITH_SLOPE = _pure("with_slope", cost=0)  # the first operand, with the derivati
 INDETERMINATE = _pure("indeterminate", cost=0)
 # (y, x): the constant y, which a function of x tends to. It is flat, unless a logarithm's pole has made x infinite.
 LIMIT = _pure("limit", cost=0)
+SCALE_SLOPE = _pure("scale_slope", cost=0)  # (y, w): y, with its derivative times w, which no guard holds back
 
 WRAPPING_ADD = _pure("wrapping_add", operator.add, commutative=True)
 WRAPPING_SUB = _pure("wrapping_sub", operator.sub)
