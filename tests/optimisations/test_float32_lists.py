@@ -33,6 +33,13 @@ def as_layers(parts, x):
     return total
 
 
+def summed_first(parts, x):
+    total = 0.0
+    for i in range(len(x)):
+        total += abs(sum(part[0] for part in parts) + 1) * x[i] - x[i]
+    return total
+
+
 def alike(w):
     return [w[j] * 2 for j in range(len(w))]
 
@@ -54,6 +61,7 @@ def with_views(w):
         *((make, each_in_every_step) for make in (alike, ragged, with_views)),
         *((make, one_in_a_step) for make in (alike, ragged)),
         (alike, as_layers),
+        (alike, summed_first),
     ],
 )
 def test_the_gradient_through_a_list(make, use):

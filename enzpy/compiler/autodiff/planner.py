@@ -117,7 +117,8 @@ class Planner:
         if lane == PRIMAL and value in self.kept_by_the_program:
             return [(arg, PRIMAL) for arg in self.kept_by_the_program[value].access.args if arg.serial]
         if lane != PRIMAL:
-            made = stmt.op.pure or self.is_late_shadow(key)
+            listed = stmt.op is ops.LOAD and self.context.optimise and self.is_repeatable(stmt)
+            made = stmt.op.pure or listed or self.is_late_shadow(key)
             return [(arg, lane if arg.type.is_pointer else PRIMAL) for arg in stmt.free] if made else None
         repeats = stmt.op is ops.BUDGET or (self.context.optimise and self.is_repeatable(stmt))
         return [(arg, PRIMAL) for arg in stmt.free] if repeats else None
