@@ -21,6 +21,7 @@ from dataclasses import replace
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from fuzz_checks import CHECKS, Disagreement, check
+from fuzz_effects import EFFECT_MODES, check_effects, random_effects
 from fuzz_kernels import random_kernel
 from fuzz_objects import random_objects
 from fuzz_programs import Program, random_program
@@ -38,7 +39,7 @@ def outcome(program):
     """The points judged, or the failure, as data."""
     first = program.checks[0]
     judge = check_singular if first in MODES else check_sharing if first in SHARING_CHECKS else check
-    judge = check_sums if first in SUMS else judge
+    judge = check_sums if first in SUMS else check_effects if first in EFFECT_MODES else judge
     try:
         return {"judged": judge(program)}
     except Exception as error:
@@ -102,7 +103,7 @@ def main():
     parser.add_argument(
         "--checks",
         nargs="+",
-        choices=[*CHECKS, *MODES, *SHARING_CHECKS, *SUMS],
+        choices=[*CHECKS, *MODES, *SHARING_CHECKS, *SUMS, *EFFECT_MODES],
         help="make these comparisons on every program",
     )
     parser.add_argument("--statements", type=int, default=9, help="how large programs may be; small ones are quick")
@@ -114,11 +115,12 @@ def main():
     parser.add_argument("--singular", action="store_true", help="make formulas, to take at ties, zeros and infinities")
     parser.add_argument("--sharing", action="store_true", help="make arguments that share memory within themselves")
     parser.add_argument("--sums", action="store_true", help="make float32 programs whose derivatives are long sums")
+    parser.add_argument("--effects", action="store_true", help="make programs with rules, externals and `print`")
     parser.add_argument("--gpu", action="store_true", help="put the arrays on the GPU, or on an emulator of one")
     options = parser.parse_args()
     generate = random_kernel if options.kernels else random_objects if options.objects else random_program
     generate = random_singular if options.singular else random_sharing if options.sharing else generate
-    generate = random_sums if options.sums else generate
+    generate = random_sums if options.sums else random_effects if options.effects else generate
     changes = {"checks": options.checks and tuple(options.checks), "level": options.level, "on_gpu": options.gpu}
     changes = {name: value for name, value in changes.items() if value is not None}
 
