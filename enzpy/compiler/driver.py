@@ -64,20 +64,29 @@ class Compilation:
         self.job = job
         with _room_to_work():
             traced = trace(job, arguments, fix_globals)
-            refuse_too_long(traced.function)
-            refuse_large_derivatives(traced.function)
-            traced.interface.differentiates = bool(regions_of(traced.function))
-            target = job.target.with_gpu() if gpu.uses_device(traced.interface) else job.target
-            function = replace(traced.function, target=target)
-            self.ir = pipeline.transform(refuse_compared_roots(function), job.optimise, observe)
-            refuse_too_large(self.ir, final=True)
-            self.interface, self.objects, self._signature = traced.interface, traced.objects, traced.signature
-            self._note_writes()
-            if job.mode and job.mode.split and job.mode.modified_between is not True:
-                self._note_untaped(function)
-            if function.on_device:
-                gpu.refuse_host_arrays(self.interface)
-                self.ir = pipeline.make_launches(self.ir)
+            try:
+                self._transform(job, traced, observe)
+            except CompileError:
+                if not traced.is_rolled:
+                    raise
+                # The checks know more of each item of a list when its loop is unrolled.
+                self._transform(job, trace(job, arguments, fix_globals, tables=False), observe)
+
+    def _transform(self, job: Job, traced: Traced, observe: Observer | None) -> None:
+        refuse_too_long(traced.function)
+        refuse_large_derivatives(traced.function)
+        traced.interface.differentiates = bool(regions_of(traced.function))
+        target = job.target.with_gpu() if gpu.uses_device(traced.interface) else job.target
+        function = replace(traced.function, target=target)
+        self.ir = pipeline.transform(refuse_compared_roots(function), job.optimise, observe)
+        refuse_too_large(self.ir, final=True)
+        self.interface, self.objects, self._signature = traced.interface, traced.objects, traced.signature
+        self._note_writes()
+        if job.mode and job.mode.split and job.mode.modified_between is not True:
+            self._note_untaped(function)
+        if function.on_device:
+            gpu.refuse_host_arrays(self.interface)
+            self.ir = pipeline.make_launches(self.ir)
 
     def _note_writes(self) -> None:
         aliases, parameters = Aliases(replace(self.ir, overlapping=False)), self.interface.parameters

@@ -124,7 +124,8 @@ def zipped(t: Tracer, *iterables: Object, strict: Object = False) -> Stream:
         )
         count = b.min(count, source.count)
     unrolled = min((source.unrolled for source in sources if source.unrolled is not None), default=None)
-    return Stream(t, Items(count, lambda k: tuple(source.get(k) for source in sources), unrolled))
+    rolls = all(source.rolls or source.unrolled is None for source in sources)
+    return Stream(t, Items(count, lambda k: tuple(source.get(k) for source in sources), unrolled, rolls=rolls))
 
 
 def _zipped_with_generator(t: Tracer, iterables: Sequence[Object], strict: Object) -> Stream:

@@ -37,7 +37,7 @@ def test_unrolling():
 
     assert grad(add_up)(1.0, Val(tuple((k, "name") for k in range(1000)))) == 499500.0
     with pytest.raises(CompileError, match="1024"):
-        grad(add_up)(1.0, Val(tuple((k, str(k)) for k in range(5000))))
+        grad(add_up)(1.0, Val(tuple((k, *[str(k)] * (k % 2)) for k in range(5000))))
 
 
 @pytest.mark.slow

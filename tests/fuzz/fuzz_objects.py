@@ -76,11 +76,52 @@ class Objects:
         return indented([line for _ in range(self.random.randint(1, 3)) for line in self.statement(depth, counter)])
 
 
-def random_objects(random, statements=9):
-    g = Objects(random)
+class LongLists(Objects):
+    """Its loops run over `many`, a long list of such objects, and `named`, a dict of them. Most only read them."""
+
+    def making(self):
+        def value():
+            return "x[1:] * (s + j / 9)" if self.of_arrays else self.pick(("x[j % 3] * (s + j / 9)", "x[0]", "0.5"))
+
+        made = self.form.format(f"[{value()}, {value()}]", value(), value())
+        lines = [f"many = [{made} for j in range({self.random.randint(16, 19)})]"]
+        lines += self.pick(([], [], ["many[5] = many[2]"], ["many[3] = p"], ["many = tuple(many)"]))
+        return [*lines, f"named = dict({', '.join(f'{chr(97 + j)}=many[{15 - j}]' for j in range(16))})"]
+
+    def simple(self):
+        read = f"s = 0.9 * s + 0.1 * math.sin({self.number()} * {self.number()} + s)"
+        term, test = f"math.sin({self.number('r')} * {self.number()})", self.pick(("", "", " if r is not p"))
+        lines = [read, read, read, f"s += 0.01 * sum({term} for r in many{test})", "s += 0.125 * (p is q)"]
+        lines += [f"s += 0.1 * [{term} for r in named.values()][k]", f"if {self.number()} > 0.7: q = p"]
+        return self.pick((*lines, super().simple()))
+
+    def statement(self, depth, counter):
+        if depth > 1 or self.random.random() > (0.8, 0.15)[depth]:
+            return super().statement(depth, counter)
+        self.serial += 1
+        i, name = f"i{self.serial}", self.name()
+        head, *first = self.pick(
+            (
+                [f"for {i}, {name} in enumerate({self.pick(('many', 'reversed(many)', 'named.values()'))}):"],
+                [f"for {i}, p, q in zip(range(17), many, many[::-1]):"],
+                [f"for {i} in range(len(many) - k):", f"    {name} = many[{i} + k]"],
+                [f"for {i}, (key, {name}) in enumerate(named.items()):", "    if key == 'c': continue"],
+                [f"for {i}, key in enumerate(named):", f"    {name} = named[key]"],
+            )
+        )
+        leaving = [f"    if {i} == k + 7: {self.pick(('break', 'continue'))}"] * (self.random.random() < 0.3)
+        return [head, *first, *leaving, *self.block(depth + 1, i)]
+
+
+def random_objects(random, statements=9, long_lists=None):
+    """Unless `long_lists` says, half of the larger ones have those."""
+    long_lists = statements > 3 and random.random() < 0.5 if long_lists is None else long_lists
+    g = (LongLists if long_lists else Objects)(random)
     lines = ["s = 0.25", f"p = {g.new(g.first_value)}", f"q = {g.pick(('p', *[g.new(g.first_value)] * 2))}"]
+    lines += g.making() if long_lists else []
     body = [line for _ in range(1 + statements // 6) for line in g.block(0, "k")]
     terms = [f"{weight} * {g.number(name)}" for weight, name in enumerate("ppqq", 1)]
+    terms += [g.number("many[2]"), g.number("many[k]")] if long_lists else []
     terms += [f"7 * len(p{g.list}) + 11 * len(q{g.list})"] * (g.list is not None)
     source = [*_CLASS, "def f(x, k):", *indented(lines), *body, f"    return s + {' + '.join(terms)}", ""]
     checks = ("reverse", *["forward"] * (random.random() < 0.2))

@@ -60,6 +60,7 @@ class Activity:
             if any(slot.type.is_float and slot in self for slot in self.slots(pushed)):
                 self._active.add(self.node(pushed.args[0]))
         self._compared = set(self._chosen)
+        self._chosen += self._tabulated(body, aliases)
 
         if region.settings.guarded:
             self._chosen += outputs + shadowed
@@ -189,6 +190,15 @@ class Activity:
                 stored[self.node(stmt.args[0])].append(stmt.args[-1])
             elif stmt.op is ops.STORE or not any(index.serial for index in stmt.access.subscripts):
                 yield from stored.pop(self.node(stmt.args[0]), ())
+
+    def _tabulated(self, body: Block, aliases: Aliases) -> Iterator[Value]:
+        """A load from a table is a choice: an entry may never be taken, and a constant one has no tangent."""
+        tables = {root for root, maker in aliases.makers.items() if maker.op is ops.ALLOC and maker.allocation.table}
+        for stmt in primal_statements(body) if tables else ():
+            if stmt.op is ops.STORE and stmt.args[0] in tables and _holds_floats(entry := stmt.args[-1]):
+                is_given = entry in body.params
+                if self._reverse or not (is_given or (self.varies(entry) and not entry.type.is_pointer)):
+                    yield self._innermost(stmt.args[0])
 
     def _note_choices(self, stmt: Stmt, conditional: bool) -> None:
         if not self._reverse:

@@ -27,6 +27,7 @@ from enzpy.compiler.frontend.values.numba_types import Dispatcher
 from enzpy.compiler.frontend.values.objects import (
     Cell,
     Either,
+    Entity,
     Foreign,
     Function,
     Known,
@@ -55,7 +56,11 @@ def call(t: Tracer, function: Object, args: Sequence[Object], kwargs: Mapping[st
     function = require(t, function)
     if isinstance(function, Either):
         return for_each_option(t, function, lambda option: call(t, option, args, kwargs))
-    rules = _rules_of(t, function) if any(t.modes) or t.rules_met is not None or t.replays else None
+    heeds_rules = any(t.modes) or t.rules_met is not None or t.replays
+    choice = function.choice if heeds_rules and isinstance(function, Record) else None
+    if choice and any(_rules_of(t, option) for option in choice.options):
+        return for_each_option(t, choice, lambda option: call(t, option, args, kwargs))
+    rules = _rules_of(t, function) if heeds_rules else None
     if rules is None:
         return _call_body(t, function, args, kwargs)
     args = [as_one_number(t, x) for x in args]
@@ -174,11 +179,24 @@ def _run_library(t: Tracer, name: str, args: Sequence[Object], kwargs: Mapping[s
         ruled = {key: _with_its_rules(t, x) for key, x in kwargs.items()}
         return _call_body(t, t.importer.own(implementation), [_with_its_rules(t, x) for x in args], ruled)
 
+    placed: list[tuple[int | str, Object]] = [*enumerate(args), *kwargs.items()]
+    for place, x in placed if t.rolling.tables else ():
+        if isinstance(x, Either) and not any(isinstance(option, Entity) for option in x.options):
+            return for_each_option(t, x, partial(_run_library_with, t, name, args, kwargs, place))
+
     def usable(x: Object) -> Object:
         return x if implementation.lenient and isinstance(x, Maybe) else require(t, x)
 
     shown = name.removeprefix("builtins.")
     return implementation.run(t, shown, [usable(x) for x in args], {key: usable(x) for key, x in kwargs.items()})
+
+
+def _run_library_with(
+    t: Tracer, name: str, args: Sequence[Object], kwargs: Mapping[str, Object], place: int | str, constant: Object
+) -> Object:
+    """With one of the constants that an argument may be, since an intrinsic reads those when compiling."""
+    args = [constant if k == place else x for k, x in enumerate(args)]
+    return _run_library(t, name, args, {key: constant if key == place else x for key, x in kwargs.items()})
 
 
 def _with_its_rules(t: Tracer, x: Object) -> Object:

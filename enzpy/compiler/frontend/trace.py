@@ -13,6 +13,7 @@ from enzpy.compiler.frontend.calls import call
 from enzpy.compiler.frontend.derivatives.derive import autodiff_result, differentiate
 from enzpy.compiler.frontend.derivatives.derived_attributes import retrace_if_prepared
 from enzpy.compiler.frontend.derivatives.regions import Request
+from enzpy.compiler.frontend.flow.rolled_loops import REFUSALS, review_rolled_loops
 from enzpy.compiler.frontend.flow.trees import leaves
 from enzpy.compiler.frontend.values.describe import describe
 from enzpy.compiler.frontend.values.importer import ARGUMENT, CAPTURED, SHADOW, STATIC, Importer
@@ -21,6 +22,7 @@ from enzpy.compiler.frontend.values.logs import finish
 from enzpy.compiler.frontend.values.objects import Annotated, Known, Object, Scalar, Unusable
 from enzpy.compiler.frontend.values.orders import retrace_if_order_shows
 from enzpy.compiler.frontend.values.overlaps import review
+from enzpy.compiler.frontend.values.rolling import RollingHints
 from enzpy.compiler.frontend.values.small_extents import extents_worth_fixing
 from enzpy.compiler.frontend.values.tracer import Hints, Retrace, Tracer, Unreachable
 from enzpy.compiler.frontend.values.views import View
@@ -38,11 +40,15 @@ class Traced:
     interface: Interface
     signature: list[list[Value]]  # the function's parameters, grouped as the interface's are
     objects: list[Any]  # what each step of the manifest led to
+    is_rolled: bool  # whether it would be other code without `tables`
 
 
-def trace(job: Job, arguments: Arguments, fix_globals: bool = True) -> Traced:
-    """`fix_globals` compiles in global integers and some small extents: faster code, which a change outdates."""
-    hints = Hints(fixed_integers="globals" if fix_globals else "none")
+def trace(job: Job, arguments: Arguments, fix_globals: bool = True, tables: bool = True) -> Traced:
+    """`fix_globals` compiles in global integers and some small extents: faster code, which a change outdates.
+
+    Without `tables`, every loop over a list is unrolled: see `values/rolling.py`.
+    """
+    hints = Hints(fixed_integers="globals" if fix_globals else "none", rolling=RollingHints(tables))
     wasted = 0  # the nodes that earlier attempts traced, a part of which counts towards the limit
     suspects: list[str] = []  # the kept integers that have yet to be tried alone as floats
     trial = None
@@ -52,6 +58,7 @@ def trace(job: Job, arguments: Arguments, fix_globals: bool = True) -> Traced:
         t.nodes = handicap = wasted // 5
         try:
             traced = _Entry(t, job, arguments).trace()
+            review_rolled_loops(t, traced.function)
             review(t, traced.function, job.joined)
             if hints.about_sharing() != known:
                 continue
@@ -64,9 +71,14 @@ def trace(job: Job, arguments: Arguments, fix_globals: bool = True) -> Traced:
             hints.fixed_extents |= small
         except Retrace:
             continue
-        except CompileError:
+        except REFUSALS as error:
+            if t.rolling.retreat(hints.rolling):
+                continue
+            if not isinstance(error, CompileError):
+                raise
             if hints.about_sharing() != known:
                 continue
+            hints.rolling = RollingHints(tables)
             if t.importer.varying_integers:  # it may have needed the value of one
                 hints.fixed_integers = "all"
             elif trial and trial in t.made_floats:
@@ -124,7 +136,7 @@ class _Entry:
             self.name, importer.steps, importer.labels, t.inputs.parameters, self.outcomes, self.late_seeds
         )
         interface.returns_nothing = self.returns_nothing
-        return Traced(function, interface, t.inputs.signature, importer.objects)
+        return Traced(function, interface, t.inputs.signature, importer.objects, t.rolling.is_used)
 
     def load(self, position: int) -> Annotated:
         importer, activity, name = self.t.importer, self.job.activities[position], self.names[position]

@@ -137,6 +137,7 @@ class Recursion(Attributes):
 class Allocation(Attributes):
     zeroed: bool = False
     totals: bool = False  # it holds the running sums of a reduction
+    table: bool = False  # it holds values to choose among, some of which may never be chosen
     # In a kernel: the block's shared memory, a part for each thread, or the lanes of a shuffle with this pattern.
     shared: bool = False
     per_thread: bool = False

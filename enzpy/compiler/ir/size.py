@@ -55,9 +55,13 @@ def _weights(block: Block, in_loop: bool = False) -> Iterator[tuple[Span | None,
             yield from _weights(nested, in_loop or is_loop)
 
 
+def weight(block: Block) -> int:
+    return sum(own for _, own in _weights(block))
+
+
 def refuse_too_large(function: Function, final: bool = False) -> Function:
     """For a function whose array expressions have been fused."""
-    if sum(weight for _, weight in _weights(function.body)) > MOST_OPERATIONS * (1 if final else _SLACK):
+    if weight(function.body) > MOST_OPERATIONS * (1 if final else _SLACK):
         raise TooLarge(_weights(function.body))
     return function
 

@@ -14,6 +14,7 @@ import numpy as np
 from enzpy.compiler.frontend.boundary.returned import Recipe, Returned, ReturnedArrays, export
 from enzpy.compiler.frontend.flow.control import require
 from enzpy.compiler.frontend.flow.layouts import same
+from enzpy.compiler.frontend.flow.rolled_loops import require_fixed_lists
 from enzpy.compiler.frontend.values.cases import Tagged, is_held
 from enzpy.compiler.frontend.values.describe import describe
 from enzpy.compiler.frontend.values.empty_lists import has_no_rows
@@ -123,6 +124,7 @@ class Exporter:
             case tuple():
                 return ["tuple", self.each(x)]
             case Series():
+                require_fixed_lists(self.t)
                 return self._series(x)
             case Labelled():
                 return self.recipe(x.values)

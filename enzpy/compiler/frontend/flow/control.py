@@ -15,7 +15,9 @@ from enzpy.compiler.frontend.flow.layouts import (
     flatten,
     holds_copies,
 )
+from enzpy.compiler.frontend.flow.rolled_loops import unroll_if_chosen_by_item
 from enzpy.compiler.frontend.flow.runtime_choice import as_one_object
+from enzpy.compiler.frontend.flow.tables import is_long, is_text, look_up
 from enzpy.compiler.frontend.values.describe import describe
 from enzpy.compiler.frontend.values.objects import (
     DEAD,
@@ -33,7 +35,7 @@ from enzpy.compiler.frontend.values.objects import (
 )
 from enzpy.compiler.frontend.values.tracer import Tracer, Unreachable
 from enzpy.compiler.ir.attributes import Failure
-from enzpy.compiler.ir.builder import Scope
+from enzpy.compiler.ir.builder import Kind, Scope
 from enzpy.compiler.ir.nodes import FALSE, Const, Value
 from enzpy.errors import CompileError
 
@@ -177,6 +179,7 @@ def switch(t: Tracer, which: Value, cases: Sequence[Callable[[], Object]], first
     """The case that `which` names, which must be one of them."""
     if len(cases) == 1:
         return cases[0]()
+    unroll_if_chosen_by_item(t, which, cases)
     half = len(cases) // 2
     return branch(
         t,
@@ -194,7 +197,14 @@ def for_array_and_number(t: Tracer, value: Maybe, use: Callable[[Object], Object
 def for_each_option(t: Tracer, value: Object, use: Callable[[Object], Object]) -> Object:
     if not isinstance(value, Either):
         return use(value)
-    return switch(t, value.which, [partial(use, option) for option in value.options])
+    cases = [partial(use, option) for option in value.options]
+    if is_long(t, cases) and all(map(is_text, value.options)):  # as the keys of a dict are
+        results: list[Object] = []
+        path = trace_path(t, t.b.open(Kind.SEALED), lambda: results.extend(case() for case in cases))
+        is_free = not (path.scope.stmts or path.writes or path.raises)
+        if is_free and (found := look_up(t, value.which, results)) is not UNBOUND:
+            return found
+    return switch(t, value.which, cases)
 
 
 def require(t: Tracer, value: Object, name: str | None = None) -> Object:

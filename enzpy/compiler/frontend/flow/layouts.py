@@ -283,6 +283,8 @@ class OneOf(Layout):
         value = getattr(value, "choice", None) or value
         if not isinstance(value, Either):
             return [const(INT, self.options.index(Fixed(value)))]
+        if tuple(map(Fixed, value.options)) == self.options:
+            return [value.which]
         which: Value = const(INT, 0)
         for k, option in enumerate(value.options):
             which = t.b.select(t.b.eq(value.which, k), self.options.index(Fixed(option)), which)

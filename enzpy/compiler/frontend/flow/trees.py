@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from enzpy.compiler.frontend.flow.control import require
+from enzpy.compiler.frontend.flow.rolled_loops import require_fixed_lists
 from enzpy.compiler.frontend.flow.runtime_choice import as_one_object
 from enzpy.compiler.frontend.values.describe import describe
 from enzpy.compiler.frontend.values.numbers import as_ir, number, type_of
@@ -32,7 +33,7 @@ from enzpy.compiler.frontend.values.objects import (
 )
 from enzpy.compiler.frontend.values.pandas_series import Labelled, unlabelled
 from enzpy.compiler.frontend.values.runtime_lists import Series, contents_of
-from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.tracer import Retrace, Tracer
 from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir.nodes import Value
 from enzpy.errors import CompileError
@@ -143,6 +144,7 @@ def map_leaves(
             partners = (y.value if isinstance(y, Maybe) else y for y in ys)
             return replace(x, value=visit(_empty_unless(t, x.present, x.value), *partners))
         if isinstance(x, Series):
+            require_fixed_lists(t)
             if ys or (numbers := x.numbers(t.b)) is None:
                 raise CompileError(f"{describe(x)} cannot be used here", remedy="make it an array with `np.array`")
             result = transform(numbers)
@@ -196,6 +198,10 @@ def with_arrays_for_series(t: Tracer, tree: Object) -> Object:
         return isinstance(contents := contents_of(x), Series) and contents.numbers(t.b) is not None
 
     def leaf(x: Object) -> Object:
-        return contents_of(x).numbers(t.b) if is_series(x) else x
+        if not is_series(x):
+            return x
+        if t.rolling.sites and t.rolling.retreat(t.hints.rolling):  # unrolled code may know its length
+            raise Retrace
+        return contents_of(x).numbers(t.b)
 
     return map_leaves(t, leaf, unlabelled(tree), opens=lambda x: is_branch(x) and not is_series(x))

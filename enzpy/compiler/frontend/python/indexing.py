@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from enzpy.compiler.frontend.flow.control import for_each_option, require, switch
+from enzpy.compiler.frontend.flow.tables import look_up
 from enzpy.compiler.frontend.python.attributes import find_method
 from enzpy.compiler.frontend.python.iteration import as_series, fitting, fixed_items, generated, items_of, range_length
 from enzpy.compiler.frontend.values.arithmetic import binary
@@ -14,6 +15,7 @@ from enzpy.compiler.frontend.values.empty_lists import require_last_extent
 from enzpy.compiler.frontend.values.narrow_arrays import require_fit
 from enzpy.compiler.frontend.values.numbers import as_index, integer, kind_of, static_int, static_value, stored
 from enzpy.compiler.frontend.values.objects import (
+    UNBOUND,
     Cell,
     Either,
     Entries,
@@ -178,7 +180,7 @@ def get_item(t: Tracer, x: Object, key: Object) -> Object:
         return _of_series(t, as_series(t, items), key, is_list(x))
     if isinstance(key, slice) and isinstance(items, tuple | str):
         return t.new_list(items[static_slice(t, key)]) if is_list(x) else items[static_slice(t, key)]
-    return require(t, _at(t, items, key, lambda k: items[k]), "")
+    return require(t, _at(t, items, key), "")
 
 
 def _by_number(t: Tracer, entries: Entries, key: Scalar) -> Object:
@@ -189,7 +191,7 @@ def _by_number(t: Tracer, entries: Entries, key: Scalar) -> Object:
     for k, known in enumerate(known for known in entries.keys if isinstance(known, int)):
         position = b.select(b.eq(wanted, known), k, position)
     b.check(b.le(0, position), Failure("KeyError", "{}"), wanted)
-    return require(t, _at(t, values, integer(position), values.__getitem__), "")
+    return require(t, _at(t, values, integer(position)), "")
 
 
 def _of_range(t: Tracer, x: Range, key: Object) -> Object:
@@ -225,7 +227,9 @@ def static_slice(t: Tracer, key: slice) -> slice:
     return slice(*(None if x is None else static_int(t, x, "the slice of a list or tuple") for x in bounds))
 
 
-def _at(t: Tracer, items: Sequence[Object], key: Object, use: Callable[[int], Object]) -> Object:
+def _at(t: Tracer, items: Sequence[Object], key: Object, use: Callable[[int], Object] | None = None) -> Object:
+    """The item, or what `use` makes of its position."""
+    reads, use = use is None, use or items.__getitem__
     index = as_index(t, static_value(key) if isinstance(key, bool) else key)
     known = literal(index)
     if not items or (known is not None and not -len(items) <= known < len(items)):
@@ -233,6 +237,8 @@ def _at(t: Tracer, items: Sequence[Object], key: Object, use: Callable[[int], Ob
     if known is not None:
         return use(known % len(items))
     position = checked_index(t.b, index, const(INT, len(items)), "a sequence")
+    if reads and (found := look_up(t, position, items)) is not UNBOUND:
+        return found
     chosen = switch(t, position, [lambda k=k: use(k) for k in range(len(items))])
     if isinstance(chosen, Unusable):
         raise CompileError(

@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from enzpy.compiler.frontend.flow import control, loops
 from enzpy.compiler.frontend.flow.joins import common_item
 from enzpy.compiler.frontend.flow.layouts import Conflict, Fixed
+from enzpy.compiler.frontend.flow.rolled_loops import rolled
+from enzpy.compiler.frontend.flow.tables import is_long, look_up
 from enzpy.compiler.frontend.python.attributes import find_method
 from enzpy.compiler.frontend.values.describe import describe
 from enzpy.compiler.frontend.values.numbers import OVERFLOW, as_bool, as_index, integer
-from enzpy.compiler.frontend.values.objects import Cell, Container, DictView, Entries, Known, Object, Range, is_dict
+from enzpy.compiler.frontend.values.objects import (
+    UNBOUND,
+    Cell,
+    Container,
+    DictView,
+    Entries,
+    Known,
+    Object,
+    Range,
+    is_dict,
+)
 from enzpy.compiler.frontend.values.runtime_lists import Series, contents_of
 from enzpy.compiler.frontend.values.tracer import Retrace, Tracer
 from enzpy.compiler.frontend.values.views import View
@@ -35,6 +47,7 @@ class Items:
     # If set, there are at most this many, and `get` takes only literals: the items may differ in type.
     unrolled: int | None = None
     attrs: Loop = PLAIN_LOOP
+    rolls: bool = False  # `get` takes any index after all, if they turn out to be alike
 
 
 class Stream:
@@ -98,9 +111,9 @@ def items_of(t: Tracer, x: Object) -> Items:
         now = x.cell.value if isinstance(x, Container) else fixed
         if not isinstance(now, tuple | str) or len(now) != len(fixed):
             raise _resized()
-        return now[literal(k)]
+        return _item(t, now, k)
 
-    return Items(const(INT, len(fixed)), get, len(fixed))
+    return Items(const(INT, len(fixed)), get, len(fixed), rolls=_may_roll(fixed))
 
 
 def _items_of_dict(t: Tracer, view: DictView) -> Items:
@@ -112,9 +125,22 @@ def _items_of_dict(t: Tracer, view: DictView) -> Items:
     def get(k: Value) -> Object:
         if (now := entries()).keys != keys:
             raise CompileError("a dict cannot change its keys while it is looped over", remedy="loop over `list(...)`")
-        return view.shown(now)[literal(k)]
+        return _item(t, view.shown(now), k)
 
-    return Items(const(INT, len(keys)), get, len(keys))
+    return Items(const(INT, len(keys)), get, len(keys), rolls=True)
+
+
+def _may_roll(items: Sequence[Object]) -> bool:
+    """Letters, and literals in general, are worth more to the optimiser than their loop would save."""
+    return not all(isinstance(item, str | int | float) for item in items)
+
+
+def _item(t: Tracer, items: Sequence[Object], index: Value) -> Object:
+    if (known := literal(index)) is not None:
+        return items[known]
+    if (found := look_up(t, index, items)) is UNBOUND:
+        raise CompileError("the items of this list differ in type")
+    return found
 
 
 def _item_of_series(t: Tracer, x: Object, length: Value, index: Value) -> Object:
@@ -150,19 +176,21 @@ def for_each(t: Tracer, x: Object, consume: Callable[[Object], object], until: C
         return
     items = items_of(t, x)
 
-    def visit(k: Value) -> None:
+    def visit(items: Items, k: Value) -> None:
         wanted = t.b.not_(as_bool(t, until.value)) if until else TRUE
         control.when(t, wanted, lambda: consume(items.get(k)))
 
     def unroll(count: int) -> None:
         for k in (const(INT, k) for k in range(count)):
-            control.when(t, t.b.lt(k, items.count), lambda k=k: visit(k))  # type: ignore[misc]
+            control.when(t, t.b.lt(k, items.count), partial(visit, items, k))
 
-    repeat(t, items, _USUALLY_UNROLLED, unroll, lambda: loops.loop(t, items.count, visit))
+    repeat(t, items, _USUALLY_UNROLLED, unroll, lambda items: loops.loop(t, items.count, partial(visit, items)))
 
 
-def repeat(t: Tracer, items: Items, usually: int, unroll: Callable[[int], None], loop: Callable[[], None]) -> None:
+def repeat(t: Tracer, items: Items, usually: int, unroll: Callable[[int], None], loop: Callable[[Items], None]) -> None:
     """Write a loop out if it must be or is shorter than `usually`, and also if that is the only way to compile it."""
+    if items.rolls and is_long(t, range(items.unrolled or 0)) and _roll(t, items, loop):
+        return
     count = fixed_count(items, MOST_UNROLLED)
     if items.unrolled is not None and count is None:
         raise CompileError(
@@ -171,7 +199,7 @@ def repeat(t: Tracer, items: Items, usually: int, unroll: Callable[[int], None],
     site, peeled = (t.b.span, count), len(t.peeled)
     if count is None or (items.unrolled is None and count > usually and site not in t.hints.unrolled):
         try:
-            loop()
+            loop(items)
             return
         except CompileError:
             if count is None:
@@ -180,6 +208,21 @@ def repeat(t: Tracer, items: Items, usually: int, unroll: Callable[[int], None],
                 t.hints.unrolled.add(site)
                 raise Retrace from None
     unroll(count)
+
+
+def _roll(t: Tracer, items: Items, loop: Callable[[Items], None]) -> bool:
+    """Trace the body once for all the items, unless an earlier attempt has shown that to be no good."""
+    site = (t.b.span, items.unrolled, len(t.rolling.open))
+    if site in t.hints.rolling.unrolled:
+        return False
+
+    def get(k: Value) -> Object:
+        begin(k)
+        return items.get(k)
+
+    with rolled(t, site) as begin:
+        loop(replace(items, count=t.b.min(items.count, items.unrolled or 0), get=get))
+    return True
 
 
 def collect(t: Tracer, x: Object) -> Container:

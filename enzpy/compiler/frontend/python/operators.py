@@ -11,6 +11,7 @@ from enum import Enum
 import numpy as np
 
 from enzpy.compiler.frontend.flow.control import branch, for_array_and_number, for_each_option, require
+from enzpy.compiler.frontend.flow.tables import is_long, look_up
 from enzpy.compiler.frontend.python.attributes import find_method, get_attribute
 from enzpy.compiler.frontend.python.classes import compared_fields
 from enzpy.compiler.frontend.python.iteration import append, fixed_items, for_each
@@ -19,6 +20,7 @@ from enzpy.compiler.frontend.values.describe import describe
 from enzpy.compiler.frontend.values.numbers import as_bool, as_index, boolean, cases_of, integer
 from enzpy.compiler.frontend.values.objects import (
     BOOL8,
+    UNBOUND,
     Container,
     DictView,
     Either,
@@ -318,6 +320,8 @@ def identical(t: Tracer, x: Object, y: Object) -> Value:
         if isinstance(other, bool) and is_number(one):
             is_bool = next((case.when for case in cases_of(one) if case.form.type == (BOOL8, True)), FALSE)
             return t.b.and_(is_bool, t.b.eq(as_bool(t, one), const(BOOL, other)))
+    if (found := _identical_by_tables(t, x, y)) is not None:
+        return found
     for one, other in ((x, y), (y, x)):
         if isinstance(choice := getattr(one, "choice", one), Either):
             return as_bool(t, for_each_option(t, choice, lambda option: boolean(identical(t, option, other))))  # noqa: B023
@@ -336,12 +340,32 @@ def identical(t: Tracer, x: Object, y: Object) -> Value:
     return equal(t, x, y)
 
 
+def _identical_by_tables(t: Tracer, x: Object, y: Object) -> Value | None:
+    """For objects that are chosen among many: whether they have the same number."""
+    numbers: dict[Entity, int] = {}
+    choices = [getattr(z, "choice", None) or z for z in (x, y)]
+    if not any(isinstance(z, Either) and is_long(t, z.options) for z in choices):
+        return None
+    found = []
+    for z in choices:
+        options = z.options if isinstance(z, Either) else (z,)
+        if not all(isinstance(one, Entity) and one not in t.parted and not _is_copy(one) for one in options):
+            return None
+        own = [numbers.setdefault(one, len(numbers)) for one in options]
+        found.append(look_up(t, z.which, own) if isinstance(z, Either) else own[0])
+    return None if any(z is UNBOUND for z in found) else t.b.eq(as_index(t, found[0]), as_index(t, found[1]))
+
+
 def _is_copy(x: Entity) -> bool:
     return any(cell.may_alias for cell in x.cells().values())
 
 
 def contains(t: Tracer, collection: Object, x: Object) -> Value:
     collection = require(t, collection)
+    if isinstance(collection, Either):
+        return as_bool(t, for_each_option(t, collection, lambda option: boolean(contains(t, option, x))))
+    if isinstance(x, Either) and is_long(t, x.options):
+        return as_bool(t, for_each_option(t, x, lambda option: boolean(contains(t, collection, option))))
     if (method := find_method(t, collection, "__contains__")) is not None:
         return truth(t, t.call(method, x))
     if isinstance(collection, str) and isinstance(x, str):

@@ -324,7 +324,7 @@ class Executor(Evaluator):
                     control.when(t, runs, partial(self.iteration, stmt, partial(items.get, k)))
 
             usually = _UNROLLED_IN_LIBRARY if self.function.home.step is None else 0
-            repeat(t, items, usually, unroll, lambda: self.counted_loop(stmt, items, broken))
+            repeat(t, items, usually, unroll, lambda items: self.counted_loop(stmt, items, broken))
 
     def driven_loop(self, stmt: ast.For, generator: Stream) -> None:
         """The generator's own loops run the body."""

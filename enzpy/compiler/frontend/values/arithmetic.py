@@ -33,7 +33,7 @@ from enzpy.errors import CompileError
 
 _BY_ZERO = Failure("ZeroDivisionError", "integer division or modulo by zero")
 _NEGATIVE_SHIFT = Failure("ValueError", "negative shift count")
-_NEGATIVE_POWER = Failure("ValueError", "an integer cannot be raised to a negative power here; make the base a float")
+NEGATIVE_POWER = Failure("ValueError", "an integer cannot be raised to a negative power here; make the base a float")
 _LARGEST_FOLDED = 4096  # bits, for powers and shifts of literals
 
 
@@ -148,7 +148,7 @@ def _power(t: Tracer, x: Object, y: Object) -> Object:
         cases = Case(Form(INT64, True, Home.HELD), is_int), Case(Form(dtype, True, Home.HELD), b.not_(is_int))
         return number(power, dtype, True) if is_int is FALSE else Tagged(power, dtype, True, cases)
     base, count = convert(t, x, type_[0]), convert(t, y, type_[0])
-    b.check(b.le(0, count), _NEGATIVE_POWER)
+    b.check(b.le(0, count), NEGATIVE_POWER)
     if exponent is not None and 0 <= exponent <= 64:
         result: Value = ONE
         for bit in format(exponent, "b"):

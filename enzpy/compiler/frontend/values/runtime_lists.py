@@ -61,6 +61,7 @@ class Series:
         """The same items, in a layout that fits them all."""
         b = t.b
         if not isinstance(contents, Series):
+            t.rolling.builders.update(t.rolling.sites[counter] for counter in t.rolling.open)
             series = Series.allocate(b, item, const(INT, len(contents)), const(INT, len(contents)))
             for k, value in enumerate(contents):
                 series.put(t, const(INT, k), value)

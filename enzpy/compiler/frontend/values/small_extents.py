@@ -6,20 +6,22 @@ unless the compiler knows that there are three elements. Plain loops and whole-a
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 import numpy as np
 
 from enzpy.compiler.frontend.values.tracer import Tracer
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.maps import fills
 from enzpy.compiler.ir.matrices import MATRIX_OPS
-from enzpy.compiler.ir.nodes import Block
+from enzpy.compiler.ir.nodes import Block, Value
 
 _LONGEST_ROW, _LONGEST_FIRST_AXIS = 32, 4  # a first axis usually counts the data, and changes
 
 
 def extents_worth_fixing(body: Block, t: Tracer) -> set[str]:
     """Their names. A precompiled signature has no extents, so it serves every shape."""
-    if not _has_array_code_in_a_loop(body, False):
+    if not _has_array_code_in_a_loop(body, 0, t.rolling.sites):
         return set()
     return {
         size.name
@@ -30,14 +32,16 @@ def extents_worth_fixing(body: Block, t: Tracer) -> set[str]:
     }
 
 
-def _has_array_code_in_a_loop(block: Block, repeated: bool) -> bool:
+def _has_array_code_in_a_loop(block: Block, depth: float, rolled: Container[Value]) -> bool:
+    """A loop that is `rolled` counts for half: it runs its body no more often than there are extents to test."""
     for stmt in block.stmts:
         if stmt.loop.array or stmt.op in MATRIX_OPS:
             reduces = any(nested.results for nested in stmt.walk() if nested.blocks)
-            if repeated and (stmt.op in MATRIX_OPS or fills(stmt) or reduces):
+            if depth >= 1 and (stmt.op in MATRIX_OPS or fills(stmt) or reduces):
                 return True
         elif not stmt.loop.grid:
-            inner = repeated or stmt.op in (*ops.LOOPS, ops.RECURSIVE)
-            if any(_has_array_code_in_a_loop(nested, inner) for nested in stmt.blocks):
+            is_rolled = stmt.op in ops.LOOPS and stmt.body.params[0] in rolled
+            inner = depth + (0.5 if is_rolled else stmt.op in (*ops.LOOPS, ops.RECURSIVE))
+            if any(_has_array_code_in_a_loop(nested, inner, rolled) for nested in stmt.blocks):
                 return True
     return False

@@ -18,6 +18,7 @@ from enzpy.compiler.frontend.values.objects import (
     Unusable,
     ZeroDimensional,
 )
+from enzpy.compiler.frontend.values.rolling import Rolling, RollingHints
 from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.builder import Builder, Scope
 from enzpy.compiler.ir.nodes import FALSE, Stmt, Value
@@ -70,6 +71,7 @@ class Hints:
     # An int in a structure is differentiated when its shadow is a float, but for these, which are needed as ints.
     kept_integers: set[str] = field(default_factory=set)
     unrolled: set[object] = field(default_factory=set)  # the loops that failed after an iteration was written out
+    rolling: RollingHints = field(default_factory=RollingHints)
     asks_types: bool = False  # whether the code asks if a float is Python's or NumPy's
     writes_tables: bool = False  # whether a list's numbers keep one layout, so that a list within a list can change
     unit_axes: bool = False  # whether it is compiled in which axes of the arguments have length 1
@@ -156,6 +158,7 @@ class Tracer:
         self.partings: list[Parting] = []
         # For each of the twins that one object in an argument has become, and their cells: its `single_objects` keys.
         self.parted: dict[Entity | Cell, frozenset[Hashable]] = {}
+        self.rolling = Rolling()
         self._journals: list[dict[Cell, Object]] = []
 
     def call(self, function: Object, /, *args: Object, **kwargs: Object) -> Object:

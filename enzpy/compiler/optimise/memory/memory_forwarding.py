@@ -48,7 +48,7 @@ class _Forwarder(Simplifier):
             return super().copy(stmt)
         if stmt.op is ops.LOAD:
             return (self.load(stmt),)
-        if stmt.op in (ops.STORE, ops.ACCUMULATE) and stmt.is_plain:
+        if stmt.op in (ops.STORE, ops.ACCUMULATE) and stmt.is_plain and not self.fills_a_table(stmt):
             self.write(stmt)
             return ()
         reads, writes = self.aliases.effects(stmt)
@@ -60,6 +60,11 @@ class _Forwarder(Simplifier):
         results = super().copy(stmt)
         self.forget(writes)
         return results
+
+    def fills_a_table(self, store: Stmt) -> bool:
+        """Its entries are many, and read at no literal index."""
+        maker = self.aliases.makers.get(store.args[0])
+        return maker is not None and maker.op is ops.ALLOC and maker.allocation.table
 
     def forget(self, roots: Roots) -> None:
         if roots:
