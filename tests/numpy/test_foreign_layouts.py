@@ -80,10 +80,21 @@ def merged(x):
     return a * 1.0
 
 
+def sometimes(x):
+    total = 0.0
+    for v in x:
+        if v > 2:
+            v = np.where(v > 3, v, 2 * v)
+        v *= 2
+        total += v
+    return total
+
+
 @pytest.mark.parametrize(
     "f",
     [
         merged,
+        sometimes,
         lambda x: isinstance(np.where(x[0] > 0, x[1], x[2]), np.ndarray),
         lambda x: np.isscalar(np.where(x[0] > 0, x[1], x[2])),
     ],

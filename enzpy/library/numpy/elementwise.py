@@ -31,7 +31,9 @@ def where(t: Tracer, condition: Object, x: Object = None, y: Object = None, /) -
     result = broadcast(t, lambda t, c, x, y: choose(t, as_bool(t, c), x, y), operands, dtype)
     if isinstance(result, View) or t.in_library or t.in_kernel:
         return result
-    return as_array(t, result) if t.hints.zero_dimensional else ZeroDimensional(result.ir, result.dtype)
+    if t.hints.zero_dimensional:
+        return as_array(t, result)
+    return ZeroDimensional(result.ir, result.dtype, makers=frozenset([t.b.span]))
 
 
 def _within_range(t: Tracer, extreme: str, limit: Object, a: Object) -> Object:

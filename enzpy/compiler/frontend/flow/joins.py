@@ -68,7 +68,7 @@ def layout_of(t: Tracer, value: Object, join_point: JoinPoint, keep_objects: boo
     if isinstance(value, View | Series | Tagged):
         return Fixed(value) if all(join_point.sees(t, ir) for ir in value.ir_values()) else loosen(t, value, join_point)
     if isinstance(value, Scalar):
-        varying = Number(value.dtype, value.weak, may_be_array=isinstance(value, ZeroDimensional))
+        varying = Number(value.dtype, value.weak, makers=_makers(value))
         return Fixed(value) if join_point.sees(t, value.ir) else varying
     if isinstance(value, Maybe) and is_number(value.absent):
         return ArrayOrNumber(
@@ -142,7 +142,7 @@ def join(t: Tracer, a: Layout, b: Layout, join_point: JoinPoint) -> Layout:
         if isinstance(layout, Fixed) and isinstance(layout.value, Unusable):
             return layout
     if (numbers := _join_numbers(t, a, b)) is not None:
-        return replace(numbers, may_be_array=not numbers.weak and any(map(_may_be_array, (a, b))))
+        return numbers if numbers.weak else replace(numbers, makers=_makers(a) | _makers(b))
     a, b = _loosened(t, a, join_point), _loosened(t, b, join_point)
     for layout in (a, b):
         if isinstance(layout, Conflict):
@@ -184,10 +184,9 @@ def _forms(layout: Layout) -> tuple[NumberType, Sequence[Form]] | None:
     return None
 
 
-def _may_be_array(layout: Layout) -> bool:
-    if isinstance(layout, Fixed):
-        return isinstance(layout.value, ZeroDimensional)
-    return isinstance(layout, Number) and layout.may_be_array
+def _makers(x: object) -> frozenset[object]:
+    x = x.value if isinstance(x, Fixed) else x
+    return x.makers if isinstance(x, Number | ZeroDimensional) else frozenset()
 
 
 def _join_numbers(t: Tracer, a: Layout, b: Layout) -> Number | None:

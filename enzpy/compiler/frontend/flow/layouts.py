@@ -86,7 +86,7 @@ class Number(Layout):
     dtype: DType
     weak: bool
     forms: tuple[Form, ...] = ()  # if it is tagged. The last has no flag
-    may_be_array: bool = False  # see `ZeroDimensional`
+    makers: frozenset[object] = frozenset()  # see `ZeroDimensional`
 
     def holes(self) -> list[Value]:
         own = [Value(storage(form.dtype).loaded) for form in self.forms if form.has_value]
@@ -113,8 +113,10 @@ class Number(Layout):
 
     def build(self, t: Tracer, parts: Iterator[Value]) -> Object:
         ir, flags = next(parts), [next(parts) for _ in self.forms[1:]]
+        if self.makers and not self.forms:
+            return ZeroDimensional(ir, self.dtype, makers=self.makers, merged=True)
         if not self.forms:
-            return ZeroDimensional(ir, self.dtype) if self.may_be_array else number(ir, self.dtype, self.weak)
+            return number(ir, self.dtype, self.weak)
         flags.append(t.b.not_(reduce(t.b.or_, flags)))
         pairs = zip(self.forms, flags, strict=True)
         cases = tuple(Case(form, when, next(parts) if form.has_value else None) for form, when in pairs)

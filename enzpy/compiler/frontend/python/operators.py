@@ -34,6 +34,7 @@ from enzpy.compiler.frontend.values.objects import (
     Record,
     Scalar,
     Text,
+    ZeroDimensional,
     is_dict,
     is_list,
     is_number,
@@ -206,7 +207,8 @@ def in_place(t: Tracer, op: type[ast.AST], x: Object, y: Object) -> Object:
     if _may_be_a_number(x) and is_array(y):
         return for_array_and_number(t, x, lambda case: in_place(t, op, case, y))
     x = require(t, x)
-    t.hints.need_arrays_for(x)
+    if isinstance(x, ZeroDimensional) and not x.merged:
+        t.hints.need_arrays_for(x)
     if is_array(x) and isinstance(y, Labelled):  # the array changes, and the variable becomes a Series of it
         return replace(y, values=in_place(t, op, x, y.values))
     if is_array(x):

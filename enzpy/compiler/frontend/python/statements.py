@@ -24,7 +24,7 @@ from enzpy.compiler.frontend.python.expressions import Evaluator, unsupported
 from enzpy.compiler.frontend.python.indexing import get_item, set_item
 from enzpy.compiler.frontend.python.iteration import Items, Stream, for_each, items_of, iterator, repeat
 from enzpy.compiler.frontend.values.numbers import as_bool, boolean
-from enzpy.compiler.frontend.values.objects import DEAD, UNBOUND, Cell, Known, Object, Unusable
+from enzpy.compiler.frontend.values.objects import DEAD, UNBOUND, Cell, Known, Object, Unusable, ZeroDimensional
 from enzpy.compiler.frontend.values.tracer import Unreachable
 from enzpy.compiler.ir.attributes import PLAIN_LOOP, Loop
 from enzpy.compiler.ir.nodes import FALSE, FOREVER, TRUE, Value, const
@@ -145,6 +145,10 @@ class Executor(Evaluator):
         t, target = self.t, stmt.target
 
         def updated(old: Object) -> Object:
+            if isinstance(old, ZeroDimensional):  # it stays a number, which is faster, unless it has another name
+                others = (cell.value for name, cell in self.locals.items() if name != getattr(target, "id", None))
+                if any(isinstance(x, ZeroDimensional) and x.makers & old.makers for x in others):
+                    t.hints.need_arrays_for(old)
             return operators.in_place(t, type(stmt.op), old, self.evaluate(stmt.value))
 
         if isinstance(target, ast.Name):

@@ -77,6 +77,9 @@ class Scalar:
 class ZeroDimensional(Scalar):
     """A number that is an array in NumPy, which shows only if it is updated in place or asked for its type."""
 
+    makers: frozenset[object] = frozenset()  # the calls that may have made it
+    merged: bool = False  # whether it has come through a branch or a loop
+
 
 @dataclass(frozen=True)
 class Maybe:
