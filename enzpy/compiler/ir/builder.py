@@ -166,8 +166,11 @@ class Builder:
 
     def landing(self, args: Sequence[Value]) -> Scope:
         """Where a pure op on these goes: ahead of every loop that they do not change in."""
-        needed = max(self.home(arg).depth for arg in args)
         home = scope = self.scope
+        needed, homes, root = 0, self._homes, self.root
+        for arg in args:
+            if (depth := homes.get(arg, root).depth) > needed:
+                needed = depth
         while scope.depth > needed and scope.kind is not Kind.SEALED:
             assert scope.parent is not None
             if scope.kind is Kind.LOOP:
@@ -353,7 +356,10 @@ class Builder:
 
 def _coerce(op: Op, operands: Sequence[Operand]) -> tuple[Value, ...]:
     """Give each Python number the type of the values beside it."""
-    if all(isinstance(operand, Value) for operand in operands):
+    for operand in operands:
+        if not isinstance(operand, Value):
+            break
+    else:
         return tuple(operands)  # type: ignore[arg-type]
     type_ = next((x.type for x in operands[op is ops.SELECT :] if isinstance(x, Value)), INT)
     return tuple(x if isinstance(x, Value) else fold.typed_literal(type_, x) for x in operands)

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from operator import attrgetter
 
 from enzpy.compiler.ir.nodes import Const, Value
+
+_SERIAL = attrgetter("serial")
 
 
 class Linear:
@@ -31,13 +34,15 @@ class Linear:
         return Linear(self.terms, self.constant - other) if isinstance(other, int) else self.plus(other, -1)
 
     def __mul__(self, factor: int) -> Linear:
-        return NOTHING.plus(self, factor)
+        return self if factor == 1 else NOTHING.plus(self, factor)
 
     def __neg__(self) -> Linear:
         return self * -1
 
     def without(self, atom: Value) -> Linear:
-        return Linear({other: c for other, c in self.terms.items() if other is not atom}, self.constant)
+        terms = dict(self.terms)
+        terms.pop(atom, None)
+        return Linear(terms, self.constant)
 
     def coefficient(self, atom: Value) -> int:
         return self.terms.get(atom, 0)
@@ -52,15 +57,21 @@ class Linear:
 
     @property
     def newest(self) -> Value:
-        return max(self.terms, key=lambda atom: atom.serial)
+        return max(self.terms, key=_SERIAL)
 
     @property
     def low(self) -> int:
-        return self.constant + sum(c * (atom.low if c > 0 else atom.high) for atom, c in self.terms.items())
+        total = self.constant
+        for atom, c in self.terms.items():  # these two are hot, and a generator takes twice as long
+            total += c * (atom.low if c > 0 else atom.high)
+        return total
 
     @property
     def high(self) -> int:
-        return self.constant + sum(c * (atom.high if c > 0 else atom.low) for atom, c in self.terms.items())
+        total = self.constant
+        for atom, c in self.terms.items():
+            total += c * (atom.high if c > 0 else atom.low)
+        return total
 
     def __repr__(self) -> str:
         return " + ".join([*(f"{c}*{atom}" for atom, c in self.terms.items()), str(self.constant)])
