@@ -14,17 +14,9 @@ from enzpy.compiler.checks.results import allocate_results
 from enzpy.compiler.checks.slopes import drop_slopes
 from enzpy.compiler.checks.snapshots import resolve_snapshots
 from enzpy.compiler.checks.stale_views import refuse_stale_copies
-from enzpy.compiler.gpu.kernels.claims import claim_adjoints
-from enzpy.compiler.gpu.kernels.to_loops import kernels_as_loops
-from enzpy.compiler.gpu.offload.array_code import prepare_products, spread_array_code
-from enzpy.compiler.gpu.offload.gathering import gather_from_neighbours
-from enzpy.compiler.gpu.offload.host_checks import vouch_for_checks
-from enzpy.compiler.gpu.offload.offloading import offload
-from enzpy.compiler.gpu.offload.scans import spread_scans
-from enzpy.compiler.gpu.offload.transposition import transpose_tile_sums
-from enzpy.compiler.gpu.offload.zeroing import spell_out_zeroing
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Differentiation
+from enzpy.compiler.ir.launches import is_launch
 from enzpy.compiler.ir.nodes import Function
 from enzpy.compiler.ir.size import refuse_too_large, refuse_too_long
 from enzpy.compiler.ir.verifier import MalformedError, verify
@@ -58,8 +50,36 @@ from enzpy.compiler.widening.scalars import widen_sums
 
 Pass = Callable[[Function], Function]
 
+
+# The passes for kernels and devices are imported only by a job that has some, as a first call waits for every import.
+
+
+def _kernels_as_loops(function: Function) -> Function:
+    if not any(map(is_launch, function.body.walk())):
+        return function
+    from enzpy.compiler.gpu.kernels.to_loops import kernels_as_loops
+
+    return kernels_as_loops(function)
+
+
+def _claim_adjoints(function: Function) -> Function:
+    if not any(map(is_launch, function.body.walk())):
+        return function
+    from enzpy.compiler.gpu.kernels.claims import claim_adjoints
+
+    return claim_adjoints(function)
+
+
+def _spread_array_code(function: Function) -> Function:
+    if not function.on_device:
+        return function
+    from enzpy.compiler.gpu.offload.array_code import spread_array_code
+
+    return spread_array_code(function)
+
+
 _BEFORE_DIFFERENTIATION: Sequence[Pass] = (
-    *(fuse_arrays, spread_array_code, drop_marks),
+    *(fuse_arrays, _spread_array_code, drop_marks),
     *(drop_dead_code, count_flags, simplify, resolve_snapshots, unroll_matrices, inline_base_cases),
     *(pass_by_value, hoist_checks, scalarise, forward_memory, drop_dead_code),
     *(hoist_loads, privatise, scalarise, forward_memory, rotate_buffers, isolate_winners, drop_dead_code),
@@ -67,7 +87,7 @@ _BEFORE_DIFFERENTIATION: Sequence[Pass] = (
 )
 _AFTER_DIFFERENTIATION: Sequence[Pass] = (
     *(ignore_checkpoints, drop_slopes),
-    *(drop_dead_code, refuse_too_large, simplify, claim_adjoints),
+    *(drop_dead_code, refuse_too_large, simplify, _claim_adjoints),
     *(scalarise, trim_fresh_memory, forward_memory, drop_dead_code, hoist_loads),
 )
 
@@ -86,10 +106,6 @@ _LAST_FOR_CPU: Sequence[Pass] = (
     *(hoist_allocations, simplify, drop_dead_code, overwrite_with_products),
 )
 _LAST_FOR_GPU: Sequence[Pass] = (drop_dead_code, allocate_results, hoist_allocations, simplify, drop_dead_code)
-_OFFLOADING: Sequence[Pass] = (
-    *(simplify, transpose_tile_sums, prepare_products, spread_scans, drop_dead_code),
-    *(offload, gather_from_neighbours, speculate_products, spell_out_zeroing, vouch_for_checks, drop_dead_code),
-)
 # The plain pipeline tapes everything and optimises nothing. Tests hold the other one to it.
 _PLAIN: Sequence[Pass] = (resolve_snapshots, settle_pranges)
 
@@ -100,7 +116,7 @@ def transform(function: Function, optimise: bool, observe: Observer | None = Non
     def differentiate(function: Function) -> Function:
         return expand(function, optimise, observe)
 
-    function = _run((refuse_stale_copies, kernels_as_loops), function)
+    function = _run((refuse_stale_copies, _kernels_as_loops), function)
     last = _LAST_FOR_GPU if function.on_device else _LAST_FOR_CPU
     if not regions_of(function):
         return _run(
@@ -122,14 +138,26 @@ def transform(function: Function, optimise: bool, observe: Observer | None = Non
         function = _run((differentiate, refuse_too_long, settle_pranges), function)
     assert ops.CUSTOM not in function.body.ops
     return _run(
-        (*_AFTER_DIFFERENTIATION, widen, *last) if optimise else (drop_slopes, claim_adjoints, allocate_results),
+        (*_AFTER_DIFFERENTIATION, widen, *last) if optimise else (drop_slopes, _claim_adjoints, allocate_results),
         function,
     )
 
 
 def make_launches(function: Function) -> Function:
     """For the GPU, after `transform`: all work on arrays moves into kernels."""
-    return _run(_OFFLOADING, function)
+    from enzpy.compiler.gpu.offload.array_code import prepare_products
+    from enzpy.compiler.gpu.offload.gathering import gather_from_neighbours
+    from enzpy.compiler.gpu.offload.host_checks import vouch_for_checks
+    from enzpy.compiler.gpu.offload.offloading import offload
+    from enzpy.compiler.gpu.offload.scans import spread_scans
+    from enzpy.compiler.gpu.offload.transposition import transpose_tile_sums
+    from enzpy.compiler.gpu.offload.zeroing import spell_out_zeroing
+
+    passes = (
+        *(simplify, transpose_tile_sums, prepare_products, spread_scans, drop_dead_code),
+        *(offload, gather_from_neighbours, speculate_products, spell_out_zeroing, vouch_for_checks, drop_dead_code),
+    )
+    return _run(passes, function)
 
 
 def _run(passes: Sequence[Pass], function: Function) -> Function:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Set
 from typing import Any, NamedTuple
 
 from enzpy.compiler import llvm
+from enzpy.compiler.garbage import collecting_seldom
 from enzpy.compiler.job import manifest
 from enzpy.compiler.job.description import Arguments, Interface, Job
 from enzpy.runtime import linker, store
@@ -78,7 +79,7 @@ def obtain(job: Job, arguments: Arguments) -> tuple[Program, list[Any]]:
 
 
 def _bring_in(job: Job, arguments: Arguments) -> tuple[Program, list[Any]]:
-    with llvm.lock:
+    with llvm.lock, collecting_seldom():
         if hit := _in_memory(job, arguments):
             return hit
         program, found = _from_disk(job, arguments) or _compile(job, arguments)
