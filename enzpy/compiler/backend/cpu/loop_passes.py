@@ -9,6 +9,8 @@ from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import ONE, Block, Function, Stmt, zero
 
+_LONGEST_FINISHED = 150  # statements in a loop
+
 
 def needs_loop_passes(function: Function) -> bool:
     present = function.body.ops
@@ -39,10 +41,11 @@ def _is_finished(block: Block, in_lanes: bool) -> bool:
 
 
 def _can_be_improved(loop: Stmt) -> bool:
-    """By unrolling it, unswitching it, or keeping an element in a register."""
-    inside = defined_inside(loop)
-    return not loop.args[0].serial or any(
-        inside.isdisjoint(stmt.args if stmt.op is ops.IF else stmt.access.args)
-        for stmt in loop.body.walk()
+    """By unrolling it, unswitching it, keeping an element in a register, or sharing what its gathers repeat."""
+    inside, stmts = defined_inside(loop), list(loop.body.walk())
+    operands = (
+        stmt.args if stmt.op is ops.IF else stmt.access.args
+        for stmt in stmts
         if stmt.op is ops.IF or stmt.op.data_operands is not None
     )
+    return not loop.args[0].serial or len(stmts) > _LONGEST_FINISHED or any(map(inside.isdisjoint, operands))
