@@ -169,6 +169,12 @@ class Prepared(NamedTuple):
         snapshot = Snapshot(self.program.interface, self.found, len(args))
         return Operation(function, tuple(map(snapshot.as_it_was, args)), form, snapshot)
 
+    def possible_state(self) -> str:
+        """The names of the captured arrays in which a call may leave something for the next."""
+        interface = self.program.interface
+        steps = (p.step for p in interface.parameters if p.carries_state and p.shadow_of is None)
+        return " or ".join(f"`{interface.labels[step]}`" for step in steps)
+
     def results(self) -> list[tuple[int, np.dtype[Any], int]] | None:
         """For each result, the request that allocates it, its dtype and its rank. None if the code always raises."""
         recipe = self.program.interface.outcomes[0].result

@@ -13,6 +13,7 @@ from functools import cached_property
 import enzpy.library  # noqa: F401 (it fills the registry)
 from enzpy.compiler import llvm, pipeline
 from enzpy.compiler.analysis.aliases import Aliases
+from enzpy.compiler.analysis.carried_state import may_carry_state
 from enzpy.compiler.analysis.flow import sizes_of_allocations
 from enzpy.compiler.analysis.growth import refuse_large_derivatives
 from enzpy.compiler.autodiff.expand import Observer, regions_of
@@ -97,9 +98,14 @@ class Compilation:
             for pointer in ops.pointers_written(stmt)
         )
         sizing = set() if all(p.contiguous for p in parameters) else sizes_of_allocations(self.ir.body)
+        used = {value for stmt in self.ir.body.stmts for value in stmt.free}.union(self.ir.body.results)
         for k, values in enumerate(self._signature):
             mirrored = not sizing.isdisjoint(values[1 + (parameters[k].ndim or 0) :])
-            parameters[k] = parameters[k]._replace(written=values[0] in written, mirrored=mirrored)
+            parameters[k] = parameters[k]._replace(
+                written=values[0] in written, mirrored=mirrored, used=values[0] in used
+            )
+            if values[0] in written and self.job.types[0][:2] == ("transformed", "operation"):
+                parameters[k] = parameters[k]._replace(carries_state=may_carry_state(self.ir.body, values[0], aliases))
 
     def _note_untaped(self, traced: Function) -> None:
         aliases, stmts = Aliases(self.ir), self.ir.body.stmts

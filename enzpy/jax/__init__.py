@@ -72,7 +72,7 @@ class _Layer(Wrapper):
         operation, operands = _extract(self.py_func, args, kwargs)
         prepared = calls.prepare(operation, operands)
         results = calls.result_types(prepared, operands, self._shapes)
-        operation = prepared.remembering()
+        operation = prepared.remembering().with_form(state=prepared.possible_state())
         return _structured(prepared, primitive.apply(operation, operands, results, prepared.program.calls_python))
 
     def _wrapping(self) -> Reduced:

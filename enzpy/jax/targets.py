@@ -80,7 +80,9 @@ def _shared_states(prepared: Prepared) -> dict[Any, SharedState]:
     for request, plain in zip(program.requests, program.interface.requests, strict=True):
         if request.purpose == "external":
             *given, external = (prepared.found[step] for step in _steps_read(plain["what"]))
-            states[SharedState, request] = SharedState(interface, found, external, given)
+            states[SharedState, request] = SharedState(
+                interface, found, external, given, request.assigned(prepared.found)
+            )
     return states
 
 

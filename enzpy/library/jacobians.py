@@ -42,10 +42,11 @@ def jacobian_of(t: Tracer, f: Object, x: Object, y: Object, forward: bool | None
         def chunk(number: Value) -> None:
             lines = [b.add(b.mul(number, width), lane) for lane in range(width)]
             units, point = [_unit(t, seeded, line) for line in lines], copy_alike(t, x)
-            if by_columns:
-                found = push_forward(t, f, [point], [[unit] for unit in units])[1]
-            else:
-                found = [lane[0] for lane in pull_back(t, f, [point], width, lambda _: units)[1]]
+            with t.setting(repeated=t.repeated | {len(t.modes)}):
+                if by_columns:
+                    found = push_forward(t, f, [point], [[unit] for unit in units])[1]
+                else:
+                    found = [lane[0] for lane in pull_back(t, f, [point], width, lambda _: units)[1]]
             for line, values in zip(lines, found, strict=True):
                 b.branch(b.lt(line, count), partial(put, line, values))
 

@@ -14,7 +14,7 @@ from enzpy.compiler.frontend.derivatives.copies import independent_copy
 from enzpy.compiler.frontend.flow.trees import is_branch, map_leaves
 from enzpy.compiler.frontend.values.describe import describe
 from enzpy.compiler.frontend.values.logs import logged, logged_by_caller, open_log
-from enzpy.compiler.frontend.values.numbers import as_ir, convert, integer, type_of
+from enzpy.compiler.frontend.values.numbers import as_bool, as_ir, convert, integer, type_of
 from enzpy.compiler.frontend.values.objects import (
     FLOAT64,
     INT64,
@@ -31,6 +31,7 @@ from enzpy.compiler.frontend.values.registry import intrinsic, primitive
 from enzpy.compiler.frontend.values.runtime_lists import Series, contents_of
 from enzpy.compiler.frontend.values.tracer import Tracer
 from enzpy.compiler.frontend.values.views import View
+from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.logs import ask_for_number
 from enzpy.compiler.ir.nodes import ONE, Value, const
 from enzpy.compiler.ir.types import INT
@@ -40,6 +41,7 @@ from enzpy.library.sweeps import pull_back, push_forward
 
 Flat = Callable[[Sequence[Object]], list[Object]]  # of numbers and arrays
 _TICKET = np.dtype(np.int32)
+_TOLERANCES = {"float64": 1e-5, "float32": 1e-3}
 
 
 @intrinsic("enzpy.apply_operation", lenient=True)
@@ -69,14 +71,40 @@ def apply_operation(t: Tracer, f: Object, form: Object, /, *given: Object) -> Ob
     flat: Flat = call
     for sweep in form.sweeps:
         flat = partial(_differentiated, t, flat, Sweep(*sweep))
-    with t.setting(higher_order=form.higher_order):
-        results = flat([x if x.ndim else x.load(t.b, ()) for x in operands])
+    log = open_log(t) if form.state else None
+
+    def run() -> list[Object]:
+        # The inner derivatives have been taken before, in another call.
+        again = frozenset(range(1, len(form.sweeps)))
+        with t.setting(higher_order=form.higher_order, repeated=again), logged(t, log) if form.state else nullcontext():
+            return _new_arrays(t, flat([x if x.ndim else x.load(t.b, ()) for x in operands]))
+
+    arrays = run()
+    if form.state:
+        count = len(arrays) - (form.log == KEEP_LOG and not form.sweeps)
+        _require_alike(t, arrays[:count], run()[:count], form.state)
+    return tuple(arrays), None if form.sweeps else structures[0]
+
+
+def _require_alike(t: Tracer, first: Sequence[Object], second: Sequence[Object], state: str) -> None:
+    """The results of one call and of the next. They may differ as a solver's do that starts from its last answer."""
+    problem = (
+        f"the function's results depend on what an earlier call left in {state}, but JAX gives each call a copy; "
+        "pass the state as an argument and return the new one, or use `jit_call` with `has_side_effect=True`"
+    )
+    for x, y in zip(first, second, strict=True):
+        tolerance = _TOLERANCES.get(x.dtype.name, 0.0)
+        alike = t.call(Known("numpy.allclose"), x, y, tolerance, tolerance**2, equal_nan=True)
+        t.b.check(as_bool(t, alike), Failure("ValueError", problem.replace("{", "{{").replace("}", "}}")))
+
+
+def _new_arrays(t: Tracer, results: Sequence[Object]) -> list[Object]:
     arrays: list[Object] = []
     for x in results:
         is_new = isinstance(x, View) and t.inputs.position_of(x.pointer) is None
         is_new = is_new and all(x.pointer is not other.pointer for other in arrays)
         arrays.append(x if is_new else t.call(Known("numpy.array"), x))
-    return tuple(arrays), None if form.sweeps else structures[0]
+    return arrays
 
 
 def _argument(t: Tracer, x: Object, weak: bool) -> Object:

@@ -33,6 +33,11 @@ _DIVERGED = (
     "a derivative ran the function again, and it called {!r} where the first run had not, so there is no result to "
     "reuse; call the external outside any branch that rounding may decide"
 )
+_UNREPEATABLE = (
+    "this derivative runs the rule more than once, and {!r} answers differently each time; call it in the function, "
+    "and hand its result to the rule as an argument or with `split_rule`"
+)
+_SOLVER_TOLERANCE = 1e-4
 _DROPPED = (
     "enzpy no longer has what the externals returned in the forward pass, since too many later calls have taken its "
     "room; take the derivative sooner, or call the external outside and pass its result in"
@@ -102,6 +107,8 @@ class Request:
         external, size = found[self.details[1]], self.results.size
         reading, writing = self._logs(numbers, made)
         if reading is None:
+            if size and self.details[2] and self not in made:
+                self._require_repeatable(external, numbers, found, made)
             answer = self._call(external, numbers, found, made, copy=bool(writing))
         elif (answer := reading.read(_tag(external), size) if size else Answer(b"", ())) is None:  # type: ignore[assignment]
             self._throw(RuntimeError(_DIVERGED.format(external)), found)
@@ -109,6 +116,17 @@ class Request:
             cursor.write(_tag(external), answer)
         made[self] = answer.arrays  # the code copies them at once
         return answer.numbers
+
+    def _require_repeatable(
+        self, external: External, numbers: tuple[Any, ...], found: Sequence[Any], made: Made
+    ) -> None:
+        """Of one in a rule that runs many times for a single derivative. A solver may differ within its tolerance."""
+        answers = (self._call(external, numbers, found, made, copy=True) for _ in range(2))
+        first, second = (answer.arrays or [np.array(self.results.unpack(answer.numbers))] for answer in answers)
+        for x, y in zip(first, second, strict=True):
+            scale = np.abs(x[np.isfinite(x)]).max(initial=0)
+            if x.shape != y.shape or not np.allclose(x, y, 0, _SOLVER_TOLERANCE * scale, equal_nan=True):
+                self._throw(ValueError(_UNREPEATABLE.format(external)), found)
 
     def _call(
         self, external: External, numbers: tuple[Any, ...], found: Sequence[Any], made: Made, copy: bool
@@ -127,10 +145,16 @@ class Request:
         answer = _flattened(result, external.returns, repr(external), kept, copy)
         return Answer(self.results.pack(*answer), kept if isinstance(external.returns, ArrayType | tuple) else ())
 
+    def assigned(self, found: Sequence[Any]) -> list[Any]:
+        """The variables that the program has set before it calls the external."""
+        return [(self.interface.labels[step], access, found[step], key) for step, access, key in self.details[3]]
+
     def _shared_state(self, external: External, given: Sequence[Any], found: Sequence[Any], made: Made) -> SharedState:
         watched: dict[Request, tuple[SharedState, Any]] = made.get(Request) or made.setdefault(Request, {})
         if self not in watched:
-            shared = made.get((SharedState, self)) or SharedState(self.interface, found, external, given)
+            shared = made.get((SharedState, self)) or SharedState(
+                self.interface, found, external, given, self.assigned(found)
+            )
             if shared.stale:
                 self._throw(shared.stale_error(), found)
             watched[self] = shared, shared.observe_large()

@@ -1,6 +1,6 @@
 """`torch.utils.checkpoint` makes a call again in the backward pass, and does not say which one it repeats.
 
-So its externals are called again, and the result must be one that an earlier call gave.
+So its externals are called again and its state has moved on. The result must be one that an earlier call gave.
 """
 
 from __future__ import annotations
@@ -21,14 +21,14 @@ _RECOMPUTING = ("torch.utils.checkpoint", "enzpy.torch.graphs")
 
 
 def require_repeatable(operation: Operation, results: Sequence[Any]) -> None:
-    """After each call of a function that calls Python."""
+    """After each call of a function that calls Python or may keep state."""
     digest = hashlib.blake2b(digest_size=8)
     for x in results:
         digest.update(x.tobytes())
     if (key := digest.digest()) not in _DIGESTS and _is_recomputing():
         raise RuntimeError(
-            f"`torch.utils.checkpoint` ran `{operation}` again, and an external in it answered differently; "
-            "call this function of `enzpy.torch` outside the checkpoint, or pass it the random numbers as a tensor"
+            f"`torch.utils.checkpoint` ran `{operation}` again, and an external or its state answered differently; "
+            "call this function of `enzpy.torch` outside the checkpoint, or pass it the draws or the state as a tensor"
         )
     _DIGESTS.pop(key, None)
     _DIGESTS[key] = None

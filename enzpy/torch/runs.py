@@ -57,7 +57,7 @@ class Run:
             shadows = prepared.call.arguments.shadows
             self._paused.append((tape, seeds, shadows, [(x.detach(), x._version) for x in tensors]))
         arrays, self.structure = result
-        if prepared.program.calls_python and not self.operation.form.sweeps:
+        if (prepared.program.calls_python or prepared.possible_state()) and not self.operation.form.sweeps:
             require_repeatable(self.operation, arrays)
         return [as_tensor(x) for x in arrays]
 

@@ -144,6 +144,14 @@ def test_torchs_checkpoint_may_repeat_only_an_external_that_repeats(torch, reent
     with pytest.raises(RuntimeError, match="answered differently"):
         slope(lambda a: draw() * a)
 
+    def stepped(a):
+        steps[0] += 1
+        return steps[0] * a
+
+    steps = np.array([rng.random()])
+    with pytest.raises(RuntimeError, match="answered differently"):
+        slope(stepped)
+
 
 @pytest.mark.parametrize("direction", ["forward", "reverse"])
 def test_a_hessian_of_jax_through_one_rule(jax, direction):

@@ -230,6 +230,18 @@ def test_each_array_from_an_external_outlives_the_next():
     assert_allclose([jit(recursive)(1.0, 4), grad(recursive)(1.0, 4)], rows.sum(1).prod())
 
 
+def test_a_draw_in_a_rule_is_refused_where_it_would_differ_from_row_to_row():
+    draw, _ = noise()
+
+    def scaled(x):
+        return x.copy()
+
+    reverse_rule(scaled)(lambda args, y, dy: (dy * draw(),))
+    assert_allclose(grad(lambda x: scaled(x).sum())(X), Z[0])
+    with pytest.raises(ValueError, match="answers differently each time"):
+        jacobian(scaled)(X)
+
+
 def test_a_rule_of_an_outer_derivative_reads_an_array_that_an_inner_one_replays():
     def squares(u):
         return u @ u

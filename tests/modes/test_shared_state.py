@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 from enzpy import Duplicated, Forward, Reverse, autodiff, grad, jacobian, jit
 from enzpy.rules import external, inactive
+from enzpy.runtime.reach import Reach, is_installed
 
 X = np.array([1.0, 2.0, 3.0, 4.0])
 LEVEL = 0.0
@@ -159,3 +160,55 @@ def test_the_other_items_of_a_long_list_keep_their_derivatives(n):
         return sum(items)
 
     assert_allclose([grad(f)(2.0, n), jacobian(f)(2.0, n)], 4 + 3 * n)
+
+
+def test_an_external_may_change_what_compiled_code_holds_but_never_reads():
+    settings, buffer = {"rate": 0.5, "calls": 0, "history": []}, np.zeros(3)
+
+    def record(a):
+        settings["calls"] += 1
+        settings["history"].append(a)
+        buffer[:] = a
+
+    note = inactive(external(record, returns=None))
+    slope = grad(lambda a: (note(a), a * settings["rate"] * len(buffer))[1])
+    assert (slope(1.0), slope(2.0), settings) == (1.5, 1.5, {"rate": 0.5, "calls": 2, "history": [1.0, 2.0]})
+    with pytest.raises(ValueError, match=r"changed `settings\['calls'\]`"):
+        jit(lambda a: (note(a), a * settings["calls"])[1])(1.0)
+
+
+def test_an_external_may_measure_an_array_that_compiled_code_changes():
+    model = Model()
+    ones = external(lambda: np.ones(model.u.shape), returns=np.ones(3))
+    assert jit(lambda a: model(a) + ones().sum())(2.0) == 9.0
+
+
+def test_a_long_history_is_not_searched_at_each_call():
+    history = [np.zeros(1) for _ in range(1000)]
+    assert len(Reach([history.append], is_installed, compiled=()).arrays) < 100
+
+
+def test_what_counts_is_whether_a_variable_has_been_set_by_the_time_of_the_call():
+    model = Model()
+    time = external(lambda: model.time, returns=float)
+
+    def afterwards():
+        seen = time()
+        model.time += 1
+        return seen
+
+    def put_back():
+        old, model.time = model.time, 5.0
+        seen = time()
+        model.time = old
+        return seen
+
+    def in_a_loop(n):
+        for _ in range(n):
+            time()
+            model.time += 1
+
+    assert [jit(afterwards)(), jit(afterwards)()] == [0.0, 1.0]
+    for f in (put_back, lambda: in_a_loop(len(X))):
+        with pytest.raises(ValueError, match="uses `time`"):
+            jit(f)()

@@ -14,6 +14,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import reduce
 
 from enzpy.compiler.analysis.formulas import PRODUCTS
 from enzpy.compiler.analysis.ruled_zeros import Doubt, doubts_of
@@ -51,9 +52,8 @@ class _Prober(Rewriter):
             return self.with_operand(self.pushed[stmt])
         b, results = self.b, super().copy(stmt)
         for doubt in self.senders.get(stmt, ()):
-            paths, reached = self.open_paths(stmt.args, doubt), FALSE
-            for x in doubt.ends:
-                reached = b.or_(reached, paths.get(x, FALSE))
+            paths = self.open_paths(stmt.args, doubt)
+            reached = reduce(b.or_, (paths.get(x, FALSE) for x in doubt.ends))
             results = (b.emit(ops.INDETERMINATE, *results, self.probes[doubt.call], reached),)
         return results
 

@@ -66,6 +66,8 @@ class Parameter(NamedTuple):
     argument: int = -1
     family: int = -1
     copy_written: bool = False
+    used: bool = True  # its value or its elements, and not just its shape
+    carries_state: bool = False  # it may: see `analysis/carried_state.py`. Known only for another framework.
 
 
 class Outcome(NamedTuple):

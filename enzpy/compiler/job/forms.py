@@ -54,3 +54,4 @@ class Form(NamedTuple):
     log: str | None = None
     higher_order: bool = False  # whether it is part of a higher derivative, however few its sweeps
     places: tuple[tuple[Any, ...], ...] = ()  # each has the fields of a `Place`
+    state: str = ""  # names the copies of captured arrays whose changes, being lost, must not matter to a next call

@@ -198,7 +198,8 @@ class _RuledCall:
         self.merge = Merge(t, [path], join_point)
         self.holes = [*(Value(output.type) for output in outputs), *self.merge.holes()]
         self.outputs = len(outputs)
-        with t.setting(modes=(*t.modes[:level], *(None for _ in t.modes[level:])), logs=logs_around_rule(t, level)):
+        modes, repeated = (*t.modes[:level], *(None for _ in t.modes[level:])), level in t.repeated
+        with t.setting(modes=modes, logs=logs_around_rule(t, level), in_repeated_rule=t.in_repeated_rule or repeated):
             rule = self.rule_block(path.raises)
         changes = [k for k, operand in enumerate(operands) if operand.type.is_pointer and self.split]
         further = tuple(k for k in range(level) if t.modes[k] and self.split)
@@ -433,7 +434,9 @@ def call_external(t: Tracer, function: Foreign, args: Sequence[Object], kwargs: 
 
     build = receive(function.object.returns)
     logs, t.calls_external = logs_around(t), True
-    request = ("external", recipe, function.step, len(logs))
+    # Python does not see these until the program returns.
+    assigned = [place for cell, (first, *place) in t.importer.slots.items() if not same(cell.value, first)]
+    request = ("external", recipe, function.step, t.in_repeated_rule, assigned, len(logs))
     attrs = Callback(request, function.object.__name__, writes=(), arrays=tuple(arrays))
     b.add_stmt(ops.CALLBACK, [*exporter.values, *logs], results, attrs=attrs)
     return build()

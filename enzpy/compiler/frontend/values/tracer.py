@@ -126,6 +126,8 @@ class Tracer:
         self.augmenting: tuple[Object, ...] = ()  # the `augmented` functions of split rules that are being called
         self.logs: tuple[tuple[Value, int], ...] = ()  # each with how many derivatives are around it, outermost first
         self.calls_external = False
+        self.repeated: frozenset[int] = frozenset()  # the levels of the derivatives that are taken more than once
+        self.in_repeated_rule = False  # which no log can serve, since its seeds differ
         self.in_kernel = False  # where integers wrap, and `math` keeps float32
         self.launch: Any = None  # what `library/cuda.py` knows of that kernel
         self.numba: Dispatcher | None = None  # where numbers have Numba's types
