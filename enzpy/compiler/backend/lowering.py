@@ -103,32 +103,38 @@ class Lowering:
             address = code.let(f"getelementptr {element}, ptr {address}, i64 {offset}")
         return address
 
-    def read(self, address: str, element: Type, tag: str = "", hint: str | None = None) -> str:
+    def read(self, address: str, element: Type, tag: str = "", hint: str | None = None, volatile: bool = False) -> str:
         stored = memory_type(element)
-        raw = self.code.let(f"load {stored}, ptr {address}, align {element.size}{tag}", hint)
+        raw = self.code.let(f"load {'volatile ' * volatile}{stored}, ptr {address}, align {element.size}{tag}", hint)
         if element is BOOL:
             return self.code.let(f"icmp ne i8 {raw}, 0", hint)
         if element in NARROW_RANGES:
             return self.code.let(f"{'sext' if NARROW_RANGES[element][0] else 'zext'} {stored} {raw} to i64", hint)
         return raw
 
-    def write(self, address: str, element: Type, value: str, tag: str = "") -> None:
+    def write(self, address: str, element: Type, value: str, tag: str = "", volatile: bool = False) -> None:
         stored = memory_type(element)
         if element is BOOL or element in NARROW_RANGES:
             value = self.code.let(f"zext i1 {value} to i8" if element is BOOL else f"trunc i64 {value} to {stored}")
-        self.code.do(f"store {stored} {value}, ptr {address}, align {element.size}{tag}")
+        self.code.do(f"store {'volatile ' * volatile}{stored} {value}, ptr {address}, align {element.size}{tag}")
 
     def place(self, stmt: Stmt) -> tuple[str, Type, str]:
         """The address, the element's type and the tag of an access."""
         pointer = stmt.args[0]
         return self.address(stmt.access), pointer.type.pointee, self.tag(self.program.alias_class(pointer))
 
+    def lists_an_entry(self, stmt: Stmt) -> bool:
+        """Whether it is one of a table's accesses at literal indices, which LLVM would compare in pairs."""
+        maker = self.program.aliases.makers.get(stmt.args[0])
+        is_table = maker is not None and maker.op is ops.ALLOC and maker.allocation.table
+        return is_table and not any(index.serial for index in stmt.access.subscripts)
+
     def lower_load(self, stmt: Stmt) -> None:
-        self.names[stmt.result] = self.read(*self.place(stmt), stmt.result.name)
+        self.names[stmt.result] = self.read(*self.place(stmt), stmt.result.name, self.lists_an_entry(stmt))
 
     def lower_store(self, stmt: Stmt) -> None:
         address, element, tag = self.place(stmt)
-        self.write(address, element, self[stmt.args[-1]], tag)
+        self.write(address, element, self[stmt.args[-1]], tag, self.lists_an_entry(stmt))
 
     def lower_accumulate(self, stmt: Stmt) -> None:
         address, element, tag = self.place(stmt)

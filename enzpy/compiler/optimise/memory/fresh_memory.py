@@ -77,7 +77,8 @@ def _first_pass(alloc: Stmt, user: Stmt, uses: Sequence[Stmt]) -> dict[Stmt, Stm
 
 def _unread_stores(function: Function) -> list[Stmt]:
     aliases = Aliases(function)
-    own = frozenset(root for root, maker in aliases.makers.items() if maker.op is ops.ALLOC)
+    # A table has an access for each entry, too many to compare in pairs.
+    own = frozenset(x for x, maker in aliases.makers.items() if maker.op is ops.ALLOC and not maker.allocation.table)
     own -= aliases.roots_of(function.body.results)
     stores = [stmt for stmt in function.body.walk() if stmt.op is ops.STORE and aliases.roots(stmt.args[0]) <= own]
     reads = Overwrites(function.body, aliases, of_reads=True)
