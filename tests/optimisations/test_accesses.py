@@ -4,15 +4,33 @@ import itertools
 import os
 import random
 
+import pytest
+
 from enzpy.compiler.analysis.accesses import Accesses
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.overwrites import Overwrites
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.nodes import ONE, Access, Function, Value, const, literal
+from enzpy.compiler.ir.parser import parse
 from enzpy.compiler.ir.types import F64, INT, pointer
 
 SEEDS = range(int(os.environ.get("ENZPY_NESTS", "300")))
+
+
+@pytest.mark.parametrize(("count", "independent"), [("%m", True), ("%fewer", True), ("%more", False), ("%n", False)])
+def test_rows_that_are_indexed_by_hand(count, independent):
+    function = parse(f"""\
+func f(%x: *f64, %n: size, %m: size):
+  %fewer = sub %m, 1
+  %more = add %m, 1
+  for %i in range(%n):
+    %row = mul %i, %m
+    for %j in range({count}):
+      %k = add %row, %j
+      store %x[%k], 1.0
+""")
+    assert Accesses(function.body.stmts[-1], Aliases(function)).meet_only_in_sums() == independent
 
 
 def random_nest(rng):
@@ -23,6 +41,8 @@ def random_nest(rng):
         x, y = rng.choice(counters), rng.choice([*counters, n, m, ONE])
         forms = [
             *[lambda: x] * 5,
+            *[lambda: b.add(b.mul(rng.choice([counters[0], x]), rng.choice([m, m, n])), counters[-1])] * 3,
+            lambda: b.add(b.mul(b.add(b.mul(counters[0], m), x), n), y),
             lambda: b.add(x, y),
             lambda: b.sub(b.sub(y, x), 1),
             lambda: b.add(b.mul(x, rng.choice([2, 3])), rng.choice([0, 1, y])),
@@ -70,7 +90,7 @@ def touches(block, env):
 def meetings(function):
     """The pairs of statements that touch one element, the earlier first, and whether in two outermost iterations."""
     counter, found = function.body.stmts[-1].body.params[0], set()
-    for sizes in itertools.product((1, 2, 4), (0, 1, 3)):
+    for sizes in itertools.product((1, 2, 4), (0, 1, 2, 3)):
         seen = {}
         for stmt, element, env in touches(function.body, dict(zip(function.body.params[1:], sizes, strict=True))):
             found |= {(other, stmt, i != env[counter]) for other, i in seen.get(element, ())}

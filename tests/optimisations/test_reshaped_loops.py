@@ -1,6 +1,7 @@
 """Loops that only elimination shows to be independent, and loops that are collapsed, versioned or split."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -31,6 +32,22 @@ def one_iteration_stores(x, out):
     return np.sum(out**2)
 
 
+def by_hand(x, out):
+    m = len(out) // 100
+    for i in range(len(x)):
+        for j in range(m):
+            out[i * m + j] = math.sin(out[i * m + j] * x[i])
+    return np.sum(out**2)
+
+
+def overrunning(x, out):
+    m = len(out) // 100
+    for i in range(len(x)):
+        for j in range(m + 1):
+            out[i * m + j] = math.sin(out[i * m + j] * x[i])
+    return np.sum(out**2)
+
+
 def overlapping(x, out):
     n = len(x)
     for i in range(n):
@@ -38,7 +55,7 @@ def overlapping(x, out):
     return np.sum(out**2)
 
 
-@pytest.mark.parametrize("f", [in_threes, first_half, one_iteration_stores, overlapping])
+@pytest.mark.parametrize("f", [in_threes, first_half, one_iteration_stores, by_hand, overrunning, overlapping])
 def test_the_derivative_is_that_of_the_plain_pipeline(f):
     for n in SIZES:
         agree(f, normal(n), normal(600))
@@ -63,5 +80,6 @@ def diffusing(u, rate, steps):
 
 
 def test_time_steps_of_parallel_loops_are_run_again_in_segments():
+    assert re.search(r"floor_div %\w+, 8\n", ir_of(diffusing, normal(9), normal(1), 20))
     for n, steps in ((3, 1), (40, 70), (30_000, 35)):
         agree(diffusing, 1 + 0.1 * normal(n), np.array([0.1]), steps)

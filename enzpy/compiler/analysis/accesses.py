@@ -3,6 +3,7 @@
     store a[i + 1] ... load a[i]         meet at a distance of 1
     store a[2 * i] ... load a[2 * i + 1] never meet
     store a[i, j]  ... load a[j, i]      never meet, inside `for j in range(i)`
+    store a[i * m + j]                   meets no other iteration's, inside `for j in range(m)`
 
 The tests of single subscripts (ZIV and strong SIV) come first, as they are cheap and settle most pairs. The rest go to
 Fourier-Motzkin elimination, on the subscripts together with the loops and branches around them.
@@ -23,7 +24,7 @@ from enzpy.compiler.analysis.inequalities import QUOTIENTS, REMAINDERS, bounds_i
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Atomic, Recursion
 from enzpy.compiler.ir.facts import implied_by
-from enzpy.compiler.ir.linear import Linear, linear
+from enzpy.compiler.ir.linear import NOTHING, Linear, linear
 from enzpy.compiler.ir.matrices import MATMUL, MATRIX_OPS, operands_of
 from enzpy.compiler.ir.nodes import Access, Block, Stmt, Value
 from enzpy.compiler.ir.polynomials import Polynomial, expanded
@@ -106,13 +107,41 @@ def misses(first: Site, second: Site, later: Stmt | None = None, varying: Collec
         atoms = (twins.get(x) or twins.setdefault(x, x.like()) if x in varying else x for x in form.terms)
         return Linear(dict(zip(atoms, form.terms.values(), strict=True)), form.constant)
 
-    gaps = [linear(x) - then(linear(y)) for x, y in zip(first.subscripts, second.subscripts, strict=True)]
+    pairs = [(linear(x), linear(y)) for x, y in zip(first.subscripts, second.subscripts, strict=True)]
+    gaps = [x - then(y) for x, y in pairs]
     if any(gap.low > 0 or gap.high < 0 for gap in gaps):
         return True
     if not any(gap.terms for gap in gaps) and not (first.conditions or second.conditions):
         return False
-    order = [then(counter := linear(later.body.params[0])) - counter - 1] if later else []
-    return unsatisfiable([*gaps, *(-gap for gap in gaps), *first.known(), *map(then, second.known()), *order])
+    known = [*first.known(), *map(then, second.known())]
+    known += [then(counter := linear(later.body.params[0])) - counter - 1] if later else []
+
+    def delinearised(x: Linear, y: Linear) -> list[Linear]:
+        """`i * m + j` is two subscripts, where two values of `j` lie less than `m` apart."""
+        for length in _row_lengths(x):
+            if length not in varying and length in _row_lengths(y):
+                (row, column), (other_row, other_column) = _divided(x, length), _divided(y, length)
+                gap = column - then(other_column)
+                if all(unsatisfiable([*known, side - linear(length)]) for side in (gap, -gap)):
+                    return [*delinearised(row, other_row), *delinearised(column, other_column)]
+        return [x - then(y)]
+
+    gaps = [gap for pair in pairs for gap in delinearised(*pair)]
+    return unsatisfiable([*gaps, *(-gap for gap in gaps), *known])
+
+
+def _row_lengths(form: Linear) -> list[Value]:
+    return [factor for atom in form.terms if (times := atom.made_by(ops.MUL)) for factor in times.args]
+
+
+def _divided(form: Linear, length: Value) -> tuple[Linear, Linear]:
+    """It is the first times the length, plus the second."""
+    quotient, rest = NOTHING, form
+    for atom, coefficient in form.terms.items():
+        if (times := atom.made_by(ops.MUL)) and length in times.args:
+            factor = times.args[times.args[0] is length]
+            quotient, rest = quotient.plus(linear(factor), coefficient), rest.without(atom)
+    return quotient, rest
 
 
 # All the accesses of a loop.
@@ -166,7 +195,10 @@ class Accesses:
 
     def meet_only_in_sums(self) -> bool:
         """Whether the iterations touch shared memory element by element, and meet only where both accumulate."""
-        if self.shared and (ops.RECURSE in self.loop.ops or any(map(self._touches_wholly, self.loop.walk()))):
+        if not self.shared:
+            return True
+        in_bulk = any(op.data_operands is None and (op.reads or op.writes) for op in self.loop.ops)
+        if ops.RECURSE in self.loop.ops or (in_bulk and any(map(self._touches_wholly, self.loop.walk()))):
             return False
         return all(commute(first.stmt, second.stmt) or self.apart(first, second) for first, second in self._pairs())
 

@@ -92,6 +92,8 @@ class Aliases:
 
     def private_to(self, block: Block) -> Roots:
         """The memory that is made anew each time the block runs, and cannot be reached afterwards."""
+        if block.ops.isdisjoint(_MAKE_MEMORY):
+            return NO_ROOTS
         made = {result for stmt in block.walk() if stmt.op in _MAKE_MEMORY for result in stmt.results}
         escaping = set(self.roots_of(block.results))
         if not made.isdisjoint(self.stored):
