@@ -16,6 +16,10 @@ from enzpy.compiler.ir.nodes import Block, Stmt, Value
 _REPEATING = (*ops.LOOPS, ops.RECURSIVE)
 
 
+def _site(subscripts: tuple[Value, ...], around: tuple[Stmt, ...]) -> Site:
+    return Site(subscripts, {loop.body.params[0]: loop.args[0] for loop in around if loop.op in ops.LOOPS})
+
+
 class Overwrites:
     def __init__(self, block: Block, aliases: Aliases, of_reads: bool = False, lasting: bool = False) -> None:
         """With `of_reads` the roles are exchanged, and `changes_after` tells whether what a store left may be read.
@@ -27,6 +31,7 @@ class Overwrites:
         self._writers: dict[Value, list[Stmt]] = defaultdict(list)
         self._inside = cache(defined_inside)
         self._private = cache(self._of_one_run)
+        self._verdicts: dict[object, bool] = {}
         self._scan(block, ())
 
     def _scan(self, block: Block, loops: tuple[Stmt, ...]) -> None:
@@ -101,13 +106,12 @@ class Overwrites:
     def _misses(self, reader: Stmt, writer: Stmt, later: Stmt | None = None) -> bool:
         """By the bounds of the loops around them, as in a triangular nest."""
         varying = self._inside(later) if later else ()
-        return comparable(reader.access, writer.access, varying) and misses(
-            self._site(reader), self._site(writer), later, varying
-        )
-
-    def _site(self, stmt: Stmt) -> Site:
-        loops = (loop for loop in self._places[stmt][1] if loop.op in ops.LOOPS)
-        return Site(stmt.access.subscripts, {loop.body.params[0]: loop.args[0] for loop in loops})
+        if not comparable(reader.access, writer.access, varying):
+            return False
+        sites = [(stmt.access.subscripts, self._places[stmt][1]) for stmt in (reader, writer)]
+        if (question := (*sites, later)) not in self._verdicts:
+            self._verdicts[question] = misses(_site(*sites[0]), _site(*sites[1]), later, varying)
+        return self._verdicts[question]
 
     def _is_taken_by_another_thread(self, store: Stmt, load: Stmt, loop: Stmt) -> bool:
         """Threads may store one value in one element. The first to take its adjoint must leave zero to the rest."""
