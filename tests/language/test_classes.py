@@ -156,7 +156,7 @@ class State:
 def an_argument_is_advanced(state, dt, n):
     for _ in range(n):
         state.advance(dt)
-    return state.position * state.energy
+    return state.position * state.velocity
 
 
 @programs(0.1, 7)
