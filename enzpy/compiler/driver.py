@@ -6,7 +6,7 @@ import gc
 import itertools
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -22,6 +22,8 @@ from enzpy.compiler.backend.ptx import compilation as gpu
 from enzpy.compiler.checks.compared_roots import refuse_compared_roots
 from enzpy.compiler.frontend.trace import Traced, trace
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.calls import is_shared
+from enzpy.compiler.ir.inlining import inline_shared
 from enzpy.compiler.ir.nodes import Function
 from enzpy.compiler.ir.size import TooLarge, refuse_too_large, refuse_too_long
 from enzpy.compiler.job.description import Arguments, Job
@@ -56,6 +58,14 @@ def trace_alone(job: Job, arguments: Arguments) -> Traced:
         return trace(job, arguments, fix_globals=False)
 
 
+def _through_pipeline(function: Function, optimise: bool, observe: Observer | None) -> Function:
+    """The analyses merge the calls of a shared function, so a refusal stands only once those have been inlined."""
+    if optimise and any(map(is_shared, function.body.walk())):
+        with suppress(CompileError):
+            return pipeline.transform(refuse_compared_roots(function), optimise, observe)
+    return pipeline.transform(refuse_compared_roots(inline_shared(function)), optimise, observe)
+
+
 class Compilation:
     """One job. The later stages run when their results are asked for."""
 
@@ -79,7 +89,7 @@ class Compilation:
         traced.interface.differentiates = bool(regions_of(traced.function))
         target = job.target.with_gpu() if gpu.uses_device(traced.interface) else job.target
         function = replace(traced.function, target=target)
-        self.ir = pipeline.transform(refuse_compared_roots(function), job.optimise, observe)
+        self.ir = _through_pipeline(function, job.optimise, observe)
         refuse_too_large(self.ir, final=True)
         self.interface, self.objects, self._signature = traced.interface, traced.objects, traced.signature
         self._note_writes()

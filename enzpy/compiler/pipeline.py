@@ -25,6 +25,7 @@ from enzpy.compiler.loops.stencils import gather_stencils
 from enzpy.compiler.optimise.for_reverse.argmax import isolate_winners
 from enzpy.compiler.optimise.for_reverse.rotation import rotate_buffers
 from enzpy.compiler.optimise.for_reverse.time_steps import ignore_checkpoints, plan_time_steps
+from enzpy.compiler.optimise.inlining import inline_calls
 from enzpy.compiler.optimise.memory.allocation import hoist_allocations
 from enzpy.compiler.optimise.memory.array_fusion import drop_marks, fuse_arrays
 from enzpy.compiler.optimise.memory.by_value import pass_by_value
@@ -116,7 +117,7 @@ def transform(function: Function, optimise: bool, observe: Observer | None = Non
     def differentiate(function: Function) -> Function:
         return expand(function, optimise, observe)
 
-    function = _run((refuse_stale_copies, _kernels_as_loops), function)
+    function = _run((inline_calls, refuse_stale_copies, _kernels_as_loops), function)
     last = _LAST_FOR_GPU if function.on_device else _LAST_FOR_CPU
     if not regions_of(function):
         return _run(

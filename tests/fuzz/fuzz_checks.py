@@ -15,7 +15,7 @@ from fuzz_programs import ARRAYS
 import enzpy
 from enzpy import Active, BatchDuplicated, Const, Duplicated, ForwardWithPrimal, ReverseWithPrimal, autodiff
 from enzpy.compiler import llvm
-from enzpy.compiler.frontend.flow import rolled_loops
+from enzpy.compiler.frontend.flow import helpers, rolled_loops
 from enzpy.compiler.schedule import threads
 from enzpy.runtime import loader, store, support, variants
 from enzpy.runtime.calls import parse
@@ -53,7 +53,8 @@ def check(program):
 @contextmanager
 def compiling_at(level):
     """LLVM's optimiser takes most of the time, and is the part least likely to be wrong. Nothing is cached,
-    every `prange` goes to the threads, every long list is rolled, and new memory is full of NaN.
+    every `prange` goes to the threads, every long list is rolled, a helper is shared from its second call, and new
+    memory is full of NaN.
     """
     with (
         mock.patch.object(llvm, "emit_object", partial(llvm.emit_object, level=level)),
@@ -63,6 +64,7 @@ def compiling_at(level):
         mock.patch.object(rolled_loops, "_WORTH_ROLLING", 0),
         mock.patch.object(threads, "_LEAST_WORK", 0),
         mock.patch.object(threads, "_COST_OF_A_COPY", 0),
+        mock.patch.multiple(helpers, FEWEST_CALLS=2, LEAST_WEIGHT=0, LEAST_SAVED=0),
         mock.patch.dict(support.symbols(), enzpy_alloc=_poisoning_allocator().address("allocate")),
     ):
         yield

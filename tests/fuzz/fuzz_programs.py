@@ -42,9 +42,9 @@ class Program:
         return f'Program(\n    """\n{self.source}""",\n{fields})'
 
 
-def random_program(random, statements=9):
+def random_program(random, statements=9, generator=Structures):
     """It has one pattern or loop, and roughly up to that many statements besides."""
-    g = Structures(random, budget=random.randint(min(statements, 2), statements))
+    g = generator(random, budget=random.randint(min(statements, 2), statements))
     names = [
         "x",
         *(name for name in "ywm" if g.chance(0.6)),

@@ -22,6 +22,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from fuzz_checks import CHECKS, Disagreement, check
 from fuzz_effects import EFFECT_MODES, check_effects, random_effects
+from fuzz_helpers import random_helpers
 from fuzz_kernels import random_kernel
 from fuzz_objects import random_objects
 from fuzz_programs import Program, random_program
@@ -112,6 +113,7 @@ def main():
     parser.add_argument("--shrink", type=int, default=1, help="how many failures of each kind to shrink and print")
     parser.add_argument("--kernels", action="store_true", help="make kernels, with shared memory and barriers")
     parser.add_argument("--objects", action="store_true", help="make programs that share and change objects")
+    parser.add_argument("--helpers", action="store_true", help="make programs that call a few helpers many times")
     parser.add_argument("--singular", action="store_true", help="make formulas, to take at ties, zeros and infinities")
     parser.add_argument("--sharing", action="store_true", help="make arguments that share memory within themselves")
     parser.add_argument("--sums", action="store_true", help="make float32 programs whose derivatives are long sums")
@@ -121,6 +123,7 @@ def main():
     generate = random_kernel if options.kernels else random_objects if options.objects else random_program
     generate = random_singular if options.singular else random_sharing if options.sharing else generate
     generate = random_sums if options.sums else random_effects if options.effects else generate
+    generate = random_helpers if options.helpers else generate
     changes = {"checks": options.checks and tuple(options.checks), "level": options.level, "on_gpu": options.gpu}
     changes = {name: value for name, value in changes.items() if value is not None}
 

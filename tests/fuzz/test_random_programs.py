@@ -4,9 +4,11 @@ import contextlib
 import random
 import re
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 from fuzz_checks import Disagreement, check
+from fuzz_helpers import random_helpers
 from fuzz_kernels import random_kernel
 from fuzz_objects import random_objects
 from fuzz_programs import random_program
@@ -16,6 +18,7 @@ from hypothesis import HealthCheck, Phase, assume, given, settings, strategies
 from enzpy import CompileError
 from enzpy.compiler.analysis import activity, overwrites
 from enzpy.compiler.autodiff import planner
+from enzpy.compiler.backend.cpu.lowering import CpuProgram
 from enzpy.compiler.ir import ops
 
 # Hypothesis would compile hundreds of programs to shrink one; `hunt.py` does it with a few dozen.
@@ -43,6 +46,15 @@ def test_the_first_seeds_of_a_long_run(seed):
 @pytest.mark.parametrize("seed", range(8))
 def test_random_kernels_on_the_cpu(seed):
     assert check(random_kernel(random.Random(seed), statements=5))["reverse"]
+
+
+@pytest.mark.slow(keep=1)
+@pytest.mark.parametrize("seeds", [range(4), range(4, 40)], ids=str)
+def test_random_calls_of_shared_helpers(seeds):
+    with mock.patch.object(CpuProgram, "repeat_requests", autospec=True, side_effect=CpuProgram.repeat_requests) as spy:
+        for seed in seeds:
+            assert check(random_helpers(random.Random(seed), statements=3))["reverse"]
+    assert spy.call_count > len(seeds)  # of calls that were not inlined
 
 
 def test_random_objects():

@@ -22,7 +22,7 @@ from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.analysis.inequalities import QUOTIENTS, REMAINDERS, bounds_in, unsatisfiable
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.attributes import Atomic, Recursion
+from enzpy.compiler.ir.attributes import Atomic
 from enzpy.compiler.ir.facts import implied_by
 from enzpy.compiler.ir.linear import NOTHING, Linear, linear
 from enzpy.compiler.ir.matrices import MATMUL, MATRIX_OPS, operands_of
@@ -198,7 +198,7 @@ class Accesses:
         if not self.shared:
             return True
         in_bulk = any(op.data_operands is None and (op.reads or op.writes) for op in self.loop.ops)
-        if ops.RECURSE in self.loop.ops or (in_bulk and any(map(self._touches_wholly, self.loop.walk()))):
+        if ops.CALL in self.loop.ops or (in_bulk and any(map(self._touches_wholly, self.loop.walk()))):
             return False
         return all(commute(first.stmt, second.stmt) or self.apart(first, second) for first, second in self._pairs())
 
@@ -234,7 +234,7 @@ class Accesses:
         """Those that may be of one array."""
         groups = defaultdict(list)
         for touch in self.touches:
-            groups[touch.pointer, touch.stmt.op is ops.RECURSE].append(touch)
+            groups[touch.pointer, touch.stmt.op is ops.CALL].append(touch)
         for some, others in combinations_with_replacement(groups.values(), 2):
             if self._may_alias(some[0], others[0]):
                 yield from combinations_with_replacement(some, 2) if some is others else product(some, others)
@@ -243,7 +243,7 @@ class Accesses:
         if self.shared.isdisjoint(self.aliases.roots(first.pointer) & self.aliases.roots(second.pointer)):
             return False
         bases = self.base(first.pointer)[0], self.base(second.pointer)[0]
-        in_scope = self.varying.isdisjoint(bases) and ops.RECURSE not in (first.stmt.op, second.stmt.op)
+        in_scope = self.varying.isdisjoint(bases) and ops.CALL not in (first.stmt.op, second.stmt.op)
         return not in_scope or self.aliases.may_alias(*bases)
 
     def _is_shared(self, pointer: Value) -> bool:
@@ -291,11 +291,8 @@ class Accesses:
                 effect = "read" if k >= len(written) else "add" if stmt.op is MATMUL else "write"
                 within = {**counts, **dict(zip(index, matrix.shape, strict=True))}
                 yield Touch(stmt, matrix.pointer, effect, matrix.at(*index), within, conditions)
-        elif stmt.op is ops.RECURSE:
-            if not any(
-                s.op is ops.RECURSIVE and s.attr(Recursion).label == stmt.attr(Recursion).label
-                for s in self.loop.walk()
-            ):
+        elif stmt.op is ops.CALL:
+            if stmt.args[0] in self.loop.free:
                 reads, writes = self.aliases.effects(stmt)
                 for root in sorted(reads | writes, key=lambda root: root.serial):
                     yield Touch(stmt, root, "write" if root in writes else "read", None, counts, conditions)

@@ -70,6 +70,7 @@ class Activity:
         self._guarded = self._branched | reachable(self._looped, scalars)
         self._guarded_at_poles = reachable(self._partly_used(body), edges) if self._reverse else set()
         self._strong = region.settings.strong_zero
+        self._only_guarded: set[Value] | None = None
 
     def __contains__(self, value: Value) -> bool:
         """Whether a float has a derivative, or a pointer a shadow."""
@@ -86,7 +87,13 @@ class Activity:
         """Whether it is guarded, and not just because a loop may run no times."""
         return self.node(value) in self._branched or value in self._guarded_at_poles
 
+    def guard_only(self, values: set[Value]) -> None:
+        """In place of what was found here, where all the calls of a function are merged."""
+        self._only_guarded = values
+
     def guarded(self, value: Value) -> bool:
+        if self._only_guarded is not None:
+            return value in self._only_guarded
         has_poles = value in self._guarded_at_poles and value.source and value.source.op.cost >= ops.DIV.cost
         return self._strong or self.node(value) in self._guarded or bool(has_poles)
 
@@ -174,7 +181,7 @@ class Activity:
             outputs = [*stmt.results[: stmt.attr(Rule).outputs], *changed]
             yield from ((arg, output) for arg in stmt.args for output in outputs)
             yield from ((arg, arg) for arg in changed)
-        elif stmt.blocks or op in (ops.PUSH, ops.POP, ops.RECURSE):
+        elif stmt.blocks or op in (ops.PUSH, ops.POP, ops.CALL):
             yield from self._flows.of(stmt)
         elif op is not ops.CLOBBER and not stmt.attrs.inactive:
             sources = (*ops.pointers_read(stmt), *(arg for arg in stmt.args if arg.type.is_float))

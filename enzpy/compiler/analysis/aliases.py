@@ -6,13 +6,13 @@ A root stands for a piece of memory: a function's parameter, or every allocation
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from enzpy.compiler.analysis.flow import Flows, edges_of, pointer_copies, reachable
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.attributes import Recursion
+from enzpy.compiler.ir.calls import Functions, is_shared
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value
 from enzpy.compiler.ir.regions import Region, flat
 
@@ -40,12 +40,14 @@ def bases_of(pointer: Value) -> list[Value]:
 
 class Aliases:
     def __init__(self, function: Function) -> None:
-        self.function = function
+        self.function, self.functions = function, Functions(function.body)
         self.makers: dict[Value, Stmt] = {}  # the statement behind each root that is not a parameter
         self.contents: dict[Value, set[Value]] = defaultdict(set)  # the roots whose pointers a root may hold
         self._roots: dict[Value, set[Value]] = defaultdict(set)
         self._rotations: dict[Value, tuple[Stmt, int]] = {}
         self._effects: dict[Stmt, Effects] = {}
+        self._met: dict[tuple[Value, Value], bool] = {}
+        self._summaries: dict[Stmt, Effects] = {}  # of each function, without those that it calls
         parameters = [param for param in function.body.params if param.type.is_pointer]
         for param in parameters:
             self._roots[param].add(parameters[0] if function.overlapping else param)
@@ -67,11 +69,51 @@ class Aliases:
         older, newer = sorted(map(base_of, (first, second)), key=self._ranks.__getitem__)
         if older is not newer and newer in self.makers and self.makers[newer].op is ops.ALLOC:
             return False  # the older may point into what an earlier iteration allocated, but not into this
+        if older is not newer and newer in self._returned_anew:
+            return self._returned_anew.get(older) is self._returned_anew[newer] and self._met_before(older, newer)
+        if older in self._handed_over and newer in self._handed_over and older is not newer:
+            return self._met_before(older, newer)
         left, right = (base_of(pointer).made_by(ops.SELECT) for pointer in (first, second))
         if left and right and left.args[0] is right.args[0]:
             return any(map(self.may_alias, left.args[1:], right.args[1:]))
         one, other = self._rotations.get(base_of(first)), self._rotations.get(base_of(second))
         return not (one and other and one[0] is other[0] and one[1] != other[1])
+
+    def _met_before(self, first: Value, second: Value) -> bool:
+        """For two pointers that are handed over together: whether they may alias at any place that they come from."""
+        if (first, second) not in self._met:
+            self._met[first, second] = True
+            (one, sources), (other, partners) = self._handed_over[first], self._handed_over[second]
+            self._met[first, second] = one is not other or any(map(self.may_alias, sources, partners))
+        return self._met[first, second]
+
+    @cached_property
+    def _handed_over(self) -> dict[Value, tuple[Stmt, Sequence[Value]]]:
+        """The parameters and results of shared functions, and what those pop: each with its statement and sources."""
+        shared = {function for function in self.functions.values() if is_shared(function)}
+        rows: dict[object, list[Sequence[Value]]] = defaultdict(list)
+        takers: list[tuple[Stmt, Sequence[Value], list[Sequence[Value]]]] = []
+        for stmt in self.function.body.walk() if shared else ():
+            if stmt in shared:
+                takers.append((stmt, stmt.body.params, rows[stmt]))
+            elif stmt.op is ops.CALL and (function := self.functions[stmt.args[0]]) in shared:
+                rows[function].append(stmt.args)
+                takers.append((stmt, stmt.results, [function.body.results]))
+            elif stmt.op is ops.PUSH:
+                rows[stmt.attrs].append(stmt.args[1:])
+            elif stmt.op is ops.POP:
+                takers.append((stmt, stmt.results, rows[stmt.attrs]))
+        return {x: (stmt, [row[k] for row in given]) for stmt, taken, given in takers for k, x in enumerate(taken)}
+
+    @cached_property
+    def _returned_anew(self) -> dict[Value, Stmt]:
+        return {value: stmt for value, (stmt, _) in self._handed_over.items() if stmt.op is ops.CALL}
+
+    def is_made_by(self, function: Stmt, pointer: Value) -> bool:
+        """Whether it points into memory that the present call of a shared function has made."""
+        base = base_of(pointer)
+        is_new = base in self._returned_anew or (base in self.makers and self.makers[base].op is ops.ALLOC)
+        return is_new and is_shared(function) and base not in function.free
 
     @cached_property
     def _ranks(self) -> dict[Value, int]:
@@ -83,8 +125,8 @@ class Aliases:
         return ranks
 
     def effects(self, stmt: Stmt) -> Effects:
-        """What the statement may read and write, its blocks included."""
-        if not (stmt.blocks or stmt.op.reads or stmt.op.writes or stmt.op is ops.RECURSE):
+        """What the statement may read and write, its blocks and the functions that it calls included."""
+        if not (stmt.blocks or stmt.op.reads or stmt.op.writes or stmt.op is ops.CALL):
             return _NO_EFFECTS
         if stmt not in self._effects:
             self._effects[stmt] = self._gather(stmt)
@@ -114,24 +156,24 @@ class Aliases:
         if stmt.op is ops.SUSPEND:
             return Effects(self.all, self.all)
         parts = [self.effects(nested) for block in stmt.blocks for nested in block.stmts]
-        if stmt.op is ops.RECURSE:
-            body = self._callees[stmt]
-            parts = [self.effects(leaf) for leaf in body.walk() if not leaf.blocks and leaf.op is not ops.RECURSE]
-            parts += [self._own(nested) for nested in body.walk() if nested.blocks]
-            if any(
-                leaf.op is ops.RECURSE and leaf.attr(Recursion).label != stmt.attr(Recursion).label
-                for leaf in body.walk()
-            ):
-                return Effects(self.all, self.all)
-        parts.append(self._own(stmt))
-        return Effects(NO_ROOTS.union(*(p.reads for p in parts)), NO_ROOTS.union(*(p.writes for p in parts)))
+        if stmt.op is ops.CALL:
+            parts = [self._summary(function) for function in self.functions.reached_from(stmt)]
+        return _together([*parts, self._own(stmt)])
+
+    def _summary(self, function: Stmt) -> Effects:
+        """What a shared function does to its new memory is of no concern to what ran before the call."""
+        if function not in self._summaries:
+            touched = (
+                [x for stmt in function.walk() for x in way(stmt)] for way in (ops.pointers_read, ops.pointers_written)
+            )
+            old = (self.roots_of(x for x in pointers if not self.is_made_by(function, x)) for pointers in touched)
+            self._summaries[function] = Effects(*old)
+        return self._summaries[function]
 
     def _own(self, stmt: Stmt) -> Effects:
         return Effects(self.roots_of(ops.pointers_read(stmt)), self.roots_of(ops.pointers_written(stmt)))
 
     def _solve(self, body: Block) -> None:
-        self._callees: dict[Stmt, Block] = {}
-        recursions: dict[object, Block] = {}  # by label, which the copies of one share: the latest so far
         flows, copies, loops = Flows(), [], []
         loads: list[tuple[Value, Value]] = []
         stores: list[tuple[Value, Value]] = []
@@ -153,10 +195,6 @@ class Aliases:
                 shadows = [p for p in stmt.blocks[1].params[len(stmt.results) :] if p.type.is_pointer]
                 for shadow in shadows:
                     self._roots[shadow].add(shadows[0])
-            elif stmt.op is ops.RECURSIVE:
-                recursions[stmt.attr(Recursion).label] = stmt.body
-            elif stmt.op is ops.RECURSE and stmt.attr(Recursion).label in recursions:
-                self._callees[stmt] = recursions[stmt.attr(Recursion).label]
             elif stmt.op in ops.LOOPS:
                 loops.append(stmt)
         self._propagate(copies, loads, stores)
@@ -196,6 +234,10 @@ class Aliases:
         if sum(map(len, starts)) == len(set().union(*starts)):
             for k in positions:
                 self._rotations[carried[k]] = (loop, k)
+
+
+def _together(parts: list[Effects]) -> Effects:
+    return Effects(NO_ROOTS.union(*(part.reads for part in parts)), NO_ROOTS.union(*(part.writes for part in parts)))
 
 
 _NO_EFFECTS = Effects(NO_ROOTS, NO_ROOTS)

@@ -62,7 +62,7 @@ class Cost:
 
 def work(block: Block) -> Cost:
     """Without vectors, and as if both arms of each branch ran."""
-    own = sum(stmt.op.cost + _ROUTINE * (stmt.op in (MATMUL, LINALG, ops.RECURSIVE)) for stmt in block.stmts)
+    own = sum(stmt.op.cost + _ROUTINE * (stmt.op in (MATMUL, LINALG, ops.FUNCTION)) for stmt in block.stmts)
     nested = ((stmt, work(inner)) for stmt in block.stmts for inner in stmt.blocks)
     return Cost.total([Cost(own), *(x if stmt.op is ops.IF else Cost(0, ((stmt, 1, x),)) for stmt, x in nested)])
 

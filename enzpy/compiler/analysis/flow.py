@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.attributes import Recursion, StackSlot
+from enzpy.compiler.ir.attributes import StackSlot
 from enzpy.compiler.ir.nodes import Block, Stmt, Value
 from enzpy.compiler.ir.types import INT
 
@@ -24,7 +24,7 @@ class Flows:
     """The copies that statements make, as (from, to) pairs. Statements must be given in program order."""
 
     def __init__(self) -> None:
-        self._recursions: dict[object, Block] = {}
+        self._functions: dict[Value, Block] = {}
         self._slots: dict[tuple[object, int], Slot] = {}
 
     def slots(self, stmt: Stmt) -> list[Slot]:
@@ -46,11 +46,11 @@ class Flows:
             yield from zip(stmt.args[1:], carried, strict=True)
             yield from zip(stmt.body.results, carried, strict=True)
             yield from zip(carried, stmt.results, strict=True)
-        elif op in (ops.RECURSIVE, ops.RECURSE):
-            if op is ops.RECURSIVE:
-                self._recursions[stmt.attr(Recursion).label] = stmt.body
-            if body := self._recursions.get(stmt.attr(Recursion).label):
-                yield from zip(stmt.args, body.params, strict=True)
+        elif op is ops.FUNCTION:
+            self._functions[stmt.result] = self._functions[stmt.body.params[0]] = stmt.body
+        elif op is ops.CALL:
+            if body := self._functions.get(stmt.args[0]):
+                yield from zip(stmt.args[1:], body.params[1:], strict=True)
                 yield from zip(body.results, stmt.results, strict=True)
         elif op in ops.REGIONS:
             yield from zip(stmt.args, stmt.body.params, strict=False)

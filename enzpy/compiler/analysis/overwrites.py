@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from functools import cache
 
 from enzpy.compiler.analysis.accesses import Site, comparable, distance, misses
-from enzpy.compiler.analysis.aliases import Aliases, Roots
+from enzpy.compiler.analysis.aliases import Aliases, Roots, base_of
 from enzpy.compiler.analysis.flow import defined_inside, reachable
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.attributes import Phase, Recursion, Routine
+from enzpy.compiler.ir.attributes import Phase, Routine
+from enzpy.compiler.ir.calls import is_shared
 from enzpy.compiler.ir.nodes import Block, Stmt, Value
 
-_REPEATING = (*ops.LOOPS, ops.RECURSIVE)
+_REPEATING = (*ops.LOOPS, ops.FUNCTION)
 
 
 def _site(subscripts: tuple[Value, ...], around: tuple[Stmt, ...]) -> Site:
@@ -42,11 +43,8 @@ class Overwrites:
             new = isinstance(stmt.attrs, Routine) and not self._lasting  # nothing has read new memory
             written = () if new else ops.pointers_written(stmt)
             touched = self._aliases.roots_of(ops.pointers_read(stmt) if self._of_reads else written)
-            if stmt.op is ops.RECURSE and all(
-                outer.op is not ops.RECURSIVE or outer.attr(Recursion).label is not stmt.attr(Recursion).label
-                for outer in loops
-            ):
-                effects = self._aliases.effects(stmt)  # of statements that are not in the block
+            if stmt.op is ops.CALL and all(stmt.args[0] not in outer.body.params for outer in loops):
+                effects = self._aliases.effects(stmt)  # of statements that lie elsewhere
                 touched = effects.reads if self._of_reads else effects.writes
             for root in self._aliases.all if stmt.op is ops.SUSPEND else touched:
                 self._writers[root].append(stmt)
@@ -55,7 +53,7 @@ class Overwrites:
 
     def _of_one_run(self, block: Block) -> Roots:
         """The memory that no other run of the block can touch, as one within a recursive call could."""
-        calls = (stmt for stmt in block.walk() if stmt.op is ops.RECURSE) if ops.RECURSE in block.ops else ()
+        calls = (stmt for stmt in block.walk() if stmt.op is ops.CALL) if ops.CALL in block.ops else ()
         passed = self._aliases.roots_of(arg for call in calls for arg in call.args)
         return self._aliases.private_to(block).difference(reachable(passed, self._aliases.contents))
 
@@ -68,7 +66,7 @@ class Overwrites:
             writer
             for root in self._aliases.roots(pointer)
             for writer in reversed(self._writers.get(root, ()))
-            if self._may_follow(reader, writer, root)
+            if self._may_follow(reader, pointer, writer, root)
         )
 
     def inputs_lost_after(self, loop: Stmt) -> Roots:
@@ -81,17 +79,29 @@ class Overwrites:
             if self.changes_after(stmt, root)
         )
 
-    def _may_follow(self, reader: Stmt, writer: Stmt, root: Value) -> bool:
+    def _owner(self, writer: Stmt) -> Stmt | None:
+        """The shared function around it, if it touches only memory that is new in each call of that."""
+        function = next((stmt for stmt in self._places[writer][1] if is_shared(stmt)), None)
+        if function is None or writer.op is ops.CALL:
+            return None
+        pointers = ops.pointers_read(writer) if self._of_reads else ops.pointers_written(writer)
+        return function if all(self._aliases.is_made_by(function, pointer) for pointer in pointers) else None
+
+    def _may_follow(self, reader: Stmt, pointer: Value, writer: Stmt, root: Value) -> bool:
         (read_at, read_loops), (write_at, write_loops) = self._places[reader], self._places[writer]
         elementwise = reader.op.data_operands is not None and writer.op.data_operands is not None
         common = [loop for loop, other in zip(read_loops, write_loops, strict=False) if loop is other]
-        fresh = [k for k, loop in enumerate(common) if root in self._private(loop.body)]
+        if (owner := self._owner(writer)) and owner not in common:
+            return any(callee in read_loops for callee in self._aliases.functions.reached_from(owner))
+        if owner and base_of(pointer) in owner.body.params:
+            return False
+        fresh = [k for k, loop in enumerate(common) if loop is owner or root in self._private(loop.body)]
         for loop in common[fresh[-1] + 1 :] if fresh else common:
             if loop.loop.grid:
                 if self._is_taken_by_another_thread(reader, writer, loop):
                     return True
                 continue  # no block or thread of a kernel writes what another reads meanwhile
-            if not elementwise or loop.op is ops.RECURSIVE:
+            if not elementwise or loop.op is ops.FUNCTION:
                 return True
             later = distance(reader.access, writer.access, loop, self._inside(loop))
             if later is None:

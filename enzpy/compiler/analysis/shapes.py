@@ -10,7 +10,7 @@ import numpy as np
 
 from enzpy.compiler.analysis.flow import reachable
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.attributes import Recursion
+from enzpy.compiler.ir.calls import Functions
 from enzpy.compiler.ir.nodes import FALSE, Block, Const, Function, Stmt, Value
 from enzpy.compiler.ir.types import BOOL, F32, INT_MIN, Type
 
@@ -28,7 +28,7 @@ class ResultShapes:
 
     def given(self, known: Mapping[Value, Any]) -> list[tuple[int, ...] | None]:
         """The shape of each array that the function exports; None if it depends on what is not known."""
-        evaluator = _Evaluator(self.needed)
+        evaluator = _Evaluator(self.needed, Functions(self.body))
         with np.errstate(all="ignore"):
             evaluator.block(self.body, [_typed(x.type, known.get(x)) for x in self.body.params])
         found = [evaluator.each(shape) for shape in self.sizes]
@@ -44,7 +44,7 @@ def _slice(body: Block, wanted: Sequence[Value]) -> set[Value]:
 
 
 def _dependences(body: Block) -> Iterator[tuple[Value, Value]]:
-    recursions = {stmt.attr(Recursion).label: stmt.body for stmt in body.walk() if stmt.op is ops.RECURSIVE}
+    functions = Functions(body)
     for stmt in body.walk():
         if stmt.op.pure:
             yield from ((stmt.result, arg) for arg in stmt.args)
@@ -56,8 +56,8 @@ def _dependences(body: Block) -> Iterator[tuple[Value, Value]]:
         elif stmt.op is ops.IF:
             for result, *sources in zip(stmt.results, *(block.results for block in stmt.blocks), strict=True):
                 yield from ((result, source) for source in (*sources, stmt.args[0]))
-        elif stmt.op in (*_RUN_ONCE, ops.RECURSIVE, ops.RECURSE):
-            block = stmt.body if stmt.blocks else recursions[stmt.attr(Recursion).label]
+        elif stmt.op in (*_RUN_ONCE, ops.CALL):
+            block = stmt.body if stmt.blocks else functions[stmt.args[0]].body
             yield from zip(block.params, stmt.args, strict=False)
             yield from zip(stmt.results, block.results, strict=False)
 
@@ -65,10 +65,10 @@ def _dependences(body: Block) -> Iterator[tuple[Value, Value]]:
 class _Evaluator:
     """Runs a slice of a function on numbers, with None for those that are not known."""
 
-    def __init__(self, needed: set[Value]) -> None:
-        self.needed, self.steps = needed, 0
+    def __init__(self, needed: set[Value], functions: Functions) -> None:
+        self.needed, self.functions, self.steps = needed, functions, 0
         self.values: dict[Value, Any] = {}
-        self.recursions: dict[object, tuple[list[Any], list[Any]]] = {}  # what holds of all arguments and results
+        self.running: dict[Block, tuple[list[Any], list[Any]]] = {}  # what holds of all arguments and results
         self._stmts: dict[Block, list[Stmt]] = {}
 
     def each(self, values: Sequence[Value]) -> list[Any]:
@@ -92,12 +92,8 @@ class _Evaluator:
             return _join(arms[0], arms[-1])
         if stmt.op in ops.LOOPS:
             return self.loop(stmt, args[0], args[1:])
-        if stmt.op is ops.RECURSIVE:
-            return self.recursion(stmt, args)
-        if stmt.op is ops.RECURSE:
-            given, returned = self.recursions[stmt.attr(Recursion).label]
-            given[:] = _join(given, args)
-            return returned
+        if stmt.op is ops.CALL:
+            return self.call(self.functions[stmt.args[0]].body, args)
         return self.block(stmt.body, args) if stmt.op in _RUN_ONCE else ()
 
     def loop(self, stmt: Stmt, count: Any, state: list[Any]) -> list[Any]:
@@ -119,12 +115,17 @@ class _Evaluator:
             state = wider
         return state
 
-    def recursion(self, stmt: Stmt, args: list[Any]) -> list[Any]:
-        given, returned = self.recursions[stmt.attr(Recursion).label] = (args, [_NEVER] * len(stmt.results))
+    def call(self, body: Block, args: list[Any]) -> list[Any]:
+        if body in self.running:
+            given, returned = self.running[body]
+            given[:] = _join(given, args)
+            return returned
+        given, returned = self.running[body] = (args, [_NEVER] * len(body.results))
         while True:
             before = (list(given), list(returned))
-            returned[:] = _join(returned, self.block(stmt.body, before[0]))
+            returned[:] = _join(returned, self.block(body, before[0]))
             if (given, returned) == before:
+                del self.running[body]
                 return returned
 
 

@@ -13,13 +13,14 @@ from enzpy.compiler.autodiff.context import PRIMAL, Context, Key
 from enzpy.compiler.autodiff.matrices import SavedOperands, differentiate
 from enzpy.compiler.autodiff.per_iteration import PerIteration, only_sums
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.attributes import Recursion, Rule, StackSlot
-from enzpy.compiler.ir.builder import Builder, Kind
+from enzpy.compiler.ir.attributes import Rule, StackSlot
+from enzpy.compiler.ir.builder import Builder, Kind, Scope
+from enzpy.compiler.ir.calls import called_outside
 from enzpy.compiler.ir.matrices import MATRIX_OPS
 from enzpy.compiler.ir.nodes import FALSE, Access, Block, Stmt, Value, const, zero
 from enzpy.compiler.ir.regions import Batch, Region, flat, grouped
 from enzpy.compiler.ir.rewriter import Rewriter
-from enzpy.compiler.ir.types import BOOL, INT
+from enzpy.compiler.ir.types import BOOL, CODE, INT
 from enzpy.errors import CompileError
 
 
@@ -45,8 +46,9 @@ class Adjoints:
         self.context, self.per_iteration, self.b, self.memory = context, per_iteration, b, memory
         self.active, self.width = context.active, context.settings.width
         self.bar: dict[Value, Batch] = {}
-        self.recursions: dict[object, tuple[Block, list[Value]]] = {}  # each one's body and outer floats
-        self.renamed: dict[object, object] = defaultdict(object)  # labels and slots
+        self.homes: dict[Stmt, Scope] = {}  # where the adjoint of each function is to be defined
+        self.functions: dict[Value, Value] = {}  # the name of that adjoint, for each name of the function
+        self.renamed: dict[object, object] = defaultdict(object)  # slots
 
     # Adjoints of values.
 
@@ -82,6 +84,7 @@ class Adjoints:
     # Blocks.
 
     def sweep(self, block: Block) -> None:
+        self.homes.update((stmt, self.b.scope) for stmt in block.stmts if stmt.op is ops.FUNCTION)
         for stmt in reversed(block.stmts):
             self.b.span = stmt.span
             if stmt.op.pure:
@@ -91,7 +94,7 @@ class Adjoints:
                 self.fused(stmt)
             elif stmt in self.per_iteration.checkpointed:
                 reverse_steps(self, self.per_iteration.checkpointed[stmt])
-            elif self.context.touches_derivatives(stmt) or self.calls_outer_recursion(stmt):
+            elif stmt.op is not ops.FUNCTION and self.context.touches_derivatives(stmt):
                 _ADJOINTS.get(stmt.op, Adjoints.opaque)(self, stmt)
 
     def nested(
@@ -113,11 +116,10 @@ class Adjoints:
         return lambda values: flat([left.get(value) or (zero(value.type),) * self.width for value in values])
 
     def outer_floats(self, stmt: Stmt) -> list[Value]:
-        """The active floats from outside that the statement's blocks use, themselves or by a recursive call."""
+        """The active floats from outside that the statement's blocks use, themselves or through a call."""
         used = [value for block in stmt.blocks for value in block.free]
-        for call in stmt.walk() if ops.RECURSE in stmt.ops else ():
-            if call.op is ops.RECURSE and call.attr(Recursion).label in self.recursions:
-                used += self.recursions[call.attr(Recursion).label][1]
+        for name in called_outside(stmt):
+            used += self.outer_floats(self.context.functions[name]) if name in self.context.functions else ()
         return self.floats(dict.fromkeys(used))
 
     def positions(self, values: Sequence[Value]) -> Callable[[Sequence[Value]], list[Value]]:
@@ -205,37 +207,39 @@ class Adjoints:
     def is_often_unused(self, loop: Stmt, results: Sequence[Value]) -> bool:
         """Whether to skip its adjoint when its seeds are zero. An outer derivative would miss their own derivatives."""
         writes = (pointer for stmt in loop.walk() for pointer in ops.pointers_written(stmt))
-        outermost = self.context.settings.level == 0 and loop.is_plain and not loop.ops & {ops.RECURSE, ops.CUSTOM}
+        outermost = self.context.settings.level == 0 and loop.is_plain and not loop.ops & {ops.CALL, ops.CUSTOM}
         return (
             outermost
             and all(map(self.active.may_be_passed_over, results))
             and not any(p in self.active for p in writes)
         )
 
-    def recursion(self, stmt: Stmt) -> None:
-        b, label, blocks = self.b, stmt.attr(Recursion).label, []
-        if stmt.blocks:
-            self.recursions[label] = (stmt.body, self.outer_floats(stmt))
-        body, outer = self.recursions[label]
+    def call(self, stmt: Stmt) -> None:
+        """The adjoint function takes the adjoints of the results and the totals of the outer floats that it uses."""
+        function = self.context.functions[stmt.args[0]]
+        body, outer = function.body, self.outer_floats(function)
         returned, given = self.positions(body.results), self.positions(body.params)
-        lanes = self.read(returned(stmt.results))
-        args = [*lanes, *self.read(outer)]
-        if stmt.blocks:
-            with b.inside(b.open(Kind.SEALED, [Value(arg.type) for arg in args])) as scope:
-                seeds = self.seeds(returned(body.results), scope.params[: len(lanes)])
-                left = self.nested(body, seeds, outer, scope.params[len(lanes) :])
-                blocks.append(scope.block(left([*given(body.params), *outer])))
-            del self.recursions[label]
-        b.span = stmt.span
+        args = [*self.read(returned(stmt.results)), *self.read(outer)]
+        if stmt.args[0] not in self.functions:
+            with self.b.outside(self.homes[function]):
+                self.function(function, outer, [Value(arg.type) for arg in args])
+        self.b.span = stmt.span
         results = [Value(value.type) for value in (*given(body.params), *outer) for _ in self.context.lanes]
-        b.add_stmt(stmt.op, args, results, blocks, Recursion(self.renamed[label]))
+        self.b.add_stmt(ops.CALL, [self.functions[stmt.args[0]], *args], results)
         split = len(given(body.params)) * self.width
         self.write(outer, results[split:])
         self.add_each(given(stmt.args), results[:split])
 
-    def calls_outer_recursion(self, stmt: Stmt) -> bool:
-        calls = (call for call in stmt.walk() if call.op is ops.RECURSE) if self.recursions else ()
-        return any(call.attr(Recursion).label in self.recursions for call in calls)
+    def function(self, stmt: Stmt, outer: Sequence[Value], params: Sequence[Value]) -> None:
+        b, body, name = self.b, stmt.body, f"d_{stmt.result.name}"
+        returned = self.floats(body.results)
+        split = len(returned) * self.width
+        self.functions.update((old, Value(CODE, name)) for old in (stmt.result, body.params[0]))
+        with b.inside(b.open(Kind.SEALED, [self.functions[body.params[0]], *params])) as scope:
+            left = self.nested(body, self.seeds(returned, params[:split]), outer, params[split:])
+            block = scope.block(left([*self.floats(body.params), *outer]))
+        b.span = stmt.span
+        b.add_stmt(ops.FUNCTION, (), [self.functions[stmt.result]], [block], stmt.attrs)
 
     def rule(self, stmt: Stmt) -> None:
         context, rule = self.context, stmt.blocks[1]
@@ -359,8 +363,7 @@ _ADJOINTS: dict[ops.Op, Callable[[Adjoints, Stmt], None]] = {
     ops.IF: Adjoints.branch,
     ops.FOR: Adjoints.loop,
     ops.WHILE: Adjoints.loop,
-    ops.RECURSIVE: Adjoints.recursion,
-    ops.RECURSE: Adjoints.recursion,
+    ops.CALL: Adjoints.call,
     ops.CUSTOM: Adjoints.rule,
     **dict.fromkeys(MATRIX_OPS, Adjoints.matrix_op),
 }

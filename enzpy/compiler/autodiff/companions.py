@@ -10,9 +10,9 @@ from enzpy.compiler.analysis.activity import governs
 from enzpy.compiler.autodiff.context import PRIMAL, Context, Key
 from enzpy.compiler.autodiff.split_rules import refuse_flat_augmented
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.attributes import Attributes, Recursion, StackSlot
+from enzpy.compiler.ir.attributes import Attributes, StackSlot
 from enzpy.compiler.ir.builder import Builder, Kind
-from enzpy.compiler.ir.nodes import ZERO, Block, Stmt, Value, zero
+from enzpy.compiler.ir.nodes import ZERO, Stmt, Value, zero
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.errors import CompileError
 
@@ -33,7 +33,6 @@ class Companions(Rewriter):
         super().__init__(outer.b)
         self.env, self.context = outer.env, context
         self.companions: dict[Key, Value] = {}
-        self.recursions: dict[object, Block] = {}
         self.renamed: dict[object, object] = defaultdict(object)  # slots, whose contents grow
 
     def has_companion(self, value: Value) -> bool:
@@ -118,8 +117,10 @@ class Companions(Rewriter):
             self.through_if(stmt, ())
         elif op in ops.LOOPS:
             self.through_loop(stmt, None)
-        elif op in (ops.RECURSIVE, ops.RECURSE):
-            self.through_recursion(stmt)
+        elif op is ops.FUNCTION:
+            self.through_function(stmt)
+        elif op is ops.CALL:
+            self.through_call(stmt)
         elif op in (ops.PUSH, ops.POP):
             self.through_stack(stmt)
         elif governs(stmt, self.context.settings.level):
@@ -200,19 +201,19 @@ class Companions(Rewriter):
         results = self.fresh([*self.keys(stmt.results, carried), *([(trips, PRIMAL)] if trips else [])])
         b.add_stmt(stmt.op, args, results, (block,), stmt.attrs)
 
-    def through_recursion(self, stmt: Stmt) -> None:
-        b, blocks = self.b, []
-        if stmt.blocks:
-            self.recursions[stmt.attr(Recursion).label] = stmt.body  # copies of one recursion share its label
-        if (body := self.recursions.get(stmt.attr(Recursion).label)) is None:
-            raise CompileError("a recursive function cannot take its own derivative", stmt.span)
-        args = self.fetch(stmt.args, body.params)
-        if stmt.blocks:
-            with b.inside(b.open(Kind.SEALED, self.fresh(self.keys(body.params)))) as scope:
-                self.inline(body, scope.params[: len(body.params)])
-                blocks.append(scope.block(self.fetch(body.results, body.results)))
+    def through_function(self, stmt: Stmt) -> None:
+        b, body = self.b, stmt.body
+        with b.inside(b.open(Kind.SEALED, self.fresh(self.keys(body.params)))) as scope:
+            self.inline(body, scope.params[: len(body.params)])
+            block = scope.block(self.fetch(body.results, body.results))
         b.span = stmt.span
-        b.add_stmt(stmt.op, args, self.fresh(self.keys(stmt.results, body.results)), blocks, stmt.attrs)
+        b.add_stmt(stmt.op, (), self.fresh(self.keys(stmt.results)), (block,), stmt.attrs)
+
+    def through_call(self, stmt: Stmt) -> None:
+        if (function := self.context.functions.get(stmt.args[0])) is None:
+            raise CompileError("a recursive function cannot take its own derivative", stmt.span)
+        args = self.fetch(stmt.args, function.body.params)
+        self.b.add_stmt(stmt.op, args, self.fresh(self.keys(stmt.results, function.body.results)))
 
     def through_stack(self, stmt: Stmt) -> None:
         slots, attrs = self.context.active.slots(stmt), StackSlot(self.renamed[stmt.attr(StackSlot).slot])

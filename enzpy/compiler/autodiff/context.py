@@ -16,6 +16,7 @@ from enzpy.compiler.analysis.singularities import Singularities
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Atomic, Callback, Rule
 from enzpy.compiler.ir.builder import Builder
+from enzpy.compiler.ir.calls import Functions
 from enzpy.compiler.ir.nodes import Stmt, Value
 from enzpy.compiler.ir.regions import Region, TrueZeros
 from enzpy.errors import CompileError
@@ -32,6 +33,17 @@ class Context:
         self.settings, self.aliases, self.optimise = self.region.settings, aliases, optimise
         self.lanes, self.reverse = range(self.settings.width), stmt.op is ops.REVERSE
         self.active = Activity(stmt, aliases)
+
+    @cached_property
+    def functions(self) -> Functions:
+        return Functions(self.body)
+
+    @cached_property
+    def _active_functions(self) -> set[Stmt]:
+        """Leaving aside what each calls."""
+        functions = set(self.functions.values())
+        returning = {f for f in functions if any(x.type.is_float and x in self.active for x in f.body.results)}
+        return returning.union(filter(self._touches_derivatives, functions))
 
     @cached_property
     def overwrites(self) -> Overwrites:
@@ -70,12 +82,19 @@ class Context:
         return {y for x, y in carried if (update := y.made_by(*ops.EXTREMES)) and x in update.args} - scanned
 
     def touches_derivatives(self, stmt: Stmt) -> bool:
-        """Whether the statement has an active result or writes active memory."""
+        """Whether the statement has an active result or writes active memory, or calls a function that does.
+
+        All the calls of one function agree, as they must: each takes from the stack what its primal has pushed.
+        """
+        called = self.functions.reached_from(stmt)
+        return self._touches_derivatives(stmt) or any(function in self._active_functions for function in called)
+
+    def _touches_derivatives(self, stmt: Stmt) -> bool:
         own = [*(result for result in stmt.results if result.type.is_float), *ops.pointers_written(stmt)]
         own += stmt.results if stmt.op in (ops.CUSTOM, ops.CALLBACK) else ()
         own += [stmt.args[k] for k in stmt.attrs.changes] if isinstance(stmt.attrs, Rule) else ()
         nested = (inner for block in stmt.blocks[: 1 if stmt.op is ops.CUSTOM else None] for inner in block.stmts)
-        return any(value in self.active for value in own) or any(map(self.touches_derivatives, nested))
+        return any(value in self.active for value in own) or any(map(self._touches_derivatives, nested))
 
     def chain_rule(
         self, b: Builder, stmt: Stmt, fetch: Callable[[Value], Value]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from enzpy.compiler.analysis.activity import governs
 from enzpy.compiler.analysis.aliases import Aliases
+from enzpy.compiler.autodiff.cloning import Cloning, shares_functions, with_regions
 from enzpy.compiler.autodiff.companions import RuleDropper
 from enzpy.compiler.autodiff.context import Context
 from enzpy.compiler.autodiff.forward import forward
@@ -16,10 +17,12 @@ from enzpy.compiler.autodiff.ruled_poles import probe_rules
 from enzpy.compiler.autodiff.ties import settle_ties
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Kind
+from enzpy.compiler.ir.inlining import inline_shared
 from enzpy.compiler.ir.nodes import Function, Stmt, Value
 from enzpy.compiler.ir.rewriter import Rewriter
 
 Observer = Callable[[Context, Plan | None], None]
+_PREPARATIONS = (settle_ties, keep_curvature, mark_indeterminate, probe_rules)
 
 
 def regions_of(function: Function) -> list[Stmt]:
@@ -28,19 +31,46 @@ def regions_of(function: Function) -> list[Stmt]:
 
 def expand(function: Function, optimise: bool, observe: Observer | None = None) -> Function:
     """One step towards a function without regions. `observe` is told how each region was treated."""
+    if cloning := {
+        stmt: Cloning(stmt) for stmt in regions_of(function) if _is_innermost(stmt) and shares_functions(stmt)
+    }:
+        return _expand_with_calls(function, cloning, optimise, observe) or inline_shared(function)
     contexts = _innermost(function, optimise)
     if overruled := {stmt for context in contexts.values() for stmt in _overruled(context)}:
         return RuleDropper(overruled.__contains__).run(function)
-    for prepare in (settle_ties, keep_curvature, mark_indeterminate, probe_rules):
+    for prepare in _PREPARATIONS:
         prepared = prepare(function, [context for context in contexts.values() if not context.settings.piece])
         if prepared is not function:
             function, contexts = prepared, _innermost(prepared, optimise)
     return _Expander(contexts, observe).run(function)
 
 
+def _expand_with_calls(
+    function: Function, cloning: dict[Stmt, Cloning], optimise: bool, observe: Observer | None
+) -> Function | None:
+    """None if the code must first be rewritten, which is done with the calls inlined."""
+    whole = with_regions(function, {stmt: each.written_out for stmt, each in cloning.items()})
+    found = _innermost(whole, optimise)
+    regions = [context for context in found.values() if not context.settings.piece]
+    if any(map(_overruled, found.values())) or any(prepare(whole, regions) is not whole for prepare in _PREPARATIONS):
+        return None
+    if any(each.may_split_a_tie(found[each.written_out]) for each in cloning.values()):
+        return None
+    cloned = {stmt: each.cloned(found[each.written_out]) for stmt, each in cloning.items()}
+    function = with_regions(function, cloned)
+    contexts = _innermost(function, optimise)
+    if not all(each.hand_over(found[each.written_out], contexts[cloned[stmt]]) for stmt, each in cloning.items()):
+        return None
+    return _Expander(contexts, observe).run(function)
+
+
+def _is_innermost(region: Stmt) -> bool:
+    return ops.REGIONS.isdisjoint(region.body.ops)
+
+
 def _innermost(function: Function, optimise: bool) -> dict[Stmt, Context]:
     aliases, regions = Aliases(function), regions_of(function)
-    return {stmt: Context(stmt, aliases, optimise) for stmt in regions if ops.REGIONS.isdisjoint(stmt.body.ops)}
+    return {stmt: Context(stmt, aliases, optimise) for stmt in regions if _is_innermost(stmt)}
 
 
 def _overruled(context: Context) -> list[Stmt]:

@@ -78,7 +78,8 @@ class _Search:
         self.bent: dict[Value, set[Stmt]] = defaultdict(set)
         self.leaving = set(block.results)
         for stmt in block.stmts:
-            if not (_is_pure(stmt) and self.follow(stmt)) and any(x.type.is_float for x in stmt.results or stmt.free):
+            uses_floats = stmt.op is ops.FUNCTION or any(x.type.is_float for x in stmt.results or stmt.free)
+            if not (_is_pure(stmt) and self.follow(stmt)) and uses_floats:
                 self.leaving.update(stmt.free)
 
     def follow(self, stmt: Stmt) -> bool:

@@ -14,11 +14,11 @@ from enzpy.compiler.analysis.extents import Extents
 from enzpy.compiler.autodiff.checkpointing import Checkpointed
 from enzpy.compiler.autodiff.context import Context
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.attributes import Recursion
+from enzpy.compiler.ir.calls import called_outside
 from enzpy.compiler.ir.nodes import Block, Stmt, Value
 
 _LINEAR = (ops.ADD, ops.SUB, ops.NEG, ops.CAST, ops.WITH_SLOPE)
-_NEED_TAPES = frozenset((*ops.LOOPS, ops.RECURSIVE, ops.ALLOC))
+_NEED_TAPES = frozenset((*ops.LOOPS, ops.FUNCTION, ops.ALLOC))
 
 
 class PerIteration:
@@ -66,7 +66,8 @@ class PerIteration:
                 other_reads, other_writes = aliases.effects(other)
                 if other_writes & (reads | writes) or other_reads & writes:
                     return
-                if (ordered and any(op.observable or op is ops.WHILE for op in other.ops)) or ops.CALLBACK in other.ops:
+                done = aliases.functions.ops_of(other)
+                if (ordered and any(op.observable or op is ops.WHILE for op in done)) or ops.CALLBACK in done:
                     return
         self.delayed.add(stmt)
         self.dependents.update(dependents)
@@ -164,11 +165,7 @@ def _is_ordered(stmt: Stmt) -> bool:
 
 
 def _reaches_outside(stmt: Stmt, context: Context) -> bool:
-    """Whether it holds one half of a pair whose other half lies outside it: a push or pop, or a recursive call."""
-    labels = {nested.attr(Recursion).label for nested in stmt.walk() if nested.op is ops.RECURSIVE}
+    """Whether it holds one half of a pair whose other half lies outside it: a push or pop, or a call."""
     private = frozenset().union(*map(context.aliases.private_to, stmt.blocks))
-    return any(
-        (nested.op is ops.RECURSE and nested.attr(Recursion).label not in labels)
-        or (nested.op in (ops.PUSH, ops.POP) and not context.aliases.roots(nested.args[0]) <= private)
-        for nested in stmt.walk()
-    )
+    stacks = (nested.args[0] for nested in stmt.walk() if nested.op in (ops.PUSH, ops.POP))
+    return bool(called_outside(stmt)) or not context.aliases.roots_of(stacks) <= private

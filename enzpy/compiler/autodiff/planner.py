@@ -63,7 +63,7 @@ def _repeats(stmt: Stmt) -> int:
         return max(2, literal(stmt.args[0]))
     if stmt.op in ops.LOOPS:
         return max(2, min(literal(stmt.args[0]) or ASSUMED_TRIPS, ASSUMED_TRIPS))
-    return ASSUMED_TRIPS if stmt.op is ops.RECURSIVE else 1
+    return ASSUMED_TRIPS if stmt.op is ops.FUNCTION else 1
 
 
 class Planner:

@@ -1,7 +1,7 @@
 """Lays out the tape: where each taped value is kept between the two sweeps.
 
 Inside counted loops a value goes in an array indexed by their counters, so that both sweeps can be vectorised.
-Inside a `while` or a recursion it is pushed on a stack. Inside branches alone it becomes a result of the branch.
+Inside a `while` or a function it is pushed on a stack. Inside branches alone it becomes a result of the branch.
 """
 
 from __future__ import annotations
@@ -14,10 +14,11 @@ from enzpy.compiler.autodiff.context import PRIMAL, Key
 from enzpy.compiler.autodiff.planner import Structure
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
+from enzpy.compiler.ir.calls import called_outside
 from enzpy.compiler.ir.nodes import Access, Block, Stmt, Value
 from enzpy.compiler.ir.types import STACK, pointer
 
-_REPEATING = frozenset((*ops.LOOPS, ops.RECURSIVE, ops.RECURSE))
+_REPEATING = frozenset((*ops.LOOPS, ops.FUNCTION, ops.CALL))
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ class Tape:
         """Whether it pushes on a stack from outside it, so that its adjoint must run whole and in reverse order."""
         blocks = [block for nested in stmt.walk() for block in nested.blocks]
         inner = {self.stack_made_in.get(block) for block in blocks}
-        return any(block in self.stack_of and self.stack_of[block] not in inner for block in blocks)
+        pushes = any(block in self.stack_of and self.stack_of[block] not in inner for block in blocks)
+        return pushes or (bool(self.stack_of) and bool(called_outside(stmt)))
 
     def _keep(self, key: Key, block: Block) -> None:
         structure = self.structure

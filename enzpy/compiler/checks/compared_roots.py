@@ -17,6 +17,7 @@ from enzpy.compiler.analysis.searches.recurrences import Recurrences
 from enzpy.compiler.checks.gauges import with_gauges
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Differentiation, Failure
+from enzpy.compiler.ir.inlining import inline_shared
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value
 from enzpy.errors import CompileError
 
@@ -37,13 +38,18 @@ _CLOSED_IN, _EVENT = (Failure("ValueError", f"{_PROBLEM}; {remedy}") for remedy 
 
 
 def refuse_compared_roots(function: Function) -> Function:
-    regions = [stmt for stmt in function.body.walk() if stmt.op in ops.REGIONS and any(_loops(stmt.body))]
-    if not regions:
+    if not _regions(function):
         return function
-    aliases, stmts = Aliases(function), list(function.body.walk())
+    original, function = function, inline_shared(function)  # or calls in a row would pass for the rounds of a search
+    regions, aliases, stmts = _regions(function), Aliases(function), list(function.body.walk())
     stopped = reachable((s.result for s in stmts if s.op is ops.STOP_ARRAY), edges_of(pointer_copies(stmts)))
     gauges = [gauge for region in regions for gauge in _check(region, aliases, stopped)]
-    return with_gauges(function, {gauge: _EVENT if gauge.step else _CLOSED_IN for gauge in gauges})
+    failures = {gauge: _EVENT if gauge.step else _CLOSED_IN for gauge in gauges}
+    return with_gauges(function, failures) if failures else original
+
+
+def _regions(function: Function) -> list[Stmt]:
+    return [stmt for stmt in function.body.walk() if stmt.op in ops.REGIONS and any(_loops(stmt.body))]
 
 
 def _loops(block: Block, order: int = 1) -> Iterator[tuple[Stmt, int]]:
@@ -52,7 +58,7 @@ def _loops(block: Block, order: int = 1) -> Iterator[tuple[Stmt, int]]:
         if stmt.blocks and stmt.op is not ops.CUSTOM:
             for nested in stmt.blocks:
                 yield from _loops(nested, order + (stmt.op in ops.REGIONS))
-            repeats = stmt.op in (*ops.LOOPS, ops.RECURSIVE) and stmt.span and stmt.span.anchor
+            repeats = stmt.op in (*ops.LOOPS, ops.FUNCTION) and stmt.span and stmt.span.anchor
             if repeats and any(nested.op.pure and compared_by(nested) for nested in stmt.walk()):
                 yield stmt, order
 

@@ -44,7 +44,7 @@ def _taped(plan: Plan) -> Iterator[Finding]:
     structure, reused = plan.structure, ", in memory that is reused" * plan.context.settings.piece
     for value, lane in plan.taped:
         around = structure.enclosing(structure.home[value])
-        repeating = [stmt for stmt in reversed(around) if stmt.op in ops.LOOPS or stmt.op is ops.RECURSIVE]
+        repeating = [stmt for stmt in reversed(around) if stmt.op in ops.LOOPS or stmt.op is ops.FUNCTION]
         if not repeating:
             continue  # it stays in a register
         stmt, size = _origin(plan, value), _bytes(value.type.size)
@@ -114,7 +114,7 @@ def _bytes(count: int) -> str:
 
 
 def _how_often(repeating: list[Stmt]) -> str:
-    if repeating[-1].op is ops.RECURSIVE:
+    if repeating[-1].op is ops.FUNCTION:
         return "per call"
     lines = list(dict.fromkeys(str(span.line) for stmt in repeating if (span := in_users_code(stmt.span))))
     if len(lines) < 2:

@@ -26,6 +26,7 @@ from enzpy.compiler.frontend.values.rolling import RollingHints
 from enzpy.compiler.frontend.values.small_extents import extents_worth_fixing
 from enzpy.compiler.frontend.values.tracer import Hints, Retrace, Tracer, Unreachable
 from enzpy.compiler.frontend.values.views import View
+from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.nodes import Block, Function, Value
 from enzpy.compiler.job.description import Arguments, Interface, Job, Outcome
 from enzpy.compiler.job.naming import function_name, parameter_names
@@ -55,12 +56,13 @@ def trace(job: Job, arguments: Arguments, fix_globals: bool = True, tables: bool
     while True:
         t, known = Tracer(hints, call), hints.about_sharing()
         t.importer, t.inputs = Importer(t, convert, merge_arrays=job.overlap == "identical"), NativeInputs(t)
+        helpers = hints.about_helpers()
         t.nodes = handicap = wasted // 5
         try:
             traced = _Entry(t, job, arguments).trace()
             review_rolled_loops(t, traced.function)
             review(t, traced.function, job.joined)
-            if hints.about_sharing() != known:
+            if (hints.about_sharing(), hints.about_helpers()) != (known, helpers):
                 continue
             if trial := suspects.pop() if suspects else None:
                 hints.kept_integers.discard(trial)
@@ -72,6 +74,9 @@ def trace(job: Job, arguments: Arguments, fix_globals: bool = True, tables: bool
         except Retrace:
             continue
         except REFUSALS as error:
+            if t.shared:  # it may have needed a number that one computes, and an error is to name the right call
+                hints.shares_helpers = False
+                continue
             if t.rolling.retreat(hints.rolling):
                 continue
             if not isinstance(error, CompileError):
@@ -130,6 +135,9 @@ class _Entry:
         body = Block(params, t.b.root.stmts, exporter.values)
         function = Function(self.name, body, t.inputs.extents, job.overlap == "any", discarded)
         retrace_if_prepared(t)
+        if t.shared and (ops.STANDS_IN in body.ops or t.ruled_copies):
+            t.hints.shares_helpers = False
+            raise Retrace
         retrace_if_order_shows(t, function)
         refuse_visible_copies(function, t.ruled_copies)
         interface = Interface(

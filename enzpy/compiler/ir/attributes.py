@@ -125,8 +125,10 @@ COLD_BRANCH, LOOP_GUARD = Branch(cold=True), Branch(loop_guard=True)
 
 
 @dataclass(frozen=True)
-class Recursion(Attributes):
-    label: Hashable  # the same for a recursion and its calls
+class Callee(Attributes):
+    """Those of a function. See `calls.py`."""
+
+    shared: bool = False  # it is called from many places, none of which is in a loop or a recursion
     has_inlined_base: bool = False
 
 

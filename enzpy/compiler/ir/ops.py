@@ -16,13 +16,13 @@ from enzpy.compiler.ir.attributes import (
     Attributes,
     Branch,
     Callback,
+    Callee,
     Contraction,
     Differentiation,
     Export,
     Failure,
     Loop,
     Positions,
-    Recursion,
     Rewrite,
     Rule,
     StackSlot,
@@ -196,8 +196,8 @@ IF = Op("if", attributes=Branch)  # (condition), with two blocks
 # (count, *initial); the body takes (counter, *carried) and yields the next carried values.
 FOR = Op("for", attributes=Loop)
 WHILE = Op("while", attributes=Loop)  # the same, and it also stops once its first carried value is false
-RECURSIVE = Op("recursive", attributes=Recursion)  # (*arguments): runs its body, which a `recurse` runs again
-RECURSE = Op("recurse", attributes=Recursion)
+FUNCTION = Op("function", attributes=Callee)  # see `calls.py`
+CALL = Op("call")  # (function, *arguments)
 LOOPS = (FOR, WHILE)
 
 # Differentiation: see `regions.py`. None of these reaches the back end.

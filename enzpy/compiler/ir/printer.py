@@ -81,8 +81,8 @@ class Printer:
             head += f" while {self.name(carried[0])}" if stmt.op is ops.WHILE else ""
             head += f" carry({self.pairs(carried, stmt.args[1:])})" if carried else ""
             return [f"{head}:", *self.block(stmt.body)]
-        if stmt.op is ops.RECURSIVE:
-            return [f"recursive({self.pairs(stmt.body.params, stmt.args)}):", *self.block(stmt.body, "return")]
+        if stmt.op is ops.FUNCTION:
+            return [f"function({self.typed(stmt.body.params)}):", *self.block(stmt.body, "return")]
         lines = [f"{stmt.op.name} {self.names(stmt.args)}"]
         for block in stmt.blocks:
             lines += [f"with ({self.typed(block.params)}):", *self.block(block)]

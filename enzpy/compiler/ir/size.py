@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import Block, Function
+from enzpy.compiler.ir.nodes import Block, Function, Stmt
 from enzpy.errors import CompileError, Span
 
 MOST_OPERATIONS = 100_000
@@ -46,10 +46,14 @@ class TooLarge(Exception):
         return CompileError(problem, None, remedy)
 
 
+def weight_of(stmts: Sequence[Stmt]) -> int:
+    return sum(weight for _, weight in _weights(Block((), stmts, ())))
+
+
 def _weights(block: Block, in_loop: bool = False) -> Iterator[tuple[Span | None, int]]:
     inlined = _INLINED_IN_LOOPS if in_loop else _INLINED
     for stmt in block.stmts:
-        is_loop, is_branch = stmt.op in ops.LOOPS, stmt.op in (ops.IF, ops.CHECK)
+        is_loop, is_branch = stmt.op in (*ops.LOOPS, ops.CALL), stmt.op in (ops.IF, ops.CHECK)
         yield stmt.span, _LOOP if is_loop else _BRANCH if is_branch else _ELEMENTARY if stmt.op in inlined else 1
         for nested in stmt.blocks:
             yield from _weights(nested, in_loop or is_loop)

@@ -54,3 +54,4 @@ def pointer(element: Type) -> Type:
 
 
 STACK = pointer(Type("stack", 24))
+CODE = Type("function", 0)  # see `calls.py`

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from dataclasses import MISSING, fields
 
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.attributes import NONE, Recursion, StaleView
+from enzpy.compiler.ir.attributes import NONE, StaleView
+from enzpy.compiler.ir.calls import Functions, is_shared
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value
-from enzpy.compiler.ir.types import BOOL, INT, Type
+from enzpy.compiler.ir.types import BOOL, CODE, INT, STACK, Type
 
 _MIXED_OPERANDS = (ops.SELECT, ops.INDETERMINATE, ops.OFFSET)
 
@@ -18,7 +19,7 @@ class MalformedError(AssertionError):
 
 
 def verify(function: Function) -> None:
-    _Verifier().block(function.body)
+    _Verifier(Functions(function.body)).block(function.body)
 
 
 def _types(values: Iterable[Value]) -> list[Type]:
@@ -35,10 +36,10 @@ def _takes(stmt: Stmt) -> bool:
 
 
 class _Verifier:
-    def __init__(self) -> None:
+    def __init__(self, functions: Functions) -> None:
+        self.functions = functions
         self.visible: set[Value] = set()
         self.seen: set[Value] = set()
-        self.recursions: dict[object, Stmt] = {}
 
     def define(self, values: Iterable[Value]) -> None:
         for value in values:
@@ -56,8 +57,6 @@ class _Verifier:
         self.define(block.params)
         for stmt in block.stmts:
             self.use(stmt.args, stmt)
-            if stmt.op is ops.RECURSIVE:
-                self.recursions[stmt.attr(Recursion).label] = stmt
             for nested in stmt.blocks:
                 self.block(nested)
             if not _takes(stmt):
@@ -83,7 +82,10 @@ class _Verifier:
         if op in ops.LOOPS:
             flagged = op is ops.FOR or results[:1] == [BOOL]
             return flagged and args == _types(stmt.body.params) == [INT, *results] == [INT, *_types(stmt.body.results)]
-        if op in (ops.RECURSIVE, ops.RECURSE):
-            body = self.recursions[stmt.attr(Recursion).label].body
+        if op is ops.FUNCTION:
+            given = (x for x in stmt.free if is_shared(stmt) and x.type.is_pointer and x.type is not STACK)
+            return not args and not any(given) and results == _types(stmt.body.params[:1]) == [CODE]
+        if op is ops.CALL:
+            body = self.functions[stmt.args[0]].body
             return args == _types(body.params) and results == _types(body.results)
         return op is not ops.CHECK or args[0] is BOOL

@@ -69,7 +69,7 @@ class _Finder:
     def search(self, block: Block, loops: Sequence[Stmt]) -> None:
         if loops and sum(map(is_sweep, block.stmts)) > 1:
             self.split(block.stmts, loops)
-        for stmt in (stmt for stmt in block.stmts if stmt.op is not ops.RECURSIVE):
+        for stmt in (stmt for stmt in block.stmts if stmt.op is not ops.FUNCTION):
             for inner in (inner for inner in stmt.blocks if ops.FOR in inner.ops):
                 if stmt.op not in ops.LOOPS:
                     self.search(inner, loops)

@@ -86,7 +86,7 @@ class _Gatherer(Rewriter):
         others = (stmt for stmt in loop.body.walk() if stmt.op is not ops.ACCUMULATE)
         touched = {pointer for stmt in others for pointer in (*ops.pointers_read(stmt), *ops.pointers_written(stmt))}
         found: dict[object, _Neighbours] = defaultdict(lambda: defaultdict(list))
-        for stmt in loop.body.stmts if ops.RECURSE not in loop.ops else ():
+        for stmt in loop.body.stmts if ops.CALL not in loop.ops else ():
             if stmt.op is ops.ACCUMULATE and (offset := offset_along(stmt.access, loop, inside)):
                 pointer, subscripts, strides = stmt.access
                 if not any(self.aliases.may_alias(pointer, other) for other in touched):

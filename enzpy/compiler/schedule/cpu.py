@@ -68,7 +68,7 @@ def _splitting(loop: Stmt) -> Plan | None:
     """For `u[i - 1]`, `u[(i + 1) % n]`, `u[max(i - 1, 0)]` and `if i == 0`."""
     if not loop.loop.may_reshape or loop.loop.cold or loop.args[0].high <= 2 * _NEAR:
         return None
-    if not loop.body.ops.isdisjoint((*ops.LOOPS, ops.RECURSIVE, ops.RECURSE)):
+    if not loop.body.ops.isdisjoint((*ops.LOOPS, ops.FUNCTION, ops.CALL)):
         return None
     if len(stmts := list(loop.body.walk())) > _LARGEST:
         return None

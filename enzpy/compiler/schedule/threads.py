@@ -20,7 +20,8 @@ from enzpy.compiler.analysis.flow import defined_inside
 from enzpy.compiler.analysis.reductions import Reductions
 from enzpy.compiler.analysis.sharing import Sharing
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.attributes import COLD_LOOP, Loop, Phase, Recursion
+from enzpy.compiler.ir.attributes import COLD_LOOP, Loop, Phase
+from enzpy.compiler.ir.calls import called_outside
 from enzpy.compiler.ir.nodes import ONE, TRUE, Access, Function, Stmt, Value, const, zero
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import F64, INT
@@ -66,11 +67,10 @@ class _Cutter(Rewriter):
     def can_leave_its_frame(self, loop: Stmt) -> bool:
         """A task has no Python to call, and its memory is freed when it ends."""
         made = {r for stmt in loop.walk() if stmt.op in (ops.ALLOC, ops.NEW_STACK) for r in stmt.results}
-        labels = {stmt.attr(Recursion).label for stmt in loop.walk() if stmt.op is ops.RECURSIVE}
         return (
             ops.CALLBACK not in loop.ops
             and made <= self.aliases.private_to(loop.body)
-            and all(stmt.attr(Recursion).label in labels for stmt in loop.walk() if stmt.op is ops.RECURSE)
+            and not called_outside(loop)
             and all(result.type.size > 1 and self.reductions.is_sum(loop, k) for k, result in enumerate(loop.results))
         )
 

@@ -91,6 +91,7 @@ class _Widener(Rewriter):
         roots = self.aliases.roots_of(() if self.on_device else (base for bases in listed for base in bases))
         self.measured = {x for x in roots if x in self.aliases.makers and self.aliases.makers[x].op is ops.ALLOC}
         self.arrays, self.largest = dict(function.arrays), Access(self.b.alloc(INT, ONE, zeroed=True, name="largest"))
+        self.unfinished: dict[Value, tuple[Collection[Twin], list[Callable[[], None]]]] = {}  # by function
         self.workspaces: set[Value] = set()  # the new arrays of kernels, which are widened whole
 
     def around(self, stmt: Stmt) -> list[Stmt]:
@@ -101,13 +102,18 @@ class _Widener(Rewriter):
         if stmt.op is ops.ALLOC and stmt.result in self.measured:
             elements = self.b.product(self.values(stmt.args))
             self.b.add_stmt(ops.ATOMIC, (*self.largest.args, elements), [Value(INT)], attrs=Atomic("max"))
-        twins = self.sites[stmt].values() if stmt in self.sites else ()
+        twins: Collection[Twin] = self.sites[stmt].values() if stmt in self.sites else ()
         if twins:
             census = None if self.on_device else Census(self, stmt, self.aliases)  # the host would wait for it
             self.known[stmt] = Site(self.inside(stmt), definitions(Block((), (stmt,), ())), census)
         finishers = [finish for twin in twins for finish in self.begin(twin, stmt)]
         results = self.versioned(stmt) if stmt in self.nests else self.plain(stmt)
         self.b.span = stmt.span
+        if stmt.op is ops.FUNCTION:  # it has yet to run
+            self.unfinished[stmt.result] = twins, finishers
+            return results
+        if stmt.op is ops.CALL:
+            twins, finishers = self.unfinished.pop(stmt.args[0], ((), []))
         for finish in finishers:
             finish()
         if finishers:

@@ -63,10 +63,9 @@ class Repeats:
         return self.b.emit(ops.DIV, self._product(above), self._product(below)), bound
 
     def _count(self, loop: Stmt) -> Value:
-        count = loop.args[0]
-        known = loop.op is ops.FOR and count not in self.inside
-        most = min(count.high, _UNKNOWN_COUNT) if loop.op in ops.LOOPS else _UNKNOWN_COUNT
-        return self.outer[count] if known else const(INT, most)
+        if loop.op is ops.FOR and loop.args[0] not in self.inside:
+            return self.outer[loop.args[0]]
+        return const(INT, min(loop.args[0].high, _UNKNOWN_COUNT) if loop.op in ops.LOOPS else _UNKNOWN_COUNT)
 
     def _product(self, factors: Sequence[Value]) -> Value:
         floats: list[Value] = [const(F64, 1), *(self.b.cast(self.b.max(factor, 1), F64) for factor in factors)]

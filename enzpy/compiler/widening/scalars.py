@@ -16,7 +16,8 @@ from collections.abc import Iterator, Sequence
 from enzpy.compiler.analysis.flow import Flows, defined_inside, edges_of, reachable
 from enzpy.compiler.analysis.reductions import Reductions
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.attributes import CONTRACT, Recursion
+from enzpy.compiler.ir.attributes import CONTRACT
+from enzpy.compiler.ir.calls import Functions
 from enzpy.compiler.ir.launches import is_launch, is_phase
 from enzpy.compiler.ir.maps import FEW_TERMS
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value, zero
@@ -25,7 +26,7 @@ from enzpy.compiler.ir.types import F32, F64
 from enzpy.compiler.optimise.scalar.dead_code import drop_dead_code
 from enzpy.compiler.widening.repeats import FEW_TERMS_IN_A_BLOCK
 
-_CALLS = (ops.RECURSIVE, ops.RECURSE)
+_CALLS = (ops.FUNCTION, ops.CALL)
 
 
 def widen_sums(function: Function) -> Function:
@@ -41,7 +42,7 @@ def widen_sums(function: Function) -> Function:
 
 def _carried(stmt: Stmt) -> list[Value]:
     params = (param for block in stmt.blocks for param in block.params)
-    return [x for x in (*params, *(stmt.results if stmt.op is ops.RECURSE else ())) if x.type is F32]
+    return [x for x in (*params, *(stmt.results if stmt.op is ops.CALL else ())) if x.type is F32]
 
 
 def _sums(stmts: Sequence[Stmt], carriers: Sequence[Stmt]) -> Iterator[set[Value]]:
@@ -68,7 +69,7 @@ class _Widener(Rewriter):
         self.wanted: set[Value] = set()  # the old values that are to be float64
         self.restarted: set[Value] = set()  # the parameters of short loops, which start from zero
         self.wide: dict[Value, Value] = {}
-        self.recursions: dict[object, Stmt] = {}
+        self.functions = Functions(function.body)
 
     def plan(self, members: set[Value], carriers: Sequence[Stmt]) -> None:
         """`carriers` are in program order, so an outer loop comes first."""
@@ -142,13 +143,13 @@ class _Widener(Rewriter):
         return self.narrowed(stmt.results, results)
 
     def call(self, stmt: Stmt) -> list[Value]:
-        label = stmt.attr(Recursion).label
-        whole = self.recursions.setdefault(label, stmt)
-        takes, gives = self.flags(whole.body.params), self.flags(whole.body.results)
-        args, blocks = self.passed(stmt.args, takes), [self.nested(stmt, takes, gives) for _ in stmt.blocks]
-        if stmt is whole:
-            del self.recursions[label]
-        results = self.b.add_stmt(stmt.op, args, _like(stmt.results, gives), blocks, stmt.attrs)
+        body = (stmt if stmt.blocks else self.functions[stmt.args[0]]).body
+        takes, gives = self.flags(body.params), self.flags(body.results)
+        if stmt.blocks:
+            return list(
+                self.b.add_stmt(stmt.op, (), [stmt.result.like()], [self.nested(stmt, takes, gives)], stmt.attrs)
+            )
+        results = self.b.add_stmt(stmt.op, self.passed(stmt.args, takes), _like(stmt.results, gives))
         return self.narrowed(stmt.results, results)
 
 

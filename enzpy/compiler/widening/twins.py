@@ -12,13 +12,12 @@ from enzpy.compiler.analysis.aliases import Aliases, base_of
 from enzpy.compiler.analysis.extents import Extents, Whole
 from enzpy.compiler.analysis.flow import defined_inside, definitions
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.attributes import Recursion
 from enzpy.compiler.ir.matrices import MATMUL
 from enzpy.compiler.ir.nodes import FALSE, Block, Function, Stmt, Value
 from enzpy.compiler.ir.types import F32, pointer
 
 _ADDING = (ops.ACCUMULATE, MATMUL)
-REPEATING = (*ops.LOOPS, ops.RECURSIVE)
+REPEATING = (*ops.LOOPS, ops.FUNCTION)
 
 
 def adds_float32(stmt: Stmt) -> bool:
@@ -62,9 +61,8 @@ class Planner:
     def _touches(self, site: Stmt) -> dict[Value, list[tuple[Stmt, Value | None]]]:
         """By root, with the pointer for those that a twin can follow."""
         found: dict[Value, list[tuple[Stmt, Value | None]]] = defaultdict(list)
-        labels = {stmt.attr(Recursion).label for stmt in site.walk() if stmt.op is ops.RECURSIVE}
         for stmt in site.walk():
-            if not stmt.blocks and not (stmt.op is ops.RECURSE and stmt.attr(Recursion).label in labels):
+            if not stmt.blocks and not (stmt.op is ops.CALL and stmt.args[0] not in site.free):
                 plain = stmt.op in (ops.LOAD, ops.STORE, *_ADDING)
                 factors = self.aliases.roots_of(stmt.args[1:] if stmt.op is MATMUL else ())
                 for root in frozenset().union(*self.aliases.effects(stmt)):

@@ -79,7 +79,7 @@ class Influence:
         self.makers: dict[Value, list[Stmt]] = defaultdict(list)  # what computes a node, rather than copying to it
         self.comparisons: list[Stmt] = []
         self.stmts: list[Stmt] = []
-        self._flows, self._loaded = Flows(), set[Value]()
+        self._flows, self._loaded, self._defined = Flows(), set[Value](), set[Value]()
         list(self._flows.of(owner))  # so that the calls of a recursion are known
         self._add_block(owner.body, ())
         if owner.op in ops.LOOPS:
@@ -120,7 +120,7 @@ class Influence:
                     self._link(stmt.args[:1], stmt.results)
             elif stmt.op is ops.CUSTOM:
                 self._compute(stmt, stmt.args, [*stmt.results, *(stmt.args[k] for k in stmt.attr(Rule).changes)])
-            elif stmt.blocks or stmt.op is ops.RECURSE:
+            elif stmt.blocks or stmt.op is ops.CALL:
                 self._add_control(stmt, guards)
             else:
                 self._add_memory(stmt, guards)
@@ -149,8 +149,9 @@ class Influence:
         own = stmt.args[:1] if stmt.op in (ops.IF, *ops.LOOPS) else ()
         own += stmt.body.params[1:2] if stmt.op is ops.WHILE else ()
         self._link(own, stmt.results)
-        if stmt.op is ops.RECURSE:
-            self._link(guards, (target for _, target in pairs[: len(stmt.args)]))
+        if stmt.op is ops.CALL and stmt.args[0] not in self._defined:  # a recursion goes on
+            self._link(guards, (target for _, target in pairs[: len(stmt.args) - 1]))
+        self._defined.update(stmt.results if stmt.op is ops.FUNCTION else ())
         for block in stmt.blocks:
             self._add_block(block, (*guards, *own))
         if stmt.op in ops.REGIONS:

@@ -20,7 +20,6 @@ from enzpy.compiler.analysis.searches.recurrences import Recurrences, State
 from enzpy.compiler.analysis.searches.steps import Steps
 from enzpy.compiler.analysis.searches.tolerances import Tolerances
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.attributes import Recursion
 from enzpy.compiler.ir.nodes import Stmt, Value, literal
 
 _SIGNED = (ops.LT, ops.LE, ops.COPYSIGN)  # the comparisons that have a gap
@@ -65,7 +64,7 @@ def _search(recurrences: Recurrences, state: State, steps: Steps) -> Search | No
     steering = [test for test in tests if test.result in steers and _seeks(test, state, moving, recurrences)]
     inner = [test for test in steering if test not in recurrences.exits]
     # A lone test that ends the loop does nothing else to it.
-    if not (inner or (steering and (len(steering if stepped else tests) > 1 or recurrences.loop.op is ops.RECURSIVE))):
+    if not (inner or (steering and (len(steering if stepped else tests) > 1 or recurrences.loop.op is ops.FUNCTION))):
         return None
     if stepped:
         is_sure = steps.must_vanish(state)
@@ -115,8 +114,8 @@ def _seeks(test: Stmt, state: State, moving: set[Value], recurrences: Recurrence
 
 def _follows_one_point(recurrences: Recurrences) -> bool:
     """A recursion that combines the results of its calls, as adaptive quadrature does, does not."""
-    if recurrences.loop.op is not ops.RECURSIVE:
+    if recurrences.loop.op is not ops.FUNCTION:
         return True
-    graph, label = recurrences.graph, recurrences.loop.attr(Recursion).label
-    calls = [stmt for stmt in graph.stmts if stmt.op is ops.RECURSE and stmt.attr(Recursion).label == label]
+    graph, itself = recurrences.graph, recurrences.loop.body.params[0]
+    calls = [stmt for stmt in graph.stmts if stmt.op is ops.CALL and stmt.args[0] is itself]
     return len(calls) < 2 or all(c.results and graph.data.onward(c.results).isdisjoint(graph.makers) for c in calls)

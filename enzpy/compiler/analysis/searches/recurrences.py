@@ -20,7 +20,7 @@ class Recurrences:
 
     def __init__(self, loop: Stmt, graph: Influence, varied: Collection[Value]) -> None:
         self.loop, self.graph, self.varied = loop, graph, varied
-        self.carried = loop.body.params[loop.op in ops.LOOPS :]
+        self.carried = loop.body.params[1:]
         lasting = graph.aliases.effects(loop).writes - graph.aliases.private_to(loop.body)
         self.variables = {x for x in (*graph.nodes(self.carried), *lasting) if holds_floats(x)}
         self.states: list[State] = []
@@ -62,7 +62,7 @@ class Recurrences:
     def exits(self) -> list[Stmt]:
         """The comparisons that say whether it goes on, by `break` or by a flag. In a recursion any may."""
         graph = self.graph
-        if self.loop.op is ops.RECURSIVE:
+        if self.loop.op is ops.FUNCTION:
             return graph.comparisons
         deciding = graph.all.back(x for state in self.states for x in state)
         flags = [x for x in graph.nodes(self.carried) if (x.type.element or x.type) is BOOL and x in deciding]

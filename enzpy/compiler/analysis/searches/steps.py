@@ -57,7 +57,7 @@ class Steps:
         sources = graph.data.back(recurrences.increments(state) or ())
         lengths = {x for other in recurrences.states if not sources.isdisjoint(other) for x in other}
         sizes = graph.data.onward(lengths, lambda x: x not in state)
-        if self.loop.op is ops.RECURSIVE or any(sizes.intersection(test.args) for test in recurrences.exits):
+        if self.loop.op is ops.FUNCTION or any(sizes.intersection(test.args) for test in recurrences.exits):
             return True
         if recurrences.choosers(lengths):
             return False

@@ -22,7 +22,7 @@ from enzpy.compiler.llvm import ALREADY_OPTIMISED
 _DATA, _SHAPE, _STRIDES = 16, 32, 40  # in NumPy's array object
 _C_CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400
 _SPEC = "{ ptr" + ", i32" * 9 + " }"  # `%ArraySpec` in `runtime/support/python.ll`
-_LONG_RUNNING = frozenset((*ops.LOOPS, ops.RECURSIVE, *MATRIX_OPS))
+_LONG_RUNNING = frozenset((*ops.LOOPS, ops.FUNCTION, *MATRIX_OPS))
 Signature = Sequence[tuple[Parameter, Sequence[Value]]]
 
 

@@ -36,11 +36,11 @@ class Lifetimes:
                 self._scan(nested, lanes=stmt.loop.lanes or lanes)
 
     def trimmed_after(self, owner: Stmt) -> list[int]:
-        """The lists to trim each time the body of a loop or recursion ends."""
+        """The lists to trim each time the body of a loop or function ends."""
         if owner.body.ops.isdisjoint((ops.ALLOC, ops.NEW_STACK)):
             return []
         made = {result for stmt in owner.body.walk() for result in stmt.results if result in self.lists}
         pointed_to = {root for root in made if self.lists[root]}
-        # A recursive call may allocate what its caller's caller keeps.
-        contained = ops.RECURSE not in owner.ops and pointed_to and pointed_to <= self.aliases.private_to(owner.body)
+        # A callee may allocate what its caller's caller keeps.
+        contained = ops.CALL not in owner.ops and pointed_to and pointed_to <= self.aliases.private_to(owner.body)
         return [0] * bool(made - pointed_to) + [1] * bool(contained)

@@ -15,7 +15,7 @@ _LONGEST_FINISHED = 150  # statements in a loop
 def needs_loop_passes(function: Function) -> bool:
     present = function.body.ops
     # LLVM keeps the top of a stack in a register, and makes one call for a sine and a cosine.
-    if ops.RECURSIVE in present or ops.PUSH in present or {ops.SIN, ops.COS} <= present:
+    if ops.FUNCTION in present or ops.PUSH in present or {ops.SIN, ops.COS} <= present:
         return True
     return not _is_finished(function.body, in_lanes=False)
 

@@ -1,11 +1,12 @@
-"""Lowers the ops that depend on the CPU's runtime: memory, failures, calls into Python, recursion and split mode.
+"""Lowers the ops that depend on the CPU's runtime: memory, failures, calls into Python, functions and split mode.
 
 Generated functions take a frame (see `runtime/support/layout.ll`) and return a status: 0, FAILED or RAISED.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from enzpy.compiler.analysis.lanes import Lanes
@@ -18,10 +19,11 @@ from enzpy.compiler.backend.cpu.vector.lanes import LaneLoop
 from enzpy.compiler.backend.lowering import Lowering, Program
 from enzpy.compiler.backend.text import Code, Module, llvm_type
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.attributes import Callback, Failure, Recursion
+from enzpy.compiler.ir.attributes import Callback, Failure
+from enzpy.compiler.ir.calls import is_shared
 from enzpy.compiler.ir.linear import linear
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value
-from enzpy.compiler.ir.types import BOOL, F32, F64, MAX_EXTENT, Type
+from enzpy.compiler.ir.types import BOOL, CODE, F32, F64, INT, MAX_EXTENT, Type
 from enzpy.errors import Span
 
 FAILED, RAISED = 1, 2  # the frame holds a failure; a Python exception is set
@@ -42,6 +44,18 @@ def formats(values: Sequence[Value]) -> str:
     return "".join({F64: "d", F32: "f4x", BOOL: "?7x"}.get(value.type, "q") for value in values)
 
 
+@dataclass
+class _Defined:
+    symbol: str
+    outer: list[Value]  # what it takes after its arguments
+    span: Span | None
+    requests: range | None = None  # those of a shared function, which also takes what to add to their numbers
+
+
+def _anchors(span: Span | None) -> list[tuple[int, int]]:
+    return [place.anchor for place in span.chain() if place.anchor] if span else []
+
+
 class CpuProgram(Program):
     def __init__(self, function: Function) -> None:
         super().__init__(function)
@@ -52,13 +66,21 @@ class CpuProgram(Program):
             f'nounwind "prefer-vector-width"="{host.vector_bits}" "min-legal-vector-width"="{host.vector_bits}"'
         )
         self.requests: list[Any] = []
-        self.recursions: dict[object, tuple[str, list[Value]]] = {}  # each one's symbol, and the outer values it takes
+        self.functions: dict[Value, _Defined] = {}
 
     def request(self, what: Sequence[Any], args: Sequence[Value], results: Sequence[Value], span: Span | None) -> int:
         """Number something that the runtime may be asked to do."""
-        anchors = [place.anchor for place in span.chain() if place.anchor] if span else []
+        anchors = _anchors(span)
         self.requests.append({"what": what, "args": formats(args), "results": formats(results), "where": anchors})
         return len(self.requests) - 1
+
+    def repeat_requests(self, numbers: range, first: Span | None, call: Span | None) -> int:
+        """For one call of a shared function, so that an error names it and not the `first`. Returns the shift."""
+        old, new, shift = _anchors(first), _anchors(call), len(self.requests) - numbers.start
+        for request in self.requests[numbers.start : numbers.stop]:
+            own = request["where"][: len(request["where"]) - len(old)]
+            self.requests.append(request | {"where": own + new} if own + old == request["where"] else request)
+        return shift
 
 
 class CpuLowering(Lowering):
@@ -67,6 +89,21 @@ class CpuLowering(Lowering):
     def __init__(self, program: CpuProgram, module: Module) -> None:
         super().__init__(program, module)
         self.returns = "i32"  # or a structure that begins with the status
+        self.shift: list[Value] = []  # within a shared function: what its caller adds to the number of each request
+
+    def nested(self, shift: list[Value]) -> CpuLowering:
+        """For another function of the module."""
+        lowering = CpuLowering(self.program, self.module)
+        lowering.shift = shift
+        return lowering
+
+    def needed_for(self, free: Iterable[Value]) -> list[Value]:
+        """What to give a function of the module whose code uses these values."""
+        used = (self.program.functions[value].outer if value.type is CODE else [value] for value in free)
+        return list(dict.fromkeys(value for values in (*used, self.shift) for value in values))
+
+    def shifted(self, number: int) -> str:
+        return self.code.let(f"add i64 {self[self.shift[0]]}, {number}") if self.shift else str(number)
 
     def math(self, code: Code, name: str, type_: str, args: Sequence[str]) -> str:
         if self.program.math.provides(name):
@@ -107,7 +144,7 @@ class CpuLowering(Lowering):
     def fail(self, failure: Failure, details: Sequence[Value], span: Span | None) -> None:
         code, details = self.code, details[:MOST_DETAILS]
         number = self.program.request(("fail", failure.exception, failure.message), details, (), span)
-        code.do(f"store i64 {number}, ptr {code.at('%frame', FAILURE)}")
+        code.do(f"store i64 {self.shifted(number)}, ptr {code.at('%frame', FAILURE)}")
         self.put(code.at("%frame", DETAILS), details)
         self.leave(FAILED)
 
@@ -124,7 +161,7 @@ class CpuLowering(Lowering):
         slots = code.slot(f"[{max(len(stmt.args), len(stmt.results), 1)} x i64]", "exchange")
         self.put(slots, stmt.args)
         number = self.program.request(stmt.attr(Callback).request, stmt.args, stmt.results, stmt.span)
-        question = ("i64", str(number)), ("ptr", slots), ("i64", str(8 * len(stmt.args)))
+        question = ("i64", self.shifted(number)), ("ptr", slots), ("i64", str(8 * len(stmt.args)))
         self.leave_unless_zero(code.call("i32", "enzpy_call_python", _FRAME, *question), RAISED)
         self.take(slots, stmt.results)
 
@@ -236,8 +273,8 @@ class CpuLowering(Lowering):
         self.names[stmt.result] = self.code.call("i64", "enzpy_threads")
 
     def run_tasks(self, loop: Stmt) -> None:
-        code, outer, symbol = self.code, list(loop.body.free), self.module.symbol("task")
-        type(self)(self.program, self.module).define_task(symbol, loop, outer)
+        code, outer, symbol = self.code, self.needed_for(loop.body.free), self.module.symbol("task")
+        self.nested(self.shift).define_task(symbol, loop, outer)
         given = code.slot(f"[{len(outer)} x i64]", "given")
         self.put(given, outer)
         status = code.call("i32", "enzpy_parallel", _FRAME, ("ptr", symbol), ("ptr", given), self.typed(loop.args[0]))
@@ -259,8 +296,7 @@ class CpuLowering(Lowering):
         return [self[result] for result in block.results]
 
     def in_pieces(self, stmts: Sequence[Stmt], results: Sequence[Value]) -> None:
-        # A recursive call passes on values that a piece would not be given.
-        for part in stmts if self.program.recursions else pieces(stmts, results):
+        for part in pieces(stmts, results):
             if isinstance(part, Stmt):
                 self.statements([part])
             else:
@@ -271,7 +307,7 @@ class CpuLowering(Lowering):
         on_stack = [s for s in piece.stmts if s.op is ops.ALLOC and s.result not in self.program.lifetimes.lists]
         self.statements(on_stack)
         piece = piece.with_stmts([stmt for stmt in piece.stmts if stmt not in on_stack])
-        callee, symbol, outer = CpuLowering(self.program, self.module), self.module.symbol("piece"), list(piece.free)
+        callee, symbol, outer = self.nested(self.shift), self.module.symbol("piece"), self.needed_for(piece.free)
         params = callee.begin_function(outer, piece.results)
         callee.statements(piece.stmts)
         callee.end_function(f"{symbol}({params}) noinline", piece.results)
@@ -299,23 +335,22 @@ class CpuLowering(Lowering):
         for k, result in enumerate(results, 1):
             self.names[result] = code.let(f"extractvalue {returns} {packed}, {k}", result.name)
 
-    # Recursion.
+    # The functions of the IR.
 
-    def lower_recursive(self, stmt: Stmt) -> None:
-        program, body = self.program, stmt.body
-        called = (program.recursions.get(call.attr(Recursion).label) for call in body.walk() if call.op is ops.RECURSE)
-        outer = list({**body.free, **{value: None for known in called if known for value in known[1]}})
-        symbol = self.module.symbol("recursion")
-        program.recursions[stmt.attr(Recursion).label] = (symbol, outer)
-        type(self)(program, self.module).define_recursion(symbol, stmt, outer)
-        self.lower_recurse(stmt)
-        del program.recursions[stmt.attr(Recursion).label]
+    def lower_function(self, stmt: Stmt) -> None:
+        program, symbol = self.program, self.module.symbol(stmt.result.name or "function")
+        defined = _Defined(symbol, self.needed_for(stmt.free), stmt.span)
+        program.functions[stmt.result] = program.functions[stmt.body.params[0]] = defined
+        shift, start = [Value(INT, "shift")] * is_shared(stmt), len(program.requests)
+        self.nested(shift or self.shift).define_function(symbol, stmt, [*defined.outer, *shift])
+        defined.requests = range(start, len(program.requests)) if shift else None
 
-    def define_recursion(self, symbol: str, stmt: Stmt, outer: Sequence[Value]) -> None:
+    def define_function(self, symbol: str, stmt: Stmt, outer: Sequence[Value]) -> None:
         code, body = self.code, stmt.body
-        params = self.begin_function([*body.params, *outer], body.results)
-        here, limit = code.call("ptr", "llvm.stacksave.p0"), code.let("load ptr, ptr %frame")
-        self.require(code.let(f"icmp ugt ptr {here}, {limit}"), _TOO_DEEP, (), stmt.span)
+        params = self.begin_function([*body.params[1:], *outer], body.results)
+        if not is_shared(stmt):
+            here, limit = code.call("ptr", "llvm.stacksave.p0"), code.let("load ptr, ptr %frame")
+            self.require(code.let(f"icmp ugt ptr {here}, {limit}"), _TOO_DEEP, (), stmt.span)
         if _branches_out(body):
             counter = code.at("%frame", _CALLS)
             calls = code.let(f"add i64 {code.let(f'load i64, ptr {counter}')}, 1")
@@ -325,11 +360,16 @@ class CpuLowering(Lowering):
         self.block(body)
         self.release(marks, body)
         # Were a tail call made a loop, runaway recursion would never end.
-        self.end_function(f'{symbol}({params}) "disable-tail-calls"="true"', body.results)
+        traits = "noinline" if is_shared(stmt) else '"disable-tail-calls"="true"'
+        self.end_function(f"{symbol}({params}) {traits}", body.results)
 
-    def lower_recurse(self, stmt: Stmt) -> None:
-        symbol, outer = self.program.recursions[stmt.attr(Recursion).label]
-        self.call_function(symbol, [*stmt.args, *outer], stmt.results)
+    def lower_call(self, stmt: Stmt) -> None:
+        callee = self.program.functions[stmt.args[0]]
+        args = [*stmt.args[1:], *callee.outer]
+        if callee.requests is not None:
+            args.append(shift := Value(INT))
+            self.names[shift] = self.shifted(self.program.repeat_requests(callee.requests, callee.span, stmt.span))
+        self.call_function(callee.symbol, args, stmt.results)
 
     # Whole passes. Each leaves its results in the slots at `%results`.
 
@@ -368,13 +408,11 @@ def _ends_with_memory(loop: Stmt) -> bool:
 
 def _branches_out(body: Block) -> bool:
     """Whether a recursion may make more calls than the stack is deep."""
-    sites = [
-        stmt for stmt in body.walk() if stmt.op is ops.RECURSE or (stmt.op in ops.LOOPS and ops.RECURSE in stmt.ops)
-    ]
+    sites = [stmt for stmt in body.walk() if stmt.op is ops.CALL or (stmt.op in ops.LOOPS and ops.CALL in stmt.ops)]
     return len(sites) > 1
 
 
 def _height(stmt: Stmt) -> int:
     """How deeply loops are nested in it, itself included."""
     inner = (_height(nested) for block in stmt.blocks for nested in block.stmts if nested.blocks)
-    return (stmt.op in ops.LOOPS or stmt.op is ops.RECURSIVE) + max(inner, default=0)
+    return (stmt.op in ops.LOOPS or stmt.op is ops.FUNCTION) + max(inner, default=0)

@@ -127,7 +127,7 @@ def _may_fail(stmt: Stmt) -> bool:
 
 
 def _only_on_cpu(stmt: Stmt) -> CompileError:
-    if stmt.op in (ops.RECURSIVE, ops.RECURSE):
+    if stmt.op in (ops.FUNCTION, ops.CALL):
         return CompileError("a kernel on the GPU cannot be recursive", stmt.span, "write the recursion as a loop")
     if stmt.op is ops.CALLBACK:
         problem = "Python cannot be called from a kernel on the GPU, nor be handed an array that is there"

@@ -1,13 +1,14 @@
-"""Notices that a function calls itself, and then traces it once, as a `recursive` statement."""
+"""Notices that a function calls itself, and then traces it once, as a function of the IR."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from enzpy.compiler.frontend.flow.control import Path, assign_built, at_end_of, trace_path
+from enzpy.compiler.frontend.flow.helpers import Body, trace_call
 from enzpy.compiler.frontend.flow.joins import join, layout_of
 from enzpy.compiler.frontend.flow.layouts import NOTHING, Conflict, JoinPoint, Layout, flatten, same
 from enzpy.compiler.frontend.flow.loops import flatten_cells, refuse_conflicts, widen
@@ -27,15 +28,15 @@ from enzpy.compiler.frontend.values.objects import (
 from enzpy.compiler.frontend.values.tracer import Retrace, Tracer
 from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.attributes import Failure, Recursion
+from enzpy.compiler.ir.attributes import Callee, Failure
 from enzpy.compiler.ir.builder import Kind
 from enzpy.compiler.ir.nodes import Block, Value, zero
+from enzpy.compiler.ir.types import CODE
 from enzpy.errors import CompileError
 
 MOST_NESTED_CALLS = 200
 _MOST_ATTEMPTS = 24
 _ENDLESS = Failure("RecursionError", "maximum recursion depth exceeded")
-Body = Callable[[Mapping[str, Object]], Object]
 
 
 @dataclass
@@ -47,16 +48,18 @@ class _Recursion:
     arguments: dict[str, Layout]
     result: Layout = field(default_factory=lambda: NOTHING)
     cells: dict[Cell, Layout] = field(default_factory=dict)  # the outer cells that it assigns
-    label: object = field(default_factory=object)
+    itself: Value = field(default_factory=lambda: Value(CODE))  # its name within its body
     widened: bool = False
 
     def holes(self, own: list[Layout]) -> list[Value]:
         return [hole for layout in (*own, *self.cells.values()) for hole in layout.holes()]
 
-    def call(self, t: Tracer, op: ops.Op, arguments: Mapping[str, Object], blocks: tuple[Block, ...] = ()) -> Object:
+    def call(self, t: Tracer, arguments: Mapping[str, Object], body: Block | None = None) -> Object:
+        """The first call comes with the body."""
         args = [ir for name, layout in self.arguments.items() for ir in flatten(t, layout, arguments[name])]
-        results = self.holes([self.result])
-        t.b.add_stmt(op, [*args, *flatten_cells(t, self.cells)], results, blocks, Recursion(self.label))
+        args += flatten_cells(t, self.cells)
+        name = t.b.add_stmt(ops.FUNCTION, (), [self.itself.like()], [body], Callee())[0] if body else self.itself
+        results = t.b.add_stmt(ops.CALL, [name, *args], self.holes([self.result]))
         if self.result == NOTHING:
             t.fail(_ENDLESS)
         parts = iter(results)
@@ -103,7 +106,7 @@ def activate(t: Tracer, function: Function, arguments: Mapping[str, Object], bod
             return _recurse(t, outer.recursion, arguments)
     with nested(t, activation):
         recursive = t.hints.recursive and _portable(signature) in t.hints.recursive
-        return _outline_call(t, activation, arguments, body) if recursive else body(arguments)
+        return _outline_call(t, activation, arguments, body) if recursive else trace_call(t, function, arguments, body)
 
 
 @contextmanager
@@ -163,7 +166,7 @@ def _recurse(t: Tracer, recursion: _Recursion, arguments: Mapping[str, Object]) 
         if cell.born < join_point.clock and cell not in recursion.cells and not same(before, cell.value):
             recursion.cells[cell] = recursion.fit(t, layout_of(t, before, join_point), cell.value)
             recursion.widened = True
-    return recursion.call(t, ops.RECURSE, arguments)
+    return recursion.call(t, arguments)
 
 
 def _outline_call(t: Tracer, activation: _Activation, arguments: Mapping[str, Object], body: Body) -> Object:
@@ -172,7 +175,7 @@ def _outline_call(t: Tracer, activation: _Activation, arguments: Mapping[str, Ob
     recursion = _Recursion(
         join_point, t.depth, {name: layout_of(t, value, join_point) for name, value in arguments.items()}
     )
-    activation.recursion = recursion
+    activation.recursion, recursion.itself.name = recursion, activation.function.name.strip("<>")
     for _ in range(_MOST_ATTEMPTS):
         recursion.widened = False
         path = _trace_body(t, recursion, body, result)
@@ -191,14 +194,14 @@ def _outline_call(t: Tracer, activation: _Activation, arguments: Mapping[str, Ob
         yielded = at_end_of(
             t, path, lambda: [*flatten(t, recursion.result, result.value), *flatten_cells(t, recursion.cells)]
         )
-    return recursion.call(t, ops.RECURSIVE, arguments, (path.scope.block(yielded),))
+    return recursion.call(t, arguments, path.scope.block(yielded))
 
 
 def _trace_body(t: Tracer, recursion: _Recursion, body: Body, result: Cell) -> Path:
-    scope = t.b.open(Kind.SEALED, recursion.holes(list(recursion.arguments.values())))
+    scope = t.b.open(Kind.SEALED, [recursion.itself, *recursion.holes(list(recursion.arguments.values()))])
 
     def run() -> None:
-        parts = iter(scope.params)
+        parts = iter(scope.params[1:])
         arguments = {name: layout.build(t, parts) for name, layout in recursion.arguments.items()}
         assign_built(t, recursion.cells, parts)
         t.assign(result, body(arguments))

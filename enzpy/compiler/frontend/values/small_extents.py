@@ -12,6 +12,7 @@ import numpy as np
 
 from enzpy.compiler.frontend.values.tracer import Tracer
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.calls import is_shared
 from enzpy.compiler.ir.maps import fills
 from enzpy.compiler.ir.matrices import MATRIX_OPS
 from enzpy.compiler.ir.nodes import Block, Value
@@ -41,7 +42,7 @@ def _has_array_code_in_a_loop(block: Block, depth: float, rolled: Container[Valu
                 return True
         elif not stmt.loop.grid:
             is_rolled = stmt.op in ops.LOOPS and stmt.body.params[0] in rolled
-            inner = depth + (0.5 if is_rolled else stmt.op in (*ops.LOOPS, ops.RECURSIVE))
+            inner = depth + (0.5 if is_rolled else stmt.op in (*ops.LOOPS, ops.FUNCTION) and not is_shared(stmt))
             if any(_has_array_code_in_a_loop(nested, inner, rolled) for nested in stmt.blocks):
                 return True
     return False

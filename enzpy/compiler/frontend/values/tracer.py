@@ -62,10 +62,22 @@ class Parting(NamedTuple):
 
 
 @dataclass
+class Helper:
+    """What is known of the calls of a function. See `flow/helpers.py`."""
+
+    is_shared: bool = False
+    # For each form of its arguments: the literals of the first call, and the positions of those that others change.
+    literals: dict[Hashable, list[str]] = field(default_factory=dict)
+    varying: dict[Hashable, set[int]] = field(default_factory=dict)
+
+
+@dataclass
 class Hints:
     """What earlier attempts at one job have shown."""
 
     recursive: set[object] = field(default_factory=set)  # the calls that cannot be inlined
+    helpers: dict[Hashable, Helper] = field(default_factory=dict)
+    shares_helpers: bool = True
     # Which captured integers are compiled in: "none", those that are "globals", or "all".
     fixed_integers: str = "globals"
     # An int in a structure is differentiated when its shadow is a float, but for these, which are needed as ints.
@@ -96,6 +108,13 @@ class Hints:
             self.zero_dimensional = True
             raise Retrace
 
+    def about_helpers(self) -> int:
+        """A number that grows with what is known of the shared ones, and is 0 if there are none."""
+        return (
+            sum(1 + sum(map(len, x.varying.values())) for x in self.helpers.values() if x.is_shared)
+            * self.shares_helpers
+        )
+
     def about_sharing(self) -> int:
         """A number that grows with each such lesson."""
         return len(self.single_objects) + sum(1 + len(pairs) for pairs in self.overlaps.values())
@@ -118,6 +137,10 @@ class Tracer:
         self.clock = 0
         self.nodes = 0  # how many statements and expressions have been traced
         self.activations: list[Any] = []
+        # See `flow/helpers.py`: the weights of each helper's copies, its functions, and the scopes of those.
+        self.inlined: dict[Hashable, list[int]] = {}
+        self.shared: dict[Hashable, list[Any]] = {}
+        self.shared_scopes: set[Scope] = set()
         # Of the derivatives around the present code, outermost first. None for one that does not look into it.
         self.modes: tuple[str | None, ...] = ()
         self.inert = False  # within an `inactive` function

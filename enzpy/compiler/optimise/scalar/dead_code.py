@@ -8,11 +8,9 @@ from collections.abc import Sequence
 from enzpy.compiler.analysis.aliases import Aliases
 from enzpy.compiler.analysis.flow import Flows, reachable
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.attributes import Recursion
 from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value
 
 _FIXED_SIGNATURES = (ops.REVERSE, ops.FORWARD, ops.CUSTOM)
-_ONLY_COPY_OPERANDS = (ops.RECURSIVE, ops.RECURSE)
 
 
 def drop_dead_code(function: Function) -> Function:
@@ -25,8 +23,6 @@ class _Liveness:
     def __init__(self, function: Function) -> None:
         self.function, self.aliases, self.flows = function, Aliases(function), Flows()
         self.needs: dict[object, list[object]] = defaultdict(list)
-        self.recursions: dict[object, Stmt] = {}  # by label, which the copies of one share: the latest so far
-        self.wholes: dict[Stmt, Stmt] = {}  # the recursion that each call belongs to
         body = function.body
         visible = [param for param in body.params if param not in function.discarded]
         self.wanted: list[object] = [*body.results, *self.memory([*body.results, *visible])]
@@ -63,7 +59,7 @@ class _Liveness:
             results = [result for block in stmt.blocks for result in block.results]
             shadows = stmt.blocks[1].params if stmt.op is ops.CUSTOM else ()
             return [*stmt.args, *results, *self.memory([*results, *shadows])]
-        return () if stmt.op in _ONLY_COPY_OPERANDS else stmt.args[:1] if stmt.op is ops.PUSH else stmt.args
+        return stmt.args[:1] if stmt.op in (ops.PUSH, ops.CALL) else stmt.args
 
     def note_effects(self, stmt: Stmt) -> None:
         needs, op = self.needs, stmt.op
@@ -74,13 +70,11 @@ class _Liveness:
             return
         if op.observable:
             self.wanted.append(stmt)
-        if op is ops.RECURSIVE:
-            self.wholes[stmt] = self.recursions[stmt.attr(Recursion).label] = stmt
-        elif op is ops.RECURSE:
-            self.wholes[stmt] = whole = self.recursions[stmt.attr(Recursion).label]
-            needs[whole].append(stmt)
-            for result, outermost in zip(stmt.results, whole.results, strict=True):
-                needs[result].append(outermost)
+        if op is ops.CALL:  # all the calls of a function live or die with it, and keep the same results
+            function = self.aliases.functions[stmt.args[0]]
+            needs[function].append(stmt)
+            for k, result in enumerate(stmt.results):
+                needs[result].append((function, k))
         if op is not ops.ACCUMULATE:
             needs[stmt] += self.memory(ops.pointers_read(stmt))
         for memory in self.memory(ops.pointers_written(stmt)):
@@ -101,11 +95,11 @@ class _Liveness:
             ]
         )
 
-    def kept(self, values: Sequence[Value], judges: Sequence[Value]) -> tuple[Value, ...]:
+    def kept(self, values: Sequence[Value], judges: Sequence[object]) -> tuple[Value, ...]:
         return tuple(value for value, judge in zip(values, judges, strict=True) if judge in self.live)
 
     def stmt(self, stmt: Stmt) -> Stmt:
-        op, kept, whole = stmt.op, self.kept, self.wholes.get(stmt)
+        op, kept = stmt.op, self.kept
         if op is ops.PUSH:
             return stmt.replace(args=(stmt.args[0], *kept(stmt.args[1:], self.flows.slots(stmt))))
         if op is ops.POP:
@@ -119,8 +113,12 @@ class _Liveness:
             body = Block((counter, *kept(carried, carried)), stmt.body.stmts, kept(stmt.body.results, carried))
             args = (stmt.args[0], *kept(stmt.args[1:], carried))
             return stmt.replace(args=args, results=kept(stmt.results, carried), blocks=(body,))
-        if whole is not None:
-            params, returned = whole.body.params, whole.results
-            blocks = tuple(Block(kept(b.params, params), b.stmts, kept(b.results, returned)) for b in stmt.blocks)
-            return stmt.replace(args=kept(stmt.args, params), results=kept(stmt.results, returned), blocks=blocks)
+        if op in (ops.FUNCTION, ops.CALL):
+            function = self.aliases.functions[(stmt.args or stmt.results)[0]]
+            params = [function, *function.body.params[1:]]
+            returned = [(function, k) for k in range(len(function.body.results))]
+            if op is ops.CALL:
+                return stmt.replace(args=kept(stmt.args, params), results=kept(stmt.results, returned))
+            body = Block(kept(stmt.body.params, params), stmt.body.stmts, kept(stmt.body.results, returned))
+            return stmt.replace(blocks=(body,))
         return stmt

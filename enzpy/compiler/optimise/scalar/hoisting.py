@@ -31,7 +31,7 @@ def hoist_loads(function: Function) -> Function:
 
 def _must_keep_order(body: Block) -> bool:
     """Whether the body does something that a failure in a later iteration must not come before."""
-    return ops.RECURSE in body.ops or any(map(ops.keeps_order, body.walk()))
+    return ops.CALL in body.ops or any(map(ops.keeps_order, body.walk()))
 
 
 class _CheckHoister(Rewriter):

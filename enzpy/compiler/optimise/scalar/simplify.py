@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.attributes import Recursion
 from enzpy.compiler.ir.linear import Linear, linear
 from enzpy.compiler.ir.nodes import FALSE, TRUE, Block, Const, Function, Stmt, Value, const, literal
 from enzpy.compiler.ir.rewriter import Rewriter
@@ -30,8 +29,6 @@ class Simplifier(Rewriter):
             arms = zip(*(self.inline(arm) for arm in stmt.blocks), strict=True)
             self.b.span = stmt.span
             return [self.b.select(self[stmt.args[0]], x, y) for x, y in arms]
-        if stmt.op is ops.RECURSIVE and not any(_calls_itself(stmt, nested) for nested in stmt.walk()):
-            return self.inline(stmt.body, self.values(stmt.args))
         return super().copy(stmt)
 
     def loop(self, stmt: Stmt) -> Sequence[Value]:
@@ -115,12 +112,8 @@ def _is_cheap(arm: Block) -> bool:
     return all(stmt.op.pure for stmt in arm.stmts) and sum(stmt.op.cost for stmt in arm.stmts) <= _SPECULATED_COST
 
 
-def _calls_itself(whole: Stmt, stmt: Stmt) -> bool:
-    return stmt.op is ops.RECURSE and stmt.attr(Recursion).label is whole.attr(Recursion).label
-
-
 def _worth_unrolling(trips: int | None, body: Block) -> bool:
-    if trips is None or trips > _UNROLLED_TRIPS or ops.RECURSIVE in body.ops:
+    if trips is None or trips > _UNROLLED_TRIPS or ops.FUNCTION in body.ops:
         return False
     loops = [stmt for stmt in body.walk() if stmt.op in ops.LOOPS]
     small = all((literal(loop.args[0]) or _UNROLLED_TRIPS + 1) <= _UNROLLED_TRIPS for loop in loops)

@@ -54,7 +54,7 @@ def _move_for(branch: Stmt, later: Sequence[Stmt], aliases: Aliases) -> _Move | 
             zeros.update(stmt.results)
         elif ready and stmt.op.pure and zeros.isdisjoint(stmt.args):
             ahead.append(stmt)
-        elif any(op.observable for op in stmt.ops):
+        elif any(op.observable for op in aliases.functions.ops_of(stmt)):
             break
         else:
             unavailable.update(stmt.results)

@@ -21,7 +21,7 @@ _LEAST_SAVED = 4  # strong products, beyond one for each result that must be tes
 
 
 def speculate_products(function: Function) -> Function:
-    repeated = (stmt for stmt in function.body.walk() if stmt.op in (*ops.LOOPS, ops.RECURSIVE))
+    repeated = (stmt for stmt in function.body.walk() if stmt.op in (*ops.LOOPS, ops.FUNCTION))
     blocks = {block for loop in repeated if ops.STRONG_MUL in loop.ops for stmt in loop.walk() for block in stmt.blocks}
     if function.on_device:  # a sum over threads must stay one chain of additions
         sums = (stmt for stmt in function.body.walk() if stmt.loop.parallel and stmt.results)
