@@ -57,6 +57,14 @@ def test_the_code_does_not_grow_with_the_calls():
     check(chain_of(12))
 
 
+def test_a_vast_tree_of_calls_is_refused():
+    names = {"f0": smoothed}
+    for k in range(1, 31):
+        exec(f"def f{k}(u, rate):\n    return f{k - 1}(f{k - 1}(u, rate), rate)", names)
+    with pytest.raises(CompileError, match="too large to compile"):
+        jvp(names["f30"], (X, 0.1), (X, 0.0))
+
+
 def mix(target, source, k):
     for i in range(len(target)):
         target[i] = math.sin(target[i] * source[i - k])

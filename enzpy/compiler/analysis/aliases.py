@@ -96,7 +96,7 @@ class Aliases:
         for stmt in self.function.body.walk() if shared else ():
             if stmt in shared:
                 takers.append((stmt, stmt.body.params, rows[stmt]))
-            elif stmt.op is ops.CALL and (function := self.functions[stmt.args[0]]) in shared:
+            elif stmt.op is ops.CALL and (function := self.functions.get(stmt.args[0])) and function in shared:
                 rows[function].append(stmt.args)
                 takers.append((stmt, stmt.results, [function.body.results]))
             elif stmt.op is ops.PUSH:

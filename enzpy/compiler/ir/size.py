@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import Block, Function, Stmt
+from enzpy.compiler.ir.calls import is_shared
+from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value
 from enzpy.errors import CompileError, Span
 
 MOST_OPERATIONS = 100_000
@@ -74,4 +75,22 @@ def refuse_too_long(function: Function) -> Function:
     """For a function that is not yet optimised. Many of its loops will go, so each statement counts for one."""
     if sum(1 for _ in function.body.walk()) > MOST_OPERATIONS * _SLACK_UNOPTIMISED:
         raise TooLarge((stmt.span, 1) for stmt in function.body.walk())
+    if ops.CALL in function.body.ops:
+        _refuse_too_many_calls(function.body)
     return function
+
+
+def _refuse_too_many_calls(body: Block) -> None:
+    """Shared functions are compiled once, but the analysis of derivatives and the table of errors follow every call."""
+    sizes: dict[Value, int] = {}
+
+    def written_out(block: Block) -> Iterator[tuple[Span | None, int]]:
+        for stmt in block.stmts:
+            inner = (pair for nested in stmt.blocks for pair in written_out(nested))
+            if is_shared(stmt):
+                sizes[stmt.result] = sum(size for _, size in inner)
+            else:
+                yield from ((stmt.span, sizes.get(stmt.args[0], 1) if stmt.op is ops.CALL else 1), *inner)
+
+    if sum(size for _, size in written_out(body)) > MOST_VALUES:
+        raise TooLarge(written_out(body))
