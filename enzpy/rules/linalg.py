@@ -9,8 +9,8 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.attributes import Multiplication, Options, Routine
+from enzpy.compiler.ir import ops, routines
+from enzpy.compiler.ir.attributes import MatrixFunction, Multiplication, Options, Routine
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.matrices import MATMUL, Element, Matrix, System, compute, multiply, output_count
 from enzpy.compiler.ir.nodes import ONE, ZERO, Stmt, Value, const
@@ -51,7 +51,8 @@ class Call:
 
 def state_rule(call: Call) -> None:
     """Put the steps of the statement's derivative in the call's map."""
-    _RULES["matmul" if call.stmt.op is MATMUL else call.stmt.attr(Routine).function](call.map.b, call)
+    rule = _matmul if call.stmt.op is MATMUL else _RULES[call.stmt.attr(Routine).function]
+    rule(call.map.b, call)
 
 
 def _matmul(b: Builder, call: Call) -> None:
@@ -100,7 +101,7 @@ def _slogdet(b: Builder, call: Call) -> None:
 def _det(b: Builder, call: Call) -> None:
     matrix, *factors = call.primals(1, 2, 3)
     cofactors = Matrix.new(b, F64, *matrix.shape)
-    compute(b, "cofactors", [cofactors], [matrix, *factors])
+    compute(b, routines.COFACTORS, [cofactors], [matrix, *factors])
     call.output(0, call.change(1).dot(lambda i, j: b.load(cofactors.at(i, j))))
 
 
@@ -237,7 +238,17 @@ def _pinv(b: Builder, call: Call) -> None:
     call.output(0, outside + (near.T - near - multiply(b, inverse, a) @ near.T - outside @ a) @ inverse)
 
 
-_RULES: dict[str, Callable[[Builder, Call], None]] = {
-    rule.__name__.lstrip("_"): rule
-    for rule in (_matmul, _solve, _substitute, _plu, _det, _cofactors, _slogdet, _cholesky, _eigh, _svd, _qr, _pinv)
-} | {"eighr": _eigh}
+_RULES: dict[MatrixFunction, Callable[[Builder, Call], None]] = {
+    routines.PLU: _plu,
+    routines.SOLVE: _solve,
+    routines.SUBSTITUTE: _substitute,
+    routines.DET: _det,
+    routines.COFACTORS: _cofactors,
+    routines.SLOGDET: _slogdet,
+    routines.CHOLESKY: _cholesky,
+    routines.EIGH: _eigh,
+    routines.EIGHR: _eigh,
+    routines.SVD: _svd,
+    routines.QR: _qr,
+    routines.PINV: _pinv,
+}

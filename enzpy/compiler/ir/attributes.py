@@ -280,15 +280,27 @@ class Multiplication(Attributes):
         return any(self.product.absorbing)
 
 
+class MatrixFunction(NamedTuple):
+    """See `routines.py`. Its operands are matrices, here by their names."""
+
+    name: str
+    outputs: tuple[str, ...]
+    inputs: tuple[str, ...]
+    inactive: bool = False
+
+
 @dataclass(frozen=True)
 class Routine(Attributes):
     """A function of whole matrices, which fills new memory."""
 
-    function: str
+    function: MatrixFunction
     options: Options
     reads: Positions = ()
     writes: Positions = ()
-    inactive: bool = False
+
+    @property
+    def inactive(self) -> bool:
+        return self.function.inactive
 
     @property
     def absorbs(self) -> bool:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.attributes import Multiplication, Options, Product, Routine
+from enzpy.compiler.ir import ops, routines
+from enzpy.compiler.ir.attributes import MatrixFunction, Multiplication, Options, Product, Routine
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.maps import sum_type
 from enzpy.compiler.ir.nodes import ONE, Access, Stmt, Value, zero
@@ -16,21 +16,8 @@ from enzpy.compiler.ir.types import F64, INT, Type
 
 # (c, x, y): `c += x @ y`, in any order, where `c` overlaps neither.
 MATMUL = Op("matmul", reads=True, writes=True, cost=1000, attributes=Multiplication)
-# (*outputs, *inputs) -> status: fills new, dense matrices of float64 with the function that its attributes name.
+# (*outputs, *inputs) -> status: fills new, dense matrices of float64 with a function of `routines.py`.
 # The status is 0 unless there is no answer.
-#   lu          (factor, swaps, a)              no derivative; `factor` runs by columns; row k was swapped with swaps[k]
-#   plu         (factor, swaps, a)              the same, with a derivative
-#   solve       (x, rhs, a, factor, swaps)
-#   substitute  (x, rhs, a)                     reads one triangle of `a`
-#   det         (det, a, factor, swaps)
-#   cofactors   (c, a, factor, swaps)           the gradient of `det`
-#   slogdet     (sign, log, a, factor, swaps)
-#   cholesky    (lower, a)                      reads the lower triangle
-#   eigh        (values, vectors, a)            reads one triangle; `eigvalsh` has no vectors and no derivative
-#   eighr       (values, vectors, a)            the same, but the vectors have SciPy's signs
-#   svd         (u, s, vt, a)                   `svdvals` likewise
-#   qr          (q, r, a)
-#   pinv        (inverse, a, relative cutoff)   for a matrix that is not wide
 LINALG = Op("linalg", reads=True, writes=True, cost=1000, attributes=Routine)
 MATRIX_OPS = frozenset((MATMUL, LINALG))
 
@@ -160,14 +147,15 @@ def multiply(b: Builder, x: Matrix, y: Matrix) -> Matrix:
 
 def compute(
     b: Builder,
-    function: str,
+    function: MatrixFunction,
     outputs: Sequence[Matrix],
     inputs: Sequence[Matrix],
     options: Options = Options(),  # noqa: B008
 ) -> Value:
     """Emit `linalg`, and return its status. The outputs must be new and zeroed, for their tangents are added up."""
+    assert (len(outputs), len(inputs)) == (len(function.outputs), len(function.inputs)), function
     positions = tuple(range(0, _WIDTH * (len(outputs) + len(inputs)), _WIDTH))
-    attrs = Routine(function, options, positions[len(outputs) :], positions[: len(outputs)], function == "lu")
+    attrs = Routine(function, options, positions[len(outputs) :], positions[: len(outputs)])
     return b.add_stmt(LINALG, spelled((*outputs, *inputs)), (Value(INT, "status"),), attrs=attrs)[0]
 
 
@@ -187,7 +175,7 @@ class System:
     def factorise(b: Builder, matrix: Matrix) -> tuple[System, Value]:
         """The system, and a status that is 0 unless it is singular."""
         factors = Matrix.new(b, F64, *matrix.shape, zeroed=False).T, Matrix.new(b, INT, matrix.rows, ONE, zeroed=False)
-        return System(matrix, Options(), factors), compute(b, "lu", factors, [matrix])
+        return System(matrix, Options(), factors), compute(b, routines.LU, factors, [matrix])
 
     @property
     def T(self) -> System:
@@ -197,7 +185,9 @@ class System:
 
     def solve(self, b: Builder, rhs: Matrix, absorbing: bool = False) -> Matrix:
         x, options = Matrix.new(b, F64, *rhs.shape), self.options._replace(absorbing=absorbing)
-        compute(b, "solve" if self.factors else "substitute", [x], [rhs, self.matrix, *self.factors], options)
+        compute(
+            b, routines.SOLVE if self.factors else routines.SUBSTITUTE, [x], [rhs, self.matrix, *self.factors], options
+        )
         return x
 
     def inverse(self, b: Builder) -> Matrix:
@@ -205,7 +195,7 @@ class System:
 
     def determinant(self, b: Builder) -> Matrix:
         det = Matrix.new(b, F64, ONE, ONE)
-        compute(b, "det", [det], [self.matrix, *self.factors])
+        compute(b, routines.DET, [det], [self.matrix, *self.factors])
         return det
 
 

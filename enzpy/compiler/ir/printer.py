@@ -65,7 +65,7 @@ class Printer:
         if stmt.op in (ops.CAST, ops.ALLOC):
             name += f" {stmt.result.type}"
         elif isinstance(stmt.attrs, Routine):
-            name += f" {stmt.attr(Routine).function}"
+            name += f" {stmt.attr(Routine).function.name}"
         elif stmt.op is ops.CALLBACK:
             name += f" {stmt.attr(Callback).request[0]}"
         return f"{name} {self.names(stmt.args)}".rstrip()

@@ -14,8 +14,8 @@ from enzpy.compiler.frontend.values.objects import FLOAT32, FLOAT64, Object
 from enzpy.compiler.frontend.values.registry import intrinsic
 from enzpy.compiler.frontend.values.tracer import Tracer
 from enzpy.compiler.frontend.values.views import View
-from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.attributes import Failure, Options
+from enzpy.compiler.ir import ops, routines
+from enzpy.compiler.ir.attributes import Failure, MatrixFunction, Options
 from enzpy.compiler.ir.matrices import Matrix, compute
 from enzpy.compiler.ir.nodes import ONE
 from enzpy.compiler.ir.types import F64
@@ -41,7 +41,7 @@ EighResult, SVDResult, QRResult = (cast(Any, type(f(np.eye(1)))) for f in (np.li
 
 
 def _decompose(
-    t: Tracer, function: str, a: View, shapes: Sequence[Shape], options: Options, failure: str | None
+    t: Tracer, function: MatrixFunction, a: View, shapes: Sequence[Shape], options: Options, failure: str | None
 ) -> list[Object]:
     def one(matrix: Matrix) -> list[Matrix]:
         outputs = new_outputs(t.b, shapes)
@@ -53,20 +53,21 @@ def _decompose(
     return for_each_matrix(t, [a], shapes, one, unrolls=False)
 
 
-def eigenpairs(t: Tracer, function: str, a: Object, triangle: Object) -> list[Object]:
+def eigenpairs(t: Tracer, function: MatrixFunction, a: Object, triangle: Object) -> list[Object]:
     square, lower = as_square(t, a), as_option(triangle, "UPLO", "L", "U", "l", "u").upper() == "L"
-    shapes = [square.shape[-1:], square.shape[-2:]][: 1 if function == "eigvalsh" else 2]
+    shapes = [square.shape[-1:], square.shape[-2:]][: len(function.outputs)]
     return _decompose(t, function, square, shapes, Options(lower), "Eigenvalues did not converge")
 
 
 @intrinsic("numpy.linalg.eigh")
 def eigh(t: Tracer, a: Object, UPLO: Object = "L") -> Object:
-    return EighResult(*eigenpairs(t, "eigh", a, UPLO))
+    return EighResult(*eigenpairs(t, routines.EIGH, a, UPLO))
 
 
 @intrinsic("numpy.linalg.eigvalsh")
 def eigvalsh(t: Tracer, a: Object, UPLO: Object = "L") -> Object:
-    return eigenpairs(t, "eigh" if t.modes else "eigvalsh", a, UPLO)[0]  # only a derivative needs the vectors
+    function = routines.EIGH if t.modes else routines.EIGVALSH  # only a derivative needs the vectors
+    return eigenpairs(t, function, a, UPLO)[0]
 
 
 def _as_hermitian(t: Tracer, a: Object, hermitian: Object) -> View:
@@ -93,9 +94,9 @@ def svd(
     (m, n), full = view.shape[-2:], as_flag(t, full_matrices, "full_matrices") and vectors
     rank = t.b.min(m, n)
     if not vectors and not t.modes:
-        return _decompose(t, "svdvals", view, [(rank,)], Options(), _NO_SVD)[0]
+        return _decompose(t, routines.SVDVALS, view, [(rank,)], Options(), _NO_SVD)[0]
     shapes = [(m, m if full else rank), (rank,), (n if full else rank, n)]
-    result = SVDResult(*_decompose(t, "svd", view, shapes, Options(full=full), _NO_SVD))
+    result = SVDResult(*_decompose(t, routines.SVD, view, shapes, Options(full=full), _NO_SVD))
     return result if vectors else result.S
 
 
@@ -109,7 +110,7 @@ def qr(t: Tracer, a: Object, mode: Object = "reduced") -> Object:
     view, full = as_matrices(t, a), as_option(mode, "mode", "reduced", "complete", "r") == "complete"
     m, n = view.shape[-2:]
     width = m if full else t.b.min(m, n)
-    result = QRResult(*_decompose(t, "qr", view, [(m, width), (width, n)], Options(full=full), None))
+    result = QRResult(*_decompose(t, routines.QR, view, [(m, width), (width, n)], Options(full=full), None))
     return result.R if mode == "r" else result
 
 
@@ -124,7 +125,7 @@ def _pseudo_inverse(t: Tracer, a: View, cutoff: Object) -> Object:
         wide = b.lt(*matrix.shape)
         tall = Matrix.select(b, wide, matrix.T, matrix)
         (inverse,), relative = new_outputs(b, [tall.T.shape]), Matrix.generate(b, F64, ONE, ONE, lambda i, j: least)
-        require_success(b, compute(b, "pinv", [inverse], [tall, relative]), _NO_SVD)
+        require_success(b, compute(b, routines.PINV, [inverse], [tall, relative]), _NO_SVD)
         return [Matrix.select(b, wide, inverse.T, inverse)]
 
     return for_each_matrix(t, [a], [a.shape[:-3:-1]], one, unrolls=False)[0]
@@ -175,7 +176,7 @@ def lstsq(t: Tracer, a: Object, b: Object, rcond: Object = None) -> Object:
     inverse = (_pseudo_inverse if rcond is None else _cut_off)(t, matrix, cutoff)
     # Having no check, the singular values are not computed unless they are used.
     m, n, rank = *matrix.shape, ir.min(*matrix.shape)
-    function, shapes = ("svd", [(m, rank), (rank,), (rank, n)]) if t.modes else ("svdvals", [(rank,)])
+    function, shapes = (routines.SVD, [(m, rank), (rank,), (rank, n)]) if t.modes else (routines.SVDVALS, [(rank,)])
     values = _decompose(t, function, matrix, shapes, Options(), None)[len(shapes) // 2]
     x, residuals, found = t.call(t.importer.own(_fit), matrix, as_array(t, rhs, FLOAT64), inverse, values, cutoff)
     return as_array(t, x, dtype), as_array(t, residuals, dtype), found, as_array(t, values, dtype)

@@ -17,6 +17,7 @@ from enzpy.compiler.frontend.values.objects import FLOAT64, INT64, Object, Unusa
 from enzpy.compiler.frontend.values.registry import intrinsic, overload
 from enzpy.compiler.frontend.values.tracer import Tracer
 from enzpy.compiler.frontend.values.views import View
+from enzpy.compiler.ir import routines
 from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.matrices import Matrix, System, compute
 from enzpy.compiler.ir.nodes import ONE
@@ -127,7 +128,7 @@ def lu_factor(t: Tracer, a: Object, overwrite_a: Object = False, check_finite: O
 
     def factorise(matrix: Matrix) -> list[Matrix]:
         factor = Matrix.new(b, F64, *matrix.shape).T
-        compute(b, "plu", [factor, swaps], [matrix])
+        compute(b, routines.PLU, [factor, swaps], [matrix])
         return [factor]
 
     (factor,) = for_each_matrix(t, [square], [square.shape], factorise)
@@ -242,7 +243,7 @@ def eigh(
     if as_flag(t, eigvals_only, "eigvals_only"):
         return eigvalsh(t, a, lower=lower, check_finite=check_finite)
     triangle = "L" if as_flag(t, lower, "lower") else "U"
-    return tuple(decompositions.eigenpairs(t, "eighr", _square(t, a, check_finite), triangle))
+    return tuple(decompositions.eigenpairs(t, routines.EIGHR, _square(t, a, check_finite), triangle))
 
 
 @intrinsic("scipy.linalg.pinv")

@@ -13,6 +13,7 @@ from enzpy.compiler.frontend.values.objects import Object
 from enzpy.compiler.frontend.values.registry import intrinsic
 from enzpy.compiler.frontend.values.tracer import Tracer
 from enzpy.compiler.frontend.values.views import View, shape_template
+from enzpy.compiler.ir import routines
 from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.matrices import Matrix, System, compute
@@ -65,7 +66,7 @@ def det(t: Tracer, a: Object) -> Object:
 def slogdet(t: Tracer, a: Object) -> Object:
     def one(matrix: Matrix) -> list[Matrix]:
         outputs = new_outputs(t.b, [(), ()])
-        compute(t.b, "slogdet", outputs, [matrix, *System.factorise(t.b, matrix)[0].factors])
+        compute(t.b, routines.SLOGDET, outputs, [matrix, *System.factorise(t.b, matrix)[0].factors])
         return outputs
 
     return SlogdetResult(*for_each_matrix(t, [as_square(t, a)], [(), ()], one))
@@ -73,7 +74,7 @@ def slogdet(t: Tracer, a: Object) -> Object:
 
 def lower_factor(b: Builder, matrix: Matrix) -> Matrix:
     (lower,) = new_outputs(b, [matrix.shape])
-    require_success(b, compute(b, "cholesky", [lower], [matrix]), "Matrix is not positive definite")
+    require_success(b, compute(b, routines.CHOLESKY, [lower], [matrix]), "Matrix is not positive definite")
     return lower
 
 

@@ -10,8 +10,8 @@ from functools import reduce
 from typing import NamedTuple
 
 from enzpy.compiler.analysis.aliases import base_of
-from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.attributes import Multiplication, Options, Routine
+from enzpy.compiler.ir import ops, routines
+from enzpy.compiler.ir.attributes import MatrixFunction, Multiplication, Options, Routine
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.maps import sum_type
 from enzpy.compiler.ir.matrices import MATMUL, MATRIX_OPS, Matrix, matmul_as_loops, matrices_in, output_count
@@ -217,6 +217,11 @@ def _cholesky(b: Builder, options: Options, lower: Matrix, a: Matrix) -> Value:
 
 
 # Each returns whether it failed, if it can.
-_FUNCTIONS: dict[str, Callable[..., Value | None]] = {
-    function.__name__.lstrip("_"): function for function in (_lu, _solve, _substitute, _det, _slogdet, _cholesky)
+_FUNCTIONS: dict[MatrixFunction, Callable[..., Value | None]] = {
+    routines.LU: _lu,
+    routines.SOLVE: _solve,
+    routines.SUBSTITUTE: _substitute,
+    routines.DET: _det,
+    routines.SLOGDET: _slogdet,
+    routines.CHOLESKY: _cholesky,
 }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 
 from enzpy.compiler.backend.cpu.lowering import CpuLowering, CpuProgram
@@ -11,8 +10,8 @@ from enzpy.compiler.backend.cpu.routines.calls import NO_MEMORY, PREFIX
 from enzpy.compiler.backend.cpu.routines.fortran import Fortran, FortranCall
 from enzpy.compiler.backend.cpu.routines.tiles import define_tiled, typed
 from enzpy.compiler.backend.text import Module, llvm_type
-from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.attributes import Failure, Options
+from enzpy.compiler.ir import ops, routines
+from enzpy.compiler.ir.attributes import Failure, MatrixFunction, Options
 from enzpy.compiler.ir.matrices import Matrix, spelled
 from enzpy.compiler.ir.nodes import ZERO, Block, Function, Stmt, Value
 from enzpy.compiler.ir.types import BOOL, F32, F64, I32, INT, MAX_EXTENT, Type, pointer
@@ -20,14 +19,24 @@ from enzpy.compiler.optimise.scalar.dead_code import drop_dead_code
 from enzpy.errors import Span
 
 # Each takes its builder, its matrices and then its flags, and returns its status if it can fail.
-_ROUTINES: dict[str, Callable[..., Value | None]] = {
-    routine.__name__: routine
-    for routine in (
-        *(products.matmul, systems.lu, systems.solve, systems.substitute, systems.det, systems.slogdet),
-        *(systems.cofactors, systems.cholesky, decompositions.eigh, decompositions.eigvalsh),
-        *(decompositions.svd, decompositions.svdvals, decompositions.pinv, decompositions.qr, decompositions.eighr),
-    )
-} | {"plu": systems.lu}
+_CODE: dict[MatrixFunction, Callable[..., Value | None]] = {
+    routines.LU: systems.lu,
+    routines.PLU: systems.lu,
+    routines.SOLVE: systems.solve,
+    routines.SUBSTITUTE: systems.substitute,
+    routines.DET: systems.det,
+    routines.COFACTORS: systems.cofactors,
+    routines.SLOGDET: systems.slogdet,
+    routines.CHOLESKY: systems.cholesky,
+    routines.EIGH: decompositions.eigh,
+    routines.EIGHR: decompositions.eighr,
+    routines.EIGVALSH: decompositions.eigvalsh,
+    routines.SVD: decompositions.svd,
+    routines.SVDVALS: decompositions.svdvals,
+    routines.QR: decompositions.qr,
+    routines.PINV: decompositions.pinv,
+    MatrixFunction("matmul", ("c",), ("x", "y")): products.matmul,  # its symbol also names a precision
+}
 
 
 def routine_module(name: str, integer_bits: int) -> str:
@@ -42,12 +51,12 @@ def routine_module(name: str, integer_bits: int) -> str:
 
 def _build(name: str, integer: Type) -> Function:
     short, _, precision = name.partition("_")
-    routine, element = _ROUTINES[short], F32 if precision == F32.name else F64
-    operands = [p.name for p in inspect.signature(routine).parameters.values() if p.annotation == "Matrix"]
+    function = next(function for function in _CODE if function.name == short)
+    operands, element = (*function.outputs, *function.inputs), F32 if precision == F32.name else F64
     matrices = [_parameter(operand, INT if operand == "swaps" else element) for operand in operands]
     flags = [Value(BOOL) for _ in range(4 if precision else len(Options._fields))]
     b = Fortran(integer)
-    status = routine(b, *matrices, *flags) or ZERO
+    status = _CODE[function](b, *matrices, *flags) or ZERO
     return drop_dead_code(Function(PREFIX + name, Block([*spelled(matrices), *flags], b.root.stmts, [status])))
 
 

@@ -19,7 +19,7 @@ def call_routine(lowering: Lowering, stmt: Stmt) -> str:
         name, flags = f"matmul_{stmt.args[0].type.pointee.name}", (product.negated, *product.absorbing)
         flags += (stmt.attr(Multiplication).overwrites,)
     else:
-        name, flags = stmt.attr(Routine).function, stmt.attr(Routine).options
+        name, flags = stmt.attr(Routine).function.name, stmt.attr(Routine).options
     args = ("ptr", "%frame"), *map(lowering.typed, stmt.args), *(("i1", str(flag).lower()) for flag in flags)
     status = lowering.code.call("i64", PREFIX + name, *args, attributes="nounwind")
     lowering.names.update(dict.fromkeys(stmt.results, status))
