@@ -25,7 +25,7 @@ def pull_back(
     width: int = 1,
     cotangents: Callable[[Object], Sequence[Object]] | None = None,
 ) -> tuple[Object, list[list[Object]]]:
-    """The result, and for each lane the adjoints of the inputs, which are floats and arrays that may be changed."""
+    """The result, and for each seed of the batch the adjoints of the inputs: floats, and arrays that may be changed."""
     shadows = [tuple(zero_like(t, x) for _ in range(width)) for x in inputs]
     arguments = [
         Annotated("Active", x) if is_float(x) else Annotated("BatchDuplicated", x, s)
@@ -48,7 +48,7 @@ def pull_back(
 def push_forward(
     t: Tracer, f: Object, inputs: Sequence[Object], lanes: Sequence[Sequence[Object]]
 ) -> tuple[Object, Object]:
-    """The result, and its tangent for each lane of tangents of the inputs."""
+    """The result, and its tangent for each member of a batch of tangents of the inputs."""
     arguments = [Annotated("BatchDuplicated", x, tuple(lane[k] for lane in lanes)) for k, x in enumerate(inputs)]
     mode = ForwardWithPrimal.replace(width=len(lanes))
     derived = derive(t, Request(mode, [Annotated("Const", f), *arguments], (), batched=True))

@@ -1,4 +1,6 @@
-"""Puts Python's values together from the numbers that compiled code returns. `export.py` writes recipes.
+"""Puts Python's values together from the numbers that compiled code returns.
+
+`compiler/frontend/boundary/export.py` writes the recipes.
 
 The expressions read the numbers from `r`, and the arrays that Python has allocated for the call from `made`.
 """

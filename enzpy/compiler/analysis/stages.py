@@ -1,7 +1,7 @@
-"""Finds the successive sweeps of a time step that can run as the stages of one loop.
+"""Finds the successive loops of a time step that can run as the stages of one loop.
 
 Stage `k` does its iteration `i` at time `i + lag`, with the least lag that keeps every element's accesses in order.
-Single accesses near either end of an array, such as boundary conditions, may stand between the sweeps.
+Single accesses near either end of an array, such as boundary conditions, may stand between the loops.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ _WIDEST_END = 16
 
 
 class Part(IntEnum):
-    """When a statement between the sweeps can run."""
+    """When a statement between the loops can run."""
 
     AHEAD = 0
     FIRST = 1  # with the first few iterations
@@ -43,7 +43,7 @@ class Line:
     def __init__(self, start: Access) -> None:
         self.start = start
         self.touches: list[Touch] = []
-        self.first: list[int] = []  # the places that are touched between the sweeps
+        self.first: list[int] = []  # the places that are touched between the loops
         self.last: list[int] = []  # likewise, from the count
 
     def at(self, place: Value) -> Access:
@@ -207,7 +207,7 @@ def is_sweep(stmt: Stmt) -> bool:
 
 
 def _is_recurrence(places: dict[Stmt, int]) -> bool:
-    """Whether a sweep's iterations meet on a line, other than in sums."""
+    """Whether a loop's iterations meet on a line, other than in sums."""
     staggered = ((a, b) for a, b in combinations(places, 2) if places[a] != places[b])
     return any(not commute(a, b) and _start_of(a) == _start_of(b) for a, b in staggered)
 

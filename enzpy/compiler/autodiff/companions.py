@@ -1,4 +1,10 @@
-"""Copies the primal with a companion beside each active value: a shadow for a pointer, and perhaps a tangent."""
+"""Shadow memory: copies the primal with a companion beside each active value.
+
+A pointer's companion is its shadow, and in forward mode a float's is its tangent. Both modes build on this:
+
+    %t = alloc *f64 %n   =>   %t = alloc *f64 %n;  %d_t = alloc zeroed *f64 %n
+    %p = offset %t, %k        %p = offset %t, %k;  %d_p = offset %d_t, %k
+"""
 
 from __future__ import annotations
 
@@ -58,7 +64,7 @@ class Companions(Rewriter):
                     value.name = f"d_{key[0].name}"
 
     def keys(self, values: Sequence[Value], judges: Sequence[Value] | None = None) -> list[Key]:
-        """The values, and then the companions of those whose judge has any."""
+        """The values, and then the companions of those whose counterpart in `judges` has any."""
         paired = [value for value, judge in zip(values, judges or values, strict=True) if self.has_companion(judge)]
         return [*((value, PRIMAL) for value in values), *((v, lane) for v in paired for lane in self.context.lanes)]
 

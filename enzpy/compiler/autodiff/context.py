@@ -22,7 +22,7 @@ from enzpy.compiler.ir.regions import Region, TrueZeros
 from enzpy.errors import CompileError
 from enzpy.rules.partials import PARTIALS, Absorbing, Gate, Partial, Term, scale
 
-# A value of the primal, or one lane of its tangent or shadow.
+# A value of the primal, or its tangent or shadow for one member of a batch.
 Key = tuple[Value, int]
 PRIMAL = -1
 
@@ -40,7 +40,7 @@ class Context:
 
     @cached_property
     def _active_functions(self) -> set[Stmt]:
-        """Leaving aside what each calls."""
+        """The functions whose own statements touch derivatives, ignoring their callees."""
         functions = set(self.functions.values())
         returning = {f for f in functions if any(x.type.is_float and x in self.active for x in f.body.results)}
         return returning.union(filter(self._touches_derivatives, functions))
@@ -99,7 +99,7 @@ class Context:
     def chain_rule(
         self, b: Builder, stmt: Stmt, fetch: Callable[[Value], Value]
     ) -> Iterator[tuple[Value, Callable[[Value], Value]]]:
-        """Each active operand of a pure op, with what multiplies a derivative by the partial of the result in it."""
+        """Each active operand of a pure op, with a function that scales a derivative by its partial."""
         result, zeros = stmt.result, self.zeros
         terms = [Term(b, partial(fetch, value)) for value in (*stmt.args, result)]
         for position, rule in enumerate(PARTIALS[ops.NORM if result in zeros.flat else stmt.op]):
@@ -127,7 +127,7 @@ class Context:
         written = roots(
             p for stmt in self.body.walk() if stmt.op is not ops.CLOBBER for p in ops.pointers_written(stmt)
         )
-        # To measure the distance from an array is not to reach it.
+        # `distance` only compares addresses, so it is no access to the array.
         used = {arg for stmt in self.body.walk() if stmt.op is not ops.DISTANCE for arg in stmt.args}
         used.update(result for stmt in self.stmt.walk() for block in stmt.blocks for result in block.results)
         captured = reachable(roots(used.intersection(self.body.free)), self.aliases.contents)

@@ -1,4 +1,11 @@
-"""Replaces the innermost regions of a function by their derivatives."""
+"""The differentiation driver: replaces the innermost regions of a function by their derivatives.
+
+A region is a `forward` or `reverse` statement. Nested derivatives take one run of this pass for each level:
+
+    %y, %d_y = forward %a, %d_a   =>   %y = sin %a
+    with (%x: f64):                    %d_y = mul %d_a, (cos %a)
+      yield (sin %x)
+"""
 
 from __future__ import annotations
 
@@ -105,7 +112,7 @@ class _Expander(Rewriter):
 
 
 class _Inert(Rewriter):
-    """Stops the derivative of each value that is stored. The regions that remain are pieces, whose turn will come."""
+    """Stops the derivative of each value that is stored. Nested regions are left for a later expansion."""
 
     def copy(self, stmt: Stmt) -> Sequence[Value]:
         if stmt.op in ops.REGIONS:

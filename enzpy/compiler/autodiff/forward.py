@@ -1,4 +1,10 @@
-"""Forward mode: each active value has its tangents beside it."""
+"""Forward mode: each active value has its tangents beside it.
+
+A load or store of an active array is repeated on its shadow:
+
+    %v = load %x[%i]   =>   %v = load %x[%i];  %d_v = load %d_x[%i]
+    %y = sin %v             %y = sin %v;  %d_y = mul %d_v, (cos %v)
+"""
 
 from __future__ import annotations
 

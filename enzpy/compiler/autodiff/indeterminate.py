@@ -1,4 +1,4 @@
-"""Keeps a guard from making up a zero at a pole. See Note [Zero times infinity].
+"""Indeterminate forms: keeps a guard from making up a zero at a pole. See Note [Zero times infinity].
 
 A guarded pole takes every zero for a true one. So an op that may be stationary there also sends NaN straight to the
 pole, unless a branch or a constant factor between the two has cut the path.

@@ -1,4 +1,4 @@
-"""Keeps the second derivative of a smooth function that is written with kinks, such as `cos(abs(x))`.
+"""Second derivatives at kinks: keeps the curvature of a smooth function written with them, such as `cos(abs(x))`.
 
 The slope at a kink is the mean of those on its two sides. Used twice, it would lose the curvature, since the square
 of a mean is not the mean of the squares. So inside another derivative, the whole formula around a kink is averaged:
@@ -61,7 +61,7 @@ def _is_pure(stmt: Stmt) -> bool:
 
 
 def side_of(b: Builder, kink: Stmt, args: Sequence[Value], above: bool) -> Value:
-    """What the kink is of these operands just above its surface, or just below."""
+    """The kink's value on these operands, by the formula that holds just above its surface, or just below."""
     positive = surface_of(kink.args)[1] == above
     if kink.op is ops.ABS:
         return args[0] if positive else b.emit(ops.NEG, args[0])

@@ -1,4 +1,10 @@
-"""Applies the rules of the ops on whole matrices, in either mode."""
+"""Matrix derivative rules: applies the rules of the ops on whole matrices, in either mode.
+
+A rule states a linear map, which forward mode runs and reverse mode transposes:
+
+    c += a @ b   =>   forward:  d_c += d_a @ b + a @ d_b
+                      reverse:  d_a += d_c @ b.T;  d_b += a.T @ d_c
+"""
 
 from __future__ import annotations
 

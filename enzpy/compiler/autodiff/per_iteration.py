@@ -1,4 +1,9 @@
-"""Decides which loops and branches are differentiated one iteration at a time, with no tape across iterations.
+"""Fusion of the two sweeps: chooses the loops and branches to differentiate one iteration at a time.
+
+They need no tape across iterations. For `%s`, the sum of `f(%i)`:
+
+    for %i in range(%n): f(%i), taped    =>   for %i in range(%n):
+    for %i backwards: adjoint of f(%i)          f(%i);  adjoint of f(%i)
 
 If a loop's iterations meet only in sums, every iteration has the same seed, so its forward and reverse can run back
 to back. That is done when the loop's turn comes in the reverse sweep. If nothing before then needs the loop to have
@@ -73,7 +78,7 @@ class PerIteration:
         self.dependents.update(dependents)
 
     def _only_keeps(self, stmt: Stmt, late: set[Value]) -> bool:
-        """Whether a thread on the GPU, where a tape is dear, does no more here than put a late value in memory."""
+        """Whether a thread on the GPU, where a tape is expensive, does no more here than put a late value in memory."""
         keeps = stmt.op in (ops.STORE, ops.ACCUMULATE) and stmt.args[-1] in late and stmt.args[-1].type.is_float
         in_thread = self.context.aliases.function.target.tape.per_thread and self.context.settings.piece
         return keeps and in_thread and late.isdisjoint(stmt.args[:-1])

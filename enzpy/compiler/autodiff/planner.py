@@ -1,7 +1,11 @@
-"""Chooses, for each value that the reverse sweep needs, whether to tape it or to compute it again.
+"""Min-cut recomputation: chooses whether to tape or to recompute each value that the reverse sweep needs.
 
 The choice is a minimum cut. Taping costs bytes and recomputing costs operations, each times how often it happens.
-A load may be repeated only if no later write can have changed what it read.
+A load may be repeated only if no later write can have changed what it read:
+
+    %v = load %x[%i]        # taped, since the store overwrites it
+    %w = add %v, 1.0        # recomputed from %v
+    store %x[%i], (mul %v, %w)
 """
 
 from __future__ import annotations

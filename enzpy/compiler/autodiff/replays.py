@@ -1,4 +1,7 @@
-"""The body of a checkpointed loop, as it is first run and as it is replayed. See `ir/logs.py`."""
+"""Record and replay: the body of a checkpointed loop, as first run and as replayed. See `ir/logs.py`.
+
+A replay must not call an external again. A call with results takes them from a log, and one without is dropped.
+"""
 
 from __future__ import annotations
 

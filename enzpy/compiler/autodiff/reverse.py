@@ -1,4 +1,15 @@
-"""Reverse mode: plan the tape, emit the primal that fills it, and then the adjoint that reads it."""
+"""Reverse mode: plan the tape, emit the primal that fills it, and then the adjoint that reads it.
+
+For a loop that multiplies:
+
+    %y = for %i in range(%n) carry(%p = 1.0):   =>   %y = for %i in range(%n) carry(%p = 1.0):
+      yield (mul %p, (load %x[%i]))                    store %tape[%i], %p
+                                                       yield (mul %p, (load %x[%i]))
+                                                     for %k in range(%n) carry(%d_p = %d_y):
+                                                       %i = sub (sub %n, 1), %k
+                                                       accumulate %d_x[%i], (mul %d_p, (load %tape[%i]))
+                                                       yield (mul %d_p, (load %x[%i]))
+"""
 
 from __future__ import annotations
 
@@ -68,7 +79,7 @@ def reverse(plan: Plan, outer: Rewriter) -> list[Value]:
 
 
 class _Needs:
-    """Stands in for the tape while the adjoint is rehearsed, and notes what is asked of it."""
+    """Stands in for the tape during a dry run of the reverse sweep, and records the values that it needs."""
 
     def __init__(self, structure: Structure, saved: SavedOperands) -> None:
         self.structure, self.saved = structure, saved

@@ -1,7 +1,8 @@
-"""Tells a rule the zero of an untaken branch from that of a stationary point. See `analysis/ruled_zeros.py`.
+"""Strong zeros for custom rules: tells an untaken branch's zero from a stationary point's.
 
 The call gets a probe, to which each op that may be stationary sends NaN unless a choice or a zero factor lies between
 them. Zeros in give zeros out only while the probe's derivative is zero. In forward mode the probe is an operand.
+`analysis/ruled_zeros.py` finds the calls that need one:
 
     %r = custom %x                 %r, %probe = custom %x
     %y = cos %r           =>       %0 = cos %r

@@ -1,4 +1,4 @@
-"""A split rule under a further derivative, which has only the code of `augmented` to go by."""
+"""Higher derivatives of a split rule: they must differentiate the code of `augmented`, so refuse it if that is flat."""
 
 from __future__ import annotations
 

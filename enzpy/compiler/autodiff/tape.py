@@ -1,7 +1,12 @@
-"""Lays out the tape: where each taped value is kept between the two sweeps.
+"""Tape layout: where each taped value is kept between the two sweeps.
 
 Inside counted loops a value goes in an array indexed by their counters, so that both sweeps can be vectorised.
-Inside a `while` or a function it is pushed on a stack. Inside branches alone it becomes a result of the branch.
+Inside a `while` or a function it is pushed on a stack. Inside branches alone it becomes a result of the branch:
+
+    for %i in range(%n):   =>   %tape_v = alloc *f64 %n
+      %v = ...                  for %i in range(%n):
+                                  %v = ...
+                                  store %tape_v[%i], %v
 """
 
 from __future__ import annotations

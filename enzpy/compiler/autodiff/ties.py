@@ -1,4 +1,4 @@
-"""Settles the ties of `abs`, `min` and `max` that the program has already decided, so that they are not split.
+"""Tie-breaking: settles the ties of `abs`, `min` and `max` that the program has already decided, so none is split.
 
 A branch on the same condition takes one side of the kink, as in `where(z >= 0, 1, exp(z)) / (1 + exp(-abs(z)))`.
 The kink must take that side too, or the slope would be neither side's:
@@ -72,7 +72,7 @@ def _deciders(formulas: Formulas) -> dict[Surface, list[Stmt]]:
 
 
 def _side_of_a_tie(test: Stmt) -> bool | Value | None:
-    """Whether the test takes a tie for above its surface. For `copysign`, the zero whose sign bit says so."""
+    """Whether the test counts a tie as above its surface. For `copysign`, the zero whose sign bit says so."""
     if test.op is ops.COPYSIGN:
         return test.args[1]
     return None if test.op is ops.EQ else surface_of(test.args)[1] == (test.op is ops.LT)
@@ -125,7 +125,7 @@ def _never_clamped(kink: Stmt, radicands: Radicands) -> Iterator[Value]:
 class _Settler(Rewriter):
     def __init__(self) -> None:
         super().__init__()
-        self.sided: dict[Stmt, bool] = {}  # each kink, and whether it takes a tie for above its surface
+        self.sided: dict[Stmt, bool] = {}  # each kink, and whether it counts a tie as above its surface
         self.sign_bits: set[Stmt] = set()  # the `abs` and the `copysign` that go by the sign of one zero
         self.signed: dict[Stmt, Value] = {}  # each product, and the value whose sign is a factor
         self.running: set[Stmt] = set()

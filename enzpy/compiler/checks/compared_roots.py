@@ -1,4 +1,12 @@
-"""Refuses to differentiate a point that is found by comparisons: its arithmetic says nothing of how the point moves.
+"""Root-search detection: refuses to differentiate a point that is found by comparisons, as in a bisection.
+
+Such a loop's arithmetic says nothing of how the point moves. If it may or may not converge on one, `gauges.py` adds a
+run-time check. One that is sure to converge is a compile error:
+
+    for %i in range(60) carry(%lo = 0.0, %hi = 2.0):
+      %mid = mul (add %lo, %hi), 0.5
+      %below = lt (mul %mid, %mid), %a        # the only use of %a, so the root's derivative would be zero
+      yield (select %below, %mid, %lo), (select %below, %hi, %mid)
 
 The point may still be used where that does not matter. A Newton step from it has the right derivative, and so has the
 value of a function at its own minimum.
@@ -64,7 +72,7 @@ def _loops(block: Block, order: int = 1) -> Iterator[tuple[Stmt, int]]:
 
 
 def _check(region: Stmt, aliases: Aliases, stopped: Collection[Value]) -> Iterator[Gauge]:
-    """Refuses what is sure to close in, and gives the gauges of what may."""
+    """Refuses the searches that are sure to converge on a point, and yields run-time checks for those that may."""
     graph, body = Influence(region, aliases, stopped), region.body
     inputs = reachable(graph.nodes(body.params), aliases.contents)
     returned = graph.nodes(x for x in body.results[: region.attr(Differentiation).outputs] if x not in stopped)
@@ -81,7 +89,7 @@ def _check(region: Stmt, aliases: Aliases, stopped: Collection[Value]) -> Iterat
 
 
 def _spoils(search: Search, corrections: Corrections, outputs: set[Value], order: int) -> bool:
-    """Whether an output lacks a derivative of this order. A Newton step takes `k` right ones to `2 * k + 1`."""
+    """Whether an output's derivative of this order is wrong. A Newton step makes `k` right orders `2 * k + 1`."""
     graph, data = corrections.graph, corrections.graph.data
     merges = {x for stmt in graph.stmts if stmt.op is ops.IF for x in stmt.results}
     if search.is_event:  # its last step may be returned from inside the loop

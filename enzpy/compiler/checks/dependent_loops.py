@@ -1,11 +1,13 @@
-"""Loop versioning for `prange`: it is parallel where its iterations are shown to meet only in sums, else `range`.
+"""Loop versioning for `prange`: it is parallel where its iterations are shown to share only reductions, else `range`.
 
-for prange i in range(n):            if m <= hop:
-  for j in range(m):                   for parallel i in range(n): ...
-    store out[i * hop + j], ...      else:
-                                       for i in range(n): ...
+For rows that may overlap:
 
-What `analysis/accesses.py` cannot prove is left to the tests of `separation.py`, and then to those of `inspection.py`.
+    for prange i in range(n):            if m <= hop:
+      for j in range(m):                   for parallel i in range(n): ...
+        store out[i * hop + j], ...      else:
+                                           for i in range(n): ...
+
+What `analysis/accesses.py` cannot prove is left to the tests of `separation.py`, and then to those of `inspector.py`.
 """
 
 from __future__ import annotations
@@ -115,7 +117,7 @@ class _Versioner(Rewriter):
         return b.branch(b.and_(so_far, b.not_(quick)), lambda: [inspection()], lambda: [so_far])[0]
 
     def is_idle(self, loop: Stmt, position: int) -> bool:
-        """Whether a carried value passes no derivative on, as a running maximum whose winner is found apart."""
+        """Whether a carried value passes no derivative on, as a running maximum whose argmax has its own loop."""
         values = loop.body.params[1 + position], loop.body.results[position]
         users = (stmt for stmt in loop.body.stmts if any(value in stmt.free for value in values))
         return (

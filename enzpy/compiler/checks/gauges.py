@@ -1,9 +1,11 @@
-"""Instrumentation: fails a loop at run time once it has closed in on the point where one of its comparisons turns.
+"""Instrumentation: fails a loop at run time once it has converged on the point where one of its comparisons flips.
 
-for ...:                        for ...:
-  %below = lt %x, %y              accumulate %gauge[above or below], %x - %y
-  ...                             ...
-                                  check (recent sizes >= 1e-4 * largest size)
+A gauge records by how much the two sides of the comparison differ in each iteration:
+
+    for ...:                        for ...:
+      %below = lt %x, %y              accumulate %gauge[above or below], %x - %y
+      ...                             ...
+                                      check (recent sizes >= 1e-4 * largest size)
 """
 
 from __future__ import annotations
@@ -19,7 +21,7 @@ from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import F64, INT
 
 _CLOSED = 1e-4
-_FADING = 0.3  # of the recent sizes in each round, so that a few small ones by chance do not count
+_FADING = 0.3  # decay of the recent size in each iteration, so that a few small ones by chance do not count
 _SLOTS, _ABOVE, _BELOW = range(6), 0, 1  # the first two sum a round's gaps, and `end_round` keeps the rest
 
 

@@ -2,10 +2,10 @@
 
 Stretches, such as the rows of a CSR matrix, need only come in order. Otherwise each iteration claims its elements:
 
-for i in prange(n):                  for i in range(n):
-  store out[load p[i]], ...            store owner[load p[i]], i
-                                     for i in range(n):
-                                       clashes += load owner[load p[i]] != i
+    for i in prange(n):                  for i in range(n):
+      store out[load p[i]], ...            store owner[load p[i]], i
+                                         for i in range(n):
+                                           clashes += load owner[load p[i]] != i
 """
 
 from __future__ import annotations

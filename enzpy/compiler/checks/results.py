@@ -1,4 +1,11 @@
-"""Builds the arrays that a call returns in memory that Python owns."""
+"""Copy elision: builds the arrays that a call returns in memory that Python owns.
+
+An array that is returned whole is allocated by Python in the first place. Any other is copied out:
+
+    %y = alloc *f64 %n   =>   %y = callback array %n
+    store %y[%i], %v          store %y[%i], %v
+    export %y, %n, ...
+"""
 
 from __future__ import annotations
 

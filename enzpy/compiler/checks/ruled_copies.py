@@ -1,6 +1,10 @@
-"""A function with a rule returns copies, so that its results have derivatives of their own.
+"""Alias check for custom rules: a function with a rule returns copies, so its results have their own derivatives.
 
-In Python such a result may be an argument, or a view of one. This refuses the programs that could tell.
+In Python such a result may be an argument, or a view of one. This refuses the programs that could tell:
+
+    %y = custom %x          # in Python, y is x
+    store %x[0], 1.0
+    %0 = load %y[0]         # refused: the copy would miss the store
 """
 
 from __future__ import annotations

@@ -1,8 +1,10 @@
 """Run-time dependence tests whose cost does not grow with the loop: on strides, extents and addresses.
 
-for i in prange(n):                  needs  m <= hop
-  for j in range(m):
-    store out[i * hop + j]
+Rows of `m` elements that start `hop` apart are disjoint under one inequality:
+
+    for i in prange(n):                  needs  m <= hop
+      for j in range(m):
+        store out[i * hop + j]
 """
 
 from __future__ import annotations

@@ -1,9 +1,11 @@
-"""Lowers the ops that exist for the sake of their derivatives, once no derivative is left to take.
+"""Intrinsic lowering: expands the ops that exist only for their derivatives, once no derivative is left to take.
 
-%2 = stop_gradient %1
-%4 = with_slope %2, %3       =>
-%5 = python_max %0, %4            %3 = lt %0, %1
-                                  %5 = select %3, %1, %0
+Some become their first operand, and the others ordinary arithmetic:
+
+    %2 = stop_gradient %1
+    %4 = with_slope %2, %3       =>
+    %5 = python_max %0, %4            %3 = lt %0, %1
+                                      %5 = select %3, %1, %0
 """
 
 from __future__ import annotations

@@ -1,4 +1,10 @@
-"""Decides which of the copies that the front end has asked for are needed."""
+"""Copy elision: decides which of the copies that the front end has asked for are needed.
+
+A `snapshot` becomes a copy only if it or its original is written afterwards. Otherwise it is the original:
+
+    %y = snapshot %x, 0, %n   =>   %0 = load %x[%i]
+    %0 = load %y[%i]
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,11 @@
-"""Refuses a program in which a copy that stands in for one of NumPy's views would go stale.
+"""Alias check for views: refuses a program in which a copy that stands in for one of NumPy's views would go stale.
 
 The IR has no way to pass on an array whose elements repeat, such as a broadcast, so the front end copies it.
+It marks the copy with `stands_in`, which this pass checks and removes:
+
+    stands_in %copy, %x, %is_a_view
+    store %x[0], 1.0
+    %0 = load %copy[0]      # refused: NumPy's view would show the store
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Works out integers and conditions while compiling, given the values of a few of them."""
+"""Constant evaluation: works out integers and conditions while compiling, given the values of a few of them."""
 
 from __future__ import annotations
 

@@ -1,7 +1,10 @@
-"""Proves that two accesses in a kernel can touch the same element only from one thread, or only from one block.
+"""Dependence test: proves that two accesses in a kernel can touch one element only from one thread, or one block.
 
 Suppose that they do touch it. Then their subscripts are equal, and from equal subscripts follow equal values of what
-they were computed from, as equal numbers have equal digits. If that reaches the thread's index, it is one thread.
+they were computed from, as equal numbers have equal digits. If that reaches the thread's index, it is one thread:
+
+    %i = add (mul %block, 256), %thread      # 0 <= %thread < 256
+    accumulate %d[%i], %v                    # equal %i means equal %block and %thread
 """
 
 from __future__ import annotations

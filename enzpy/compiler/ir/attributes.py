@@ -233,15 +233,15 @@ class Differentiation(Attributes):
 
 @dataclass(frozen=True)
 class Rule(Attributes):
-    """Those of `custom`, whose second block is the derivative of its first, for one lane.
+    """Those of `custom`, whose second block is the derivative of its first, for one member of a batch.
 
     The first block takes the statement's operands, which are floats and pointers, and yields its results,
     of which the first `outputs` are differentiable. The second block takes those results, then a bool for each input
     (in reverse mode each output too) that says whether it has a derivative, and one for whether zeros in give zeros
-    out. In reverse mode it goes on to take the lane, a shadow for each pointer input and an adjoint or shadow for each
-    output, and yields an adjoint for each float input. In forward mode it takes a tangent or shadow for each input,
-    and yields one for each output. A shadow that does not exist is null. The attribute `changes` lists the operands
-    that may be written.
+    out. In reverse mode it goes on to take the member's index, a shadow for each pointer input and an adjoint or shadow
+    for each output, and yields an adjoint for each float input. In forward mode it takes a tangent or shadow for each
+    input, and yields one for each output. A shadow that does not exist is null. The attribute `changes` lists the
+    operands that may be written.
     """
 
     name: str

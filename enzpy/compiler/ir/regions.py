@@ -32,7 +32,7 @@ class Region:
     """The operands of `reverse` or `forward`, whose one block is the code to differentiate.
 
     The block takes the `inputs`, which are floats and pointers, and its first `outputs` results are differentiated.
-    Whatever else it uses is constant. The statement's results are the block's, followed by lanes: in reverse mode
+    Whatever else it uses is constant. The statement's results are the block's, followed by batches: in reverse mode
     the adjoint of each float input, in forward mode the tangent of each output.
     """
 

@@ -96,7 +96,7 @@ class Interface:
     labels: list[str]  # what to call each step in a message
     parameters: list[Parameter]
     outcomes: list[Outcome]  # one for each entry: split mode has two
-    late_seeds: list[Any] = field(default_factory=list)  # in split mode: a lane of the caller's seed, or [step]
+    late_seeds: list[Any] = field(default_factory=list)  # in split mode: a member of the caller's seed batch, or [step]
     requests: list[Any] = field(default_factory=list)  # what each call into Python is for, failures included
     untaped: list[int] = field(default_factory=list)  # the steps of the arrays that the second pass reads in place
     returns_nothing: bool = False

@@ -21,7 +21,7 @@ from enzpy.structures import is_filled, other_attributes, tuple_class
 class Step(NamedTuple):
     access: str  # "root", or one that `follow` knows
     parent: int
-    key: Any  # for a root: (position, lane), where lane -1 is the primal
+    key: Any  # for a root: (position, member of the batch), where member -1 is the primal
     kind: Kind
 
 

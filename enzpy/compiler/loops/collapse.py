@@ -1,8 +1,10 @@
 """Loop collapsing: a nest, none of whose counts depends on another of its loops, runs as one loop, in the same order.
 
-for i in range(n):              for k in range(n * m):
-  for j in range(m):      =>      load x[k // m, k % m]      `Collapsed`, for any such nest
-    load x[i, j]                  load x[0, k]               `Rows`, where the rows of each array adjoin
+There are two forms:
+
+    for i in range(n):              for k in range(n * m):
+      for j in range(m):      =>      load x[k // m, k % m]      `Collapsed`, for any such nest
+        load x[i, j]                  load x[0, k]               `Rows`, where the rows of each array adjoin
 """
 
 from __future__ import annotations

@@ -1,9 +1,9 @@
-"""Loop fusion with shifts, and array contraction: the stages of a time step, as of Runge-Kutta, run in one loop.
+"""Software pipelining by shifted loop fusion and array contraction: the stages of a time step run in one loop.
 
     for i: store k[i], f(u[i])               for i carry(before):
     for i: store v[i], k[i] + k[i + 1]  =>     now = f(u[i]);  store v[i - 1], before + now;  yield now
 
-`analysis/stages.py` finds them.
+`analysis/stages.py` finds such stages, as those of Runge-Kutta.
 
 An element stays in registers from its first change to its last use, so it is stored once, and a scratch element not at
 all. The few iterations at either end run in the original order, and so does the whole step if its arrays are short.
@@ -80,7 +80,7 @@ class _Finder:
     def split(self, stmts: Sequence[Stmt], loops: Sequence[Stmt]) -> None:
         start = 0
         while (sweep := next(filter(is_sweep, stmts[start:]), None)) is not None:
-            # What only prepares for the first sweep may be an array's zeros.
+            # The setup for the first loop may include zeroing an array.
             position = stmts.index(sweep, start)
             while position > start and stmts[position - 1].op is ops.ALLOC:
                 position -= 1

@@ -1,9 +1,11 @@
 """Predictive commoning of stores: a scatter to neighbours, such as the adjoint of a stencil, adds once to each element.
 
-for i in range(n):                 due = for i in range(n) carry(due = -0.0):
-  accumulate d[i], a         =>      accumulate d[i], (add a, due)
-  accumulate d[i + 1], b             yield b
-                                   accumulate d[n], due
+The term for the next element is carried to the next iteration:
+
+    for i in range(n):                 due = for i in range(n) carry(due = -0.0):
+      accumulate d[i], a         =>      accumulate d[i], (add a, due)
+      accumulate d[i + 1], b             yield b
+                                       accumulate d[n], due
 """
 
 from __future__ import annotations

@@ -1,4 +1,11 @@
-"""Chooses the calls to inline: see `ir/inlining.py`. The front end has inlined those that are small or in loops."""
+"""Inlining: chooses the calls to inline, and `ir/inlining.py` inlines them.
+
+The front end has inlined those that are small or in loops. Among the rest is a function with only one call:
+
+    %f = function(%self, %x):   =>   %y = mul %a, %a
+      return (mul %x, %x)
+    %y = call %f, %a
+"""
 
 from __future__ import annotations
 

@@ -1,7 +1,8 @@
-"""Decides which loops gain on a CPU from the transformations in `loops/`, which only know whether they are legal.
+"""Profitability analysis: decides which loops gain on a CPU from the transformations in `loops/`.
 
-All three prepare a loop for `vectorise.py`: collapsing fills the vectors where rows are short, and versioning and
-splitting leave a hot loop whose subscripts neither clamp nor wrap.
+Those only know whether they are legal, and each shows its own example. All three prepare a loop for `vectorise.py`:
+collapsing fills the vectors where rows are short, and versioning and splitting leave a hot loop whose subscripts
+neither clamp nor wrap.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from enzpy.compiler.loops.collapse import Rows
 from enzpy.compiler.loops.split import split
 from enzpy.compiler.loops.version import version
 
-_NEAR = 8  # a test that changes within so many iterations of an end is about that end
+_NEAR = 8  # a test that flips within this many iterations of an end is taken for a boundary condition
 _LARGEST = 400  # statements, of a loop that is worth a second copy for its ends
 _WRAPS = (ops.WRAP_INDEX, ops.MOD, ops.UNSIGNED_MOD)
 _TESTS = (ops.LT, ops.LE, ops.EQ, ops.NE, ops.MIN, ops.MAX)
@@ -52,7 +53,7 @@ def _collapsing(loop: Stmt) -> Plan | None:
 
     def plan(outer: Rewriter) -> Sequence[Value] | None:
         adjoin, length = rows.adjoin(outer), outer[rows.loops[-1].args[0]]
-        pays = adjoin is TRUE or (adjoin is not FALSE and length.serial)  # a known length is worth more than a chance
+        pays = adjoin is TRUE or (adjoin is not FALSE and length.serial)  # a literal row length beats a run-time test
         return rows.collapse(outer, adjoin) if pays else None
 
     return plan

@@ -1,6 +1,6 @@
 """Accumulator widening for arrays: where many float32 terms may meet in one element, they meet in a float64 twin.
 
-    for %i in range(%n):                    %twin = alloc *f64 %m zeroed
+    for %i in range(%n):                    %twin = alloc zeroed *f64 %m
       accumulate %d_b[%k], %term      =>    for %i in range(%n):
                                               accumulate %twin[%k], (cast %term)
                                             for %j in range(%m):
@@ -123,7 +123,7 @@ class _Widener(Rewriter):
     # Whether a twin is needed.
 
     def repeating(self, add: Stmt, twin: Twin, site: Stmt) -> list[Stmt]:
-        """The loops over which its terms pile up. One that sweeps over the array, as a time step does, uses them."""
+        """The loops over which its terms add up. One that goes through the array, as a time step does, uses them."""
         loops: list[Stmt] = []
         for loop in (stmt for stmt in self.within(add, site) if stmt.op in REPEATING):
             for other in twin.others:

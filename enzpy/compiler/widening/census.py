@@ -1,4 +1,14 @@
-"""Inspects an index array ahead of the loop that scatters through it, to see how often its values repeat."""
+"""Inspector for a scatter: a histogram of its index array, taken ahead of the loop, shows how often values repeat.
+
+For `accumulate %d[load %p[%i]], ...` it emits this, with counts that saturate at 255:
+
+    %seen = alloc zeroed *u8 %buckets
+    %most.1 = for %i in range(%n) carry(%most = 0):
+      %k = mod (load %p[%i]), %buckets
+      %times = min (add (load %seen[%k]), 1), 255
+      store %seen[%k], %times
+      yield (max %most, %times)
+"""
 
 from __future__ import annotations
 
@@ -18,7 +28,7 @@ _FULL = 255
 
 class Reading(NamedTuple):
     stmt: Stmt  # a load, or a branch around some
-    loops: list[Stmt]  # that it moves with
+    loops: list[Stmt]  # the loops whose counters it depends on
     around: list[Stmt]
 
 
@@ -51,7 +61,7 @@ class Census:
                 return
 
     def distinct(self, index: Value) -> Value:
-        """How many values it would take if each came as often as the commonest."""
+        """A lower bound on its distinct values: the number of reads over the count of the commonest value."""
         if index not in self._taken:
             b, reading = self.b, self.readings[index]
             total = b.product([b.max(self.outer[loop.args[0]], 0) for loop in reading.loops])

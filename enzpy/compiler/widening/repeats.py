@@ -1,7 +1,11 @@
-"""Estimates how many times a nest of loops comes back to one element, as code that runs ahead of the nest.
+"""Reuse analysis: estimates how often a nest of loops comes back to one element, as code that runs ahead of it.
 
 That is how often an access runs, divided by how many elements its subscripts tell apart. A subscript that is data may
-always name the same one, unless a census shows otherwise.
+always name the same one, unless a census shows otherwise:
+
+    for %i in range(%n):
+      for %j in range(%m):
+        accumulate %d[%j], %v       # n * m runs over m elements: n repeats
 """
 
 from __future__ import annotations
@@ -20,7 +24,7 @@ from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import F64, INT
 from enzpy.compiler.widening.census import Census
 
-FEW_TERMS_IN_A_BLOCK = 1024  # of a kernel, where float64 is dear: a whole tile
+FEW_TERMS_IN_A_BLOCK = 1024  # of a kernel, where float64 is expensive: a whole tile
 _UNKNOWN_COUNT = 2**20
 _EDGE = 16
 
@@ -37,12 +41,12 @@ class _Spread(NamedTuple):
     """How many values an integer takes."""
 
     factors: tuple[Value, ...] = ()
-    loops: frozenset[Stmt] = frozenset()  # those that it moves with
+    loops: frozenset[Stmt] = frozenset()  # the loops whose counters it depends on
     counted: bool = False  # it is data, so nothing follows for what is computed from it
 
 
 class Repeats:
-    """Within a `site`. Any loop but the given ones stands still."""
+    """Within a `site`. The counter of any loop but the given ones is taken as fixed."""
 
     def __init__(self, outer: Rewriter, loops: Sequence[Stmt], site: Site) -> None:
         self.outer, self.b, self.site, self.inside = outer, outer.b, site, site.inside
@@ -51,7 +55,7 @@ class Repeats:
         self._spreads: dict[Value, _Spread] = {}
 
     def runs(self) -> Value:
-        """A float."""
+        """How many times the innermost body runs, as a float."""
         return self._product(list(self.counts.values()))
 
     def of(self, terms: Sequence[Term]) -> tuple[Value, int]:
@@ -75,7 +79,7 @@ class Repeats:
         return spread.factors[0] if len(spread.factors) == 1 else self.b.cast(self._product(spread.factors), INT)
 
     def _together(self, spreads: Sequence[_Spread]) -> _Spread:
-        """Of integers that all tell elements apart."""
+        """The joint spread of integers that each tell elements apart, as subscripts on different axes do."""
         loops = frozenset[Stmt]().union(*(spread.loops for spread in spreads))
         factors = tuple(factor for spread in spreads for factor in spread.factors)
         whole = _Spread(factors, loops, any(spread.counted for spread in spreads))
@@ -91,7 +95,7 @@ class Repeats:
         return _Spread((self.b.min(self._number(whole), self._number(_Spread(counts))),), loops)
 
     def _widest(self, one: _Spread, other: _Spread) -> _Spread:
-        """Of integers that overlap, as those of a convolution do."""
+        """The spread of a sum of integers whose ranges overlap, as those of a convolution do."""
         if (one.counted or other.counted) and one.loops & other.loops:
             return _Spread()
         lesser, greater = sorted((one, other), key=lambda spread: math.prod(x.high for x in spread.factors))
@@ -164,7 +168,7 @@ class Repeats:
         return low and high and self.b.add(self.b.sub(high[1], low[0]), 1)
 
     def _piled(self, spread: _Spread, pile: Value) -> _Spread:
-        """When so many of its values become one, as at a clamp. A few, as at the edge of a stencil, do not count."""
+        """The spread once `pile` values merge into one, as at a clamp. A few, as at a stencil's edge, do not count."""
         if pile.high <= _EDGE:
             return spread
         return spread._replace(factors=(self.b.emit(ops.FLOOR_DIV, self._number(spread), self.b.max(pile, 1)),))
@@ -226,7 +230,7 @@ class Repeats:
 
 
 def _may_be_zero(factor: Value) -> bool:
-    """Whether it may be the step of a stretched axis. One made from extents is 0 only for an empty array."""
+    """Whether it may be the stride of a broadcast axis. One made from extents is 0 only for an empty array."""
     if factor.low > 0 or factor.high < 0:
         return False
     if stmt := factor.made_by(ops.MUL):

@@ -1,4 +1,8 @@
-"""Finds the arrays that float32 terms are added to in loops, and how long each could have a float64 twin."""
+"""Planning for accumulator widening: finds the arrays that float32 terms are added to in loops.
+
+It also finds over which statement each could have a *twin*, a float64 array that takes its additions. `arrays.py` does
+the rewriting, and shows an example.
+"""
 
 from __future__ import annotations
 
@@ -40,7 +44,7 @@ class Twin:
 
 
 class Planner:
-    """Finds the *site* of each twin: the outermost statement that uses its array in no way that it cannot follow."""
+    """Finds the *site* of each twin: the outermost statement in which every use of its array can be rewritten."""
 
     def __init__(self, function: Function, roots: Set[Value]) -> None:
         self.aliases, self.extents = Aliases(replace(function, overlapping=False)), Extents(function)

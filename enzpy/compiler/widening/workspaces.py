@@ -1,4 +1,11 @@
-"""Holds a float32 array that a kernel made for itself in float64. A twin would have to be laid out as the array is."""
+"""Type promotion: holds in float64 a float32 array that a kernel made for itself.
+
+A twin would have to be laid out as the array is, so the array itself changes type:
+
+    %t = alloc *f32 %n           %t = alloc *f64 %n
+    accumulate %t[%k], %v   =>   accumulate %t[%k], (cast f64 %v)
+    %y = load %t[%k]             %y = cast f32 (load %t[%k])
+"""
 
 from __future__ import annotations
 
@@ -12,7 +19,7 @@ from enzpy.compiler.ir.types import F32, F64, pointer
 
 
 def widen_workspaces(function: Function, arrays: Set[Value]) -> Function:
-    """Those that are only ever indexed."""
+    """Widen those of the arrays that are only ever indexed."""
     wanted = set(arrays)
     for stmt in function.body.walk() if wanted else ():
         indexes = stmt.op in (ops.LOAD, ops.STORE, ops.ACCUMULATE, ops.OFFSET)

@@ -47,7 +47,7 @@ class Request:
     labels: Sequence[str]
     returns: str | None = None  # the result's activity
     batched: bool = False  # derivatives come in tuples, even at width 1
-    # In reverse mode: gives, for the result, each lane's adjoint of it. They must not depend on the inputs.
+    # In reverse mode: gives, for the result, its batch of adjoints. They must not depend on the inputs.
     cotangents: Callable[[Object], Sequence[Object]] | None = None
     # In split mode: given the result and its shadow, emits the end of the first pass and gives what that returns.
     pause: Callable[[Object, Object], list[Value]] | None = None
@@ -57,7 +57,7 @@ class Request:
 class Derived:
     result: Object
     derivatives: Object  # of the result in forward mode, or None; one for each argument in reverse mode
-    seeds: list[Object]  # for each seed in split mode: its lane of the caller's, or the number in a shadow, or None
+    seeds: list[Object]  # for each seed in split mode: its part of the caller's, or the number in a shadow, or None
     has_derivatives: bool  # false in forward mode when the result is None or constant
     returns_nothing: bool
 

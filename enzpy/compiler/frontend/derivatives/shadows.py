@@ -69,7 +69,7 @@ class Pending:
 
 @dataclass(frozen=True)
 class Gathered:
-    """Stands there for the adjoint of a long tuple of floats, which is gathered in an array for each lane."""
+    """Stands for the adjoint of a long tuple of floats, which is gathered in one array per member of the batch."""
 
     lanes: Sequence[View]
 

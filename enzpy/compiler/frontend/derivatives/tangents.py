@@ -49,7 +49,7 @@ class ForwardDifferentiation(Differentiation):
         return tangents and self.pack(tangents)
 
     def tangents_of(self, tree: Object, lanes: Iterator[Batch]) -> list[Object]:
-        """A structure like it for each lane."""
+        """A structure like it for each member of the batch."""
         t, b = self.t, self.t.b
         own = [next(lanes) if has_derivative(leaf) else None for leaf in leaves(t, tree)]
 

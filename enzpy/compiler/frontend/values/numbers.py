@@ -101,7 +101,7 @@ def convert(t: Tracer, x: Object, dtype: DType) -> Value:
     if isinstance(x, Tagged):
         return _convert_cases(t, x, dtype)
     if not isinstance(x, Scalar):
-        # Tracing goes on after these checks, since this may be in the middle of a sweep over an array.
+        # Tracing goes on after these checks, since this may be in the middle of a loop over an array.
         if target is INT and not (x == x and abs(x) < 2**64 and _fits(int(x), dtype, t.in_kernel)):
             b.check(FALSE, Failure("OverflowError", f"Python's {x} is out of bounds for {dtype}"))
             x = 0

@@ -1,4 +1,4 @@
-"""Gives the adjoint of a store to just one thread, where several may have stored the same value in one element.
+"""Atomic read-and-clear: gives the adjoint of a store to one thread, where several may have stored the same value.
 
     %t = load %d_y[%k]          =>      %t = atomic exch %d_y[%k], 0.0
     store %d_y[%k], 0.0

@@ -1,7 +1,13 @@
-"""Gives atomic minima and maxima their derivatives, whatever order the threads come in.
+"""Argmin and argmax for atomics: gives atomic minima and maxima their derivatives, in any order of threads.
 
 The atomic itself moves no derivative. A thread that improves on the old value notes so on a stack. Once all threads
-are done, the one whose value has stood stores it again, and that store has the ordinary derivative.
+are done, the one whose value remains stores it again, and that store has the ordinary derivative:
+
+    launch:                   =>   launch:
+      atomic max %m[%k], %v          %old = atomic max %m[%k], (stop_gradient %v)
+                                     if %v beats %old: push %stack, %k, %v
+                                   launch, for each %k, %v that a thread pushed:
+                                     if %m[%k] == %v: store %m[%k], %v
 """
 
 from __future__ import annotations

@@ -1,8 +1,18 @@
-"""Cuts a kernel at its barriers into loops over threads. See Note [A launch is a nest of loops].
+"""Loop fission at barriers: cuts a kernel into loops over threads. See Note [A launch is a nest of loops].
+
+Each such loop is a phase:
+
+    for parallel %t in range(256):                   %vs = alloc *f64 256
+      %v = load %x[%t]                               for parallel %t in range(256):
+      store %tile[%t], %v                       =>     %v = load %x[%t]
+      barrier                                          store %tile[%t], %v;  store %vs[%t], %v
+      store %y[%t], (mul %v, (load %tile[0]))        for parallel %t in range(256):
+                                                       %0 = mul (load %vs[%t]), (load %tile[0])
+                                                       store %y[%t], %0
 
 A value that is the same in all threads is computed between the phases. Any other that outlives its phase is computed
-again from the thread's index if it can be, and is else kept in an array with an element for each thread. Where threads
-disagree about a branch or loop that holds a barrier, all of them go through it, under a mask.
+again from the thread's index if it can be, and is else kept in an array with an element for each thread (scalar
+expansion). Where threads diverge at a branch or loop that holds a barrier, all of them go through it, under a mask.
 """
 
 from __future__ import annotations
@@ -258,7 +268,7 @@ class _Cutter:
 
 
 def _divergence(threads: Stmt, aliases: Aliases) -> Varying:
-    """Whatever is not pure is left to each thread, but for loads of constant integers that steer them to barriers."""
+    """Whatever is not pure counts as varying, except loads of constant integers that decide the way to a barrier."""
     stmts, written = list(threads.walk()), aliases.effects(threads).writes
     sources = {stmt.result: stmt.args for stmt in stmts if stmt.op.pure or stmt.op is ops.LOAD}
     steering = reachable((stmt.args[0] for stmt in stmts if stmt.blocks and stmt.args and is_collective(stmt)), sources)

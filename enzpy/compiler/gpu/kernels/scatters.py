@@ -1,4 +1,4 @@
-"""Settles whose value stays, where the threads of a differentiated kernel store through an index that is data.
+"""Write-conflict resolution: picks one winner where threads of a differentiated kernel store through a data index.
 
     launch:                             launch:
       store %y[%index[%i]], %v    =>      store %owners[%index[%i]], %i

@@ -1,4 +1,10 @@
-"""The first pass: turns the kernels that the front end traced into plain loops."""
+"""Kernel lowering, the first pass: turns the kernels that the front end traced into plain loops.
+
+It unrolls the short loops that gain by it, drops the implicit checks of an unchecked launch, and then runs the other
+passes of this folder, `claims.py` excepted. An atomic sum of floats whose old value is unused becomes an ordinary one:
+
+    %old = atomic add %s[%k], %v   =>   accumulate %s[%k], %v
+"""
 
 from __future__ import annotations
 
@@ -22,7 +28,7 @@ from enzpy.compiler.ir.types import INT
 from enzpy.compiler.optimise.memory.memory_forwarding import forward_memory
 from enzpy.compiler.optimise.scalar.dead_code import drop_dead_code
 
-_MOST_TRIPS, _MOST_STATEMENTS = 32, 2500  # of a loop that is written out
+_MOST_TRIPS, _MOST_STATEMENTS = 32, 2500  # of a loop that is unrolled
 
 
 def kernels_as_loops(function: Function) -> Function:
@@ -64,7 +70,7 @@ class _Preparation(Rewriter):
         return super().copy(stmt)
 
     def gains_by_unrolling(self, loop: Stmt) -> bool:
-        """Written out, a tree or a scan keeps its tape in registers, as does a local array, and a table folds away."""
+        """Unrolled, a tree or a scan keeps its tape in registers, as does a local array, and a table folds away."""
         if is_collective(loop):
             return loop.body.ops.isdisjoint(ops.LOOPS)
         counter = loop.body.params[0]

@@ -1,7 +1,12 @@
-"""Finds whether a block fills a shared array before reading it.
+"""Array privatisation for shared memory: finds whether a block fills a shared array before reading it.
 
 If so, the array need not be zeroed. If each iteration of a loop fills it anew, it moves into that loop, and the reverse
 sweep can fill it again in place of taping what was read from it. A block is small, so its threads are simply run.
+For a tiled loop:
+
+    %tile = alloc *f64 256           for %k in range(%n):
+    for %k in range(%n):        =>     %tile = alloc *f64 256
+      fill %tile;  read %tile          fill %tile;  read %tile
 """
 
 from __future__ import annotations

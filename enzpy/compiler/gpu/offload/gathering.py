@@ -1,8 +1,14 @@
-"""Rids the adjoint of a stencil of its atomics.
+"""Scatter-to-gather conversion: rids the adjoint of a stencil of its atomics.
 
 Where threads add to their neighbours' elements, each leaves its term in a scratch array instead, in a place that is its
 own. A second launch goes over the elements, and reads what the neighbours of each left. The scratch array is laid out
-as the target's memory is, so that a neighbour is a fixed distance away whatever the number of axes.
+as the target's memory is, so that a neighbour is a fixed distance away whatever the number of axes:
+
+    launch:                            %terms = alloc zeroed *f64 ...
+      accumulate %d[%i], %g       =>   launch:
+      accumulate %d[%i + 1], %g          store %terms[%i], %g
+                                       launch:
+                                         accumulate %d[%j], (add (load %terms[%j]), (load %terms[%j - 1]))
 """
 
 from __future__ import annotations
@@ -85,7 +91,7 @@ class _Search:
             for stmt in self.launch.walk()
             if any(self.aliases.may_alias(target, x) for x in (*ops.pointers_read(stmt), *ops.pointers_written(stmt)))
         ]
-        if any(stmt.op is not ops.ACCUMULATE for stmt in touches):  # it might notice that the additions come late
+        if any(stmt.op is not ops.ACCUMULATE for stmt in touches):  # it could see that the additions are delayed
             return []
         if all(apart(first, second) for first in touches for second in touches):
             return []

@@ -1,7 +1,13 @@
-"""Spreads a running sum, such as `cumsum`, its adjoint or the count behind `x[mask]`, over many threads.
+"""Parallel prefix sum (reduce, then scan): spreads a running sum over many threads.
 
-Each thread adds up one stretch. One thread turns those totals into the sums at which the stretches start, and then
-every stretch runs in full.
+Examples are `cumsum`, its adjoint and the count behind `x[mask]`. Each thread adds up one chunk. One thread turns those
+totals into the sums at which the chunks start, and then every chunk runs in full:
+
+    for %i in range(%n) carry(%s = 0.0):        for parallel %k in range(%chunks):
+      %s.1 = add %s, (load %x[%i])         =>     store %sums[%k], the total of chunk %k
+      store %y[%i], %s.1                        for %k in range(%chunks): exclusive scan of %sums
+      yield %s.1                                for parallel %k in range(%chunks):
+                                                  the loop over chunk %k, from %s = load %sums[%k]
 """
 
 from __future__ import annotations

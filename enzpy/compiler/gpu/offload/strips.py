@@ -1,4 +1,13 @@
-"""Gives each thread a strip of rows, where all of a nest's rows add to the same elements, as in a sum down columns."""
+"""Thread coarsening: gives each thread a strip of rows, where all rows add to the same elements.
+
+A sum down columns then needs one atomic for each strip, in place of one for each row:
+
+    thread (%i, %j):                         =>   thread (%strip, %j):
+      accumulate %s[%j], (load %x[%i, %j])          %total = alloc zeroed *f64 1
+                                                    for %i in the 32 rows of %strip:
+                                                      accumulate %total[], (load %x[%i, %j])
+                                                    accumulate %s[%j], (load %total[])
+"""
 
 from __future__ import annotations
 

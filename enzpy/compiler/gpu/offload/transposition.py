@@ -1,8 +1,12 @@
-"""Rids the adjoint of a tile of its atomics.
+"""Loop interchange of threads and iterations: rids the adjoint of a tile of its atomics.
 
 When threads read a tile in a loop, as in `tile[k]`, they all add to `d_tile[k]` at once in the adjoint. So those sums
 move to a phase of their own, in which threads and iterations trade places: one thread takes iteration `k`, and adds up
-what each of the threads that share the element would have added.
+what each of the threads that share the element would have added:
+
+    for parallel %t in range(256):                  for parallel %k in range(256):
+      for %k in range(256):                    =>     %total = sum of term(%t, %k) over %t
+        accumulate %d_tile[%k], term(%t, %k)          accumulate %d_tile[%k], %total
 """
 
 from __future__ import annotations

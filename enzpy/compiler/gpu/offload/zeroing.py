@@ -1,4 +1,11 @@
-"""Spells out how a kernel's threads zero what it allocates."""
+"""Zero-fill lowering: spells out how a kernel's threads zero what it allocates.
+
+For a shared array in a block of 256 threads:
+
+    %tile = alloc zeroed *f64 256   =>   %tile = alloc *f64 256
+                                         for parallel %t in range(256):
+                                           store %tile[%t], 0.0
+"""
 
 from __future__ import annotations
 

@@ -1,8 +1,10 @@
 """Argmax: takes the derivative of a compare-and-keep loop through the one iteration that won.
 
-best = for i carry(b = b0):        _, at = for i carry(b = b0, at = -1):     which carries no derivative
-  yield max b, f(i)           =>     yield max b, f(i), select (b < f(i)), i, at
-                                   best = f(at) if at >= 0 else b0
+The loop only finds the winner, and that iteration is run again:
+
+    best = for i carry(b = b0):        _, at = for i carry(b = b0, at = -1):     which carries no derivative
+      yield max b, f(i)           =>     yield max b, f(i), select (b < f(i)), i, at
+                                       best = f(at) if at >= 0 else b0
 """
 
 from __future__ import annotations

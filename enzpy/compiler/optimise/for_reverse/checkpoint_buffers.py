@@ -1,7 +1,13 @@
-"""Gives a checkpointed loop arrays of known extent, where branches, other loops or slices have chosen them.
+"""Double buffering: gives a checkpointed loop arrays of known extent, where branches, loops or slices chose them.
 
-A loop carries where each pointer lies in place of the pointer. Memory from before the loop stays where it is, and any
-other is copied at the end of a step into one of two buffers, so that every state can be saved and restored.
+In place of a pointer, the loop carries its origin, offset and size. Memory from before the loop stays where it is, and
+any other is copied at the end of a step into one of two buffers, so that every state can be saved and restored:
+
+    for %t in range(%n) carry(%u = %a):        for %t in range(%n) carry(%origin = 0, %shift = 0, %size = 0):
+      %v = step(%u)                       =>     %u = offset (select (eq %origin, 0), %a, buffer(%t % 2)), %shift
+      yield %v                                   %v = step(%u)
+                                                 copy %v to buffer((%t + 1) % 2)
+                                                 yield the origin, offset and size of %v
 """
 
 from __future__ import annotations
@@ -37,7 +43,7 @@ class _Place(NamedTuple):
 
 
 def hand_over(function: Function, loop: Stmt, only: Value | None = None) -> Function:
-    """Rewrite the loop for all the pointers that it carries, or `only` for one and those that it mingles with."""
+    """Rewrite the loop for all the pointers that it carries, or `only` for one and those that it may alias."""
     return _Handover(function, loop, only).run(function)
 
 
@@ -76,7 +82,7 @@ class _Follower(Rewriter):
         return [stmt for stmt in made if stmt.op is ops.ALLOC]
 
     def refuse_if_copies_would_show(self) -> None:
-        """They would if one array might be changed under one name and then read under another."""
+        """Copying changes the result if one array might be changed under one name and then read under another."""
         body = self.function.body
         later = self.aliases.derivations(body)
         written = {pointer for stmt in body.walk() for pointer in ops.pointers_written(stmt)}
@@ -200,7 +206,7 @@ class _Handover(_Follower):
             if stmt.op in ops.LOOPS:
                 known[stmt.body.params[0]] = ZERO
         pending = [pair for stmt in loop.walk() for pair in Flows().of(stmt) if pair[1].type is INT]
-        # An extent is taken as it is on entry to a loop, and as in the first arm of a branch that tells.
+        # An extent is taken as it is on entry to a loop, and from the first arm of a branch where it is known.
         while fresh := [(x, to) for x, to in pending if to not in known and self.computed(x, known, loop)]:
             for source, target in fresh:
                 known.setdefault(target, self.computed(source, known, loop) or ZERO)

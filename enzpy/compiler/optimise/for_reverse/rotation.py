@@ -1,4 +1,12 @@
-"""Makes the buffers that a counted loop carries a function of its counter.
+"""Buffer rotation: makes the buffers that a counted loop carries a function of its counter.
+
+For a loop that ends in `u, v = v, u`:
+
+    for %t in range(%n) carry(%u = %a, %v = %b):        for %t in range(%n):
+      ...                                          =>     %even = eq (and %t, 1), 0
+      yield %v, %u                                        %u = select %even, %a, %b
+                                                          %v = select %even, %b, %a
+                                                          ...
 
 Buffers that trade places are then known apart in both sweeps, and any iteration can be run from a saved state.
 """

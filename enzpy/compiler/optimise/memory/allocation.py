@@ -1,4 +1,11 @@
-"""Reuses one buffer for all the iterations of a loop."""
+"""Allocation hoisting: reuses one buffer for all the iterations of a loop.
+
+It applies to an array that does not outlive its iteration, and whose size is loop-invariant but not a literal:
+
+    for %i in range(%n):        %t = alloc *f64 (select (lt 0, %n), %m, 0)
+      %t = alloc *f64 %m   =>   for %i in range(%n):
+      ...                         ...
+"""
 
 from __future__ import annotations
 

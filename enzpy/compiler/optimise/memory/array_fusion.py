@@ -1,4 +1,12 @@
-"""Computes the elements of a temporary array where they are read, so that the array need never exist.
+"""Producer-consumer fusion: computes the elements of a temporary array where they are read, so it need never exist.
+
+For `y = exp(x) + 1`:
+
+    %t = alloc *f64 %n                              for %j in range(%n):
+    for %i in range(%n):                       =>     %0 = exp (load %x[%j])
+      store %t[%i], (exp (load %x[%i]))               store %y[%j], (add %0, 1.0)
+    for %j in range(%n):
+      store %y[%j], (add (load %t[%j]), 1.0)
 
 The front end gives every array operation a loop nest and an array of its own. Such a *map* is fused into its readers
 when that repeats little work, and when nothing that it reads can change before they run. Readers may be maps that are
@@ -38,7 +46,7 @@ def fuse_arrays(function: Function) -> Function:
 
 
 def drop_marks(function: Function) -> Function:
-    """Make plain loops of the library's, so that they can be unrolled like any others."""
+    """Clear the `array` attribute of the library's loops, so that they can be unrolled like any others."""
 
     def unmarked(stmt: Stmt) -> Stmt:
         if stmt.loop.array:
@@ -54,9 +62,9 @@ def drop_marks(function: Function) -> Function:
 class _Site(NamedTuple):
     """A place where one element of a map would be computed."""
 
-    load: Stmt  # that it would take the place of, itself or as part of another map
+    load: Stmt  # the load that the element replaces, directly or as part of another fused map
     subscripts: Index
-    loops: tuple[Stmt, ...]  # within fused maps, around it
+    loops: tuple[Stmt, ...]  # the inner loops of fused maps that enclose the site
 
 
 @dataclass(eq=False)
@@ -164,14 +172,14 @@ class _Planner:
                 found = [
                     _Site(s.load, self.evaluate(owner, s.subscripts, subscripts), s.loops + inner) for s in owner.sites
                 ]
-            for site in found:  # equal ones share their work, and the latest has the most to fear
+            for site in found:  # equal sites share their work; keep the last, which follows the most writes
                 key = (self.place[site.load][0], *(linear(i).key for i in site.subscripts))
                 if key not in sites or self.rank[sites[key].load] < self.rank[site.load]:
                     sites[key] = site
         return list(sites.values())
 
     def evaluate(self, map_: _Map, index: Index, values: Iterable[Value]) -> Index:
-        """What integers of a map come to when it is computed at `index`."""
+        """The values of some integers of a map when it is computed at `index`."""
         known = map_.counters_at(index)
         counters, start = set(known), self.rank[map_.nest]
 
@@ -188,7 +196,7 @@ class _Planner:
     def inner_counters(self, map_: _Map) -> list[Value]:
         return [stmt.body.params[0] for stmt in map_.nest.walk() if stmt.op is ops.FOR]
 
-    # Whether it is worth it.
+    # Profitability.
 
     def cost_of(self, map_: _Map) -> float:
         cost, seen = 0.0, set()
@@ -207,7 +215,7 @@ class _Planner:
         return cost
 
     def loops_around(self, map_: _Map, site: _Site) -> list[Stmt]:
-        """Those that the map itself lies outside of."""
+        """The loops that enclose the site but not the map."""
         around = self.around[site.load][len(self.around[map_.nest]) :]
         return [stmt for stmt in (*around, *site.loops) if stmt.op in ops.LOOPS]
 
@@ -223,7 +231,7 @@ class _Planner:
                 return False
         return True
 
-    # Whether it is right.
+    # Legality.
 
     def can_wait(self, map_: _Map, site: _Site) -> bool:
         """Whether the map would read the same at the site as where it is."""

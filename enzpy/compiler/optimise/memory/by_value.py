@@ -1,4 +1,12 @@
-"""Passes a small array that never changes again through a branch or a loop as its elements.
+"""Scalar replacement across control flow: passes a small array through a branch or a loop as its elements.
+
+The array must never be written again. For one of two elements:
+
+    for %i in range(%n) carry(%y = %start):        for %i in range(%n) carry(%0 = load %start[0], %1 = load %start[1]):
+      ...                                     =>     %y = alloc *f64 2
+      yield %next                                    store %y[0], %0;  store %y[1], %1
+                                                     ...
+                                                     yield (load %next[0]), (load %next[1])
 
 After `y = y + h * slope(y)` on three elements, no step then allocates, and `scalarise` can keep them in registers.
 Where it matters which array it is, as when it is returned, its address goes along.
@@ -69,7 +77,7 @@ class _Candidates:
         return size if 0 < size <= _MOST_ELEMENTS and self.changing.isdisjoint(self.aliases.roots(pointer)) else None
 
     def written_after_merging(self, function: Function) -> set[Value]:
-        """All memory but that which is written only by name, in its own block, before anything there passes it on."""
+        """All written memory, except arrays written only directly, in their own block, before they are passed on."""
         changing: set[Value] = set()
         open_writes: set[Stmt] = set()
         for block in (function.body, *(block for stmt in function.body.walk() for block in stmt.blocks)):
@@ -106,7 +114,7 @@ class _Spreader(Rewriter):
         loops = [loop for loop in open_loops(b) if loop.depth <= b.home(pointer).depth]
         if not loops:
             return b.emit(ops.DISTANCE, pointer, zero(pointer.type))
-        # It will never be allocated, so it gets an address at which no memory is.
+        # The allocation will be removed, so give it a made-up address that no real memory has.
         label = instance_label(b, self.sites.setdefault(pointer, len(self.sites) + 1), loops)
         return b.emit(ops.OR, b.emit(ops.SHIFT_LEFT, b.emit(ops.UNSIGNED_SHIFT_RIGHT, label, 8), 5), -(2**62))
 

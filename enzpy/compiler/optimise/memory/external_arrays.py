@@ -1,4 +1,4 @@
-"""Copies each array that an external returns, since Python keeps it only until that call is next made.
+"""Copy insertion: copies each array that an external returns, as Python keeps it only until that call is next made.
 
 Earlier passes take it for new memory, which they may tape or read after a recursive call.
 

@@ -1,4 +1,10 @@
-"""Lets a matrix product write over new memory that it would otherwise add to, which then need not be zeroed."""
+"""Zero-fill elimination for matrix products: the first product into a new array overwrites it, as with `beta = 0`.
+
+It would otherwise add to that memory, which now need not be zeroed:
+
+    %c = alloc zeroed *f64 (mul %m, %n)   =>   %c = alloc *f64 (mul %m, %n)
+    matmul %c, ...    # c += a @ b             matmul %c, ...    # c = a @ b
+"""
 
 from __future__ import annotations
 

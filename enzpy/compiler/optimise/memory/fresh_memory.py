@@ -1,4 +1,12 @@
-"""Spares a temporary array its first and last passes: zeros that are only added to, and stores that nothing reads."""
+"""Zero-fill elimination and dead store elimination for temporary arrays.
+
+Stores that nothing reads afterwards are dropped. An array need not be zeroed if its first loop adds once to each
+element:
+
+    %t = alloc zeroed *f64 %n        %t = alloc *f64 %n
+    for %i in range(%n):        =>   for %i in range(%n):
+      accumulate %t[%i], %v            store %t[%i], %v
+"""
 
 from __future__ import annotations
 
@@ -34,7 +42,7 @@ def trim_fresh_memory(function: Function) -> Function:
 
 
 def _only_touches(stmt: Stmt, pointer: Value) -> bool:
-    """Whether the statement makes no other name for the memory."""
+    """Whether the statement creates no alias of the memory."""
     if stmt.op.data_operands is not None:
         return pointer not in stmt.args[1:]
     return (

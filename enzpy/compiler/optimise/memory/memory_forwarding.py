@@ -1,4 +1,13 @@
-"""Reuses what was just stored or loaded, drops stores that are overwritten unread, and recognises `+=`."""
+"""Store-to-load forwarding, with redundant load and dead store elimination.
+
+It reuses what was just stored or loaded, drops stores that are overwritten unread, and recognises `+=`:
+
+    store %a[%i], %x             =>   store %a[%i], (mul %x, %x)
+    %0 = load %a[%i]                  accumulate %s[%k], %x
+    store %a[%i], (mul %0, %0)
+    %1 = load %s[%k]
+    store %s[%k], (add %1, %x)
+"""
 
 from __future__ import annotations
 
@@ -62,7 +71,7 @@ class _Forwarder(Simplifier):
         return results
 
     def fills_a_table(self, store: Stmt) -> bool:
-        """Its entries are many, and read at no literal index."""
+        """A table's stores are not worth tracking: they are many, and none is read at a literal index."""
         maker = self.aliases.makers.get(store.args[0])
         return maker is not None and maker.op is ops.ALLOC and maker.allocation.table
 

@@ -1,4 +1,12 @@
-"""Turns a small array that is only indexed by literals into plain values."""
+"""Scalar replacement of aggregates: turns a small array that is only indexed by literals into plain values.
+
+Loops and branches that change an element carry or yield it:
+
+    %t = alloc zeroed *f64 2   =>   %y = for %i in range(%n) carry(%0 = 0.0):
+    for %i in range(%n):              yield (add %0, %v)
+      accumulate %t[1], %v
+    %y = load %t[1]
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,12 @@
-"""Tests for a recursion's base case before each call, and does it in place. Most calls of a tree are leaves."""
+"""Partial inlining: tests for a recursion's base case before each call, and computes it in place.
+
+Most calls of a tree are leaves. Where `%f` starts by returning 1.0 if its argument is zero:
+
+    %y = call %f, %n   =>   %y = if (eq %n, 0):
+                              yield 1.0
+                            else:
+                              yield (call %f, %n)
+"""
 
 from __future__ import annotations
 

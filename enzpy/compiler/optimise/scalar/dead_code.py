@@ -1,4 +1,12 @@
-"""Removes what nothing uses and nobody can observe, stores to memory that is never read included."""
+"""Dead code elimination: removes what nothing uses and nobody can observe.
+
+That includes stores to memory that is never read:
+
+    %t = alloc *f64 %n      =>   %y = mul %x, %x
+    store %t[0], (exp %x)        return %y
+    %y = mul %x, %x
+    return %y
+"""
 
 from __future__ import annotations
 
@@ -18,7 +26,7 @@ def drop_dead_code(function: Function) -> Function:
 
 
 class _Liveness:
-    """A graph of needs between values, statements, stack slots and the contents of memory."""
+    """A dependence graph of values, statements, stack slots and the contents of memory."""
 
     def __init__(self, function: Function) -> None:
         self.function, self.aliases, self.flows = function, Aliases(function), Flows()

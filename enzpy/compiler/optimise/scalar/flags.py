@@ -1,9 +1,11 @@
 """Reduction recognition for flags: one that a loop can only clear becomes a count, which lanes and threads can share.
 
-%all = for %i in range(%n) carry(%ok = %start):        %bad = for %i in range(%n) carry(%count = 0):
-  %0 = and %ok, %fine                                    %0 = cast i64 (not %fine)
-  yield %0                                               yield (add %count, %0)
-                                                       %all = and %start, (eq %bad, 0)
+It counts the iterations that would clear the flag:
+
+    %all = for %i in range(%n) carry(%ok = %start):        %bad = for %i in range(%n) carry(%count = 0):
+      %0 = and %ok, %fine                                    %0 = cast i64 (not %fine)
+      yield %0                                               yield (add %count, %0)
+                                                           %all = and %start, (eq %bad, 0)
 """
 
 from __future__ import annotations
@@ -38,7 +40,7 @@ class _Flags(Rewriter):
             yielded = self.inline(stmt.body, [TRUE if k - 1 in flags else x for k, x in enumerate(params)])
             for k, count in zip(flags, counts, strict=True):
                 cleared, yielded[k] = b.not_(yielded[k]), params[1 + k]
-                # A search keeps a mark with its winner, as it keeps the index.
+                # In a min or max search, select the flag along with the best value, as its index is.
                 searches = (test := cleared.made_by(ops.LT, ops.LE)) and not set(test.args).isdisjoint(params[1:])
                 yielded.append(b.select(cleared, 1, count) if searches else b.add(count, b.cast(cleared, INT)))
             return yielded

@@ -1,4 +1,12 @@
-"""Folds, shares and hoists pure code, and puts loops and branches in their simplest form."""
+"""Canonicalisation: folds constants, shares common subexpressions and hoists loop-invariant pure code.
+
+It also puts loops and branches in their simplest form, by unrolling short loops, if-conversion of cheap branches, and
+induction variable substitution:
+
+    for %i in range(%n) carry(%k = 0):        %0 = mul %a, %b
+      store %y[%k], (mul %a, %b)         =>   for %i in range(%n):
+      yield (add %k, 2)                         store %y[(mul %i, 2)], %0
+"""
 
 from __future__ import annotations
 

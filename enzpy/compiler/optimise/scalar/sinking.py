@@ -1,6 +1,12 @@
-"""Moves into a branch what follows it and would do nothing had it not been taken.
+"""Code sinking: moves into a branch the code after it that has no effect unless the branch is taken.
 
-The adjoint of a branch that was not taken gives zeros, which the code after it multiplies and adds to shadows.
+The adjoint of a branch that was not taken gives zeros, which the code after it multiplies and adds to shadows:
+
+    %g = if %c:                          =>   if %c:
+      yield %seed                               accumulate %d_x[%i], (mul %seed, 2.0)
+    else:
+      yield 0.0
+    accumulate %d_x[%i], (mul %g, 2.0)
 """
 
 from __future__ import annotations

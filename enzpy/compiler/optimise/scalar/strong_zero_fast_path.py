@@ -1,6 +1,11 @@
-"""Does a run of strong products as plain ones, and again properly only if a NaN comes of it.
+"""Speculation: computes a run of strong-zero products as plain ones, and repeats it exactly only if that gives NaN.
 
-The two differ only where the plain one is NaN, and sums and products pass a NaN on.
+The two differ only where the plain one is NaN, and sums and products propagate a NaN:
+
+    %0 = strong_mul %g, %a        %0 = mul %g, %a
+    ...                      =>   ...
+    %y = strong_mul %4, %b        %5 = mul %4, %b
+                                  %y = if (ne %5, %5): the original run, else: %5
 """
 
 from __future__ import annotations
@@ -32,7 +37,7 @@ def speculate_products(function: Function) -> Function:
 
 
 def _runs(block: Block) -> list[list[Stmt]]:
-    """What follows from strong products, up to where something else needs any of it."""
+    """Groups of strong products and the arithmetic on them. Any other use of a result ends its group."""
     runs: list[list[Stmt]] = [[]]
     made: set[Value] = set()
     for stmt in block.stmts:

@@ -160,7 +160,7 @@ class LaneMemory:
         else:
             name, where = self.masked("load", "gather", access)
             raw = code.call(type_, name, where, mask, (type_, "zeroinitializer"), metadata=tag)
-            raw = code.let(f"freeze {type_} {raw}")  # see Note [Masked loads] in `lowering.py`
+            raw = code.let(f"freeze {type_} {raw}")  # see Note [Masked loads] in `backend/lowering.py`
         return self.widened(element, self.in_order(access, type_, raw))
 
     def store(self, access: Access, vector: str) -> None:
