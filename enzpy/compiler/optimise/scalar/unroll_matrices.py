@@ -1,4 +1,10 @@
-"""Spells out the ops on small matrices of known size, so that their elements can live in registers.
+"""Full unrolling of the ops on small matrices of known size, so that their elements can live in registers.
+
+For a 2 by 2 determinant:
+
+    det of %a, into %r   =>   %0 = mul (load %a[0]), (load %a[3])
+                              %1 = mul (load %a[1]), (load %a[2])
+                              store %r[0], (sub %0, %1)
 
 What comes out is ordinary arithmetic on the matrix itself, never on a stored factor, so it can be differentiated.
 """
