@@ -123,7 +123,8 @@ class Code:
         weights = "" if likely is None else '!"branch_weights", ' + ("i32 2000, i32 1" if likely else "i32 1, i32 2000")
         profile = f", !prof {self.module.metadata(weights)}" if weights else ""
         if finished_loop:
-            hints = ('!"llvm.loop.isvectorized", i32 1', '!"llvm.loop.unroll.runtime.disable"')
+            hints = ['!"llvm.loop.isvectorized", i32 1', '!"llvm.loop.unroll.runtime.disable"']
+            hints.append('!"llvm.loop.align", i32 32')  # or a short loop's time varies by a tenth with where it lies
             profile += f", !llvm.loop {self.module.distinct_metadata(', '.join(map(self.module.metadata, hints)))}"
         self.do(f"br i1 {condition}, label %{then}, label %{otherwise}{profile}")
 
