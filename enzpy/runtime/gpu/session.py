@@ -7,17 +7,15 @@ import itertools
 import math
 import struct
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from enzpy.compiler.job import kernel_abi as abi
+from enzpy.compiler.job.description import Interface
 from enzpy.runtime.gpu.arrays import outline
-from enzpy.runtime.gpu.device import cupy
+from enzpy.runtime.gpu.device import Loaded, cupy
 from enzpy.runtime.requests import Made, Request, serve
-
-if TYPE_CHECKING:
-    from enzpy.runtime.gpu.program import DeviceProgram
 
 _DTYPES = {"bool": "?", "f32": "f4", "f64": "f8", **{f"{k}{8 * n}": f"{k}{n}" for k in "iu" for n in (1, 2, 4, 8)}}
 _SCALARS = {"q": np.int64, "d": np.float64, "f": np.float32, "?": np.bool_}
@@ -42,8 +40,24 @@ class DeviceRequest(Request):
     _arrays = _allocate = _mark = _release = _fetch = _matmul = _launch = None
 
 
+class Launchable(Protocol):
+    """What a session needs of a compiled program."""
+
+    interface: Interface
+    kernels: list[abi.Kernel]
+    arena_sizes: dict[int, int]
+
+    @property
+    def requests(self) -> list[Request]: ...
+
+    @property
+    def failures(self) -> list[Request]: ...
+
+    def loaded_for(self, arrays: dict[int, Any]) -> Loaded: ...
+
+
 class Session:
-    def __init__(self, program: DeviceProgram, found: Sequence[Any], arrays: dict[int, Any]) -> None:
+    def __init__(self, program: Launchable, found: Sequence[Any], arrays: dict[int, Any]) -> None:
         self.program, self.loaded, self.found, self.arrays = program, program.loaded_for(arrays), found, arrays
         self.made: Made = {}
         self._plain: list[_Block] = []
