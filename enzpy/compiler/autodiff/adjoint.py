@@ -8,16 +8,17 @@ from dataclasses import replace
 from typing import Protocol
 
 from enzpy.compiler.analysis.activity import governs
-from enzpy.compiler.autodiff.checkpointing import reverse_steps
+from enzpy.compiler.autodiff.checkpointing import Checkpointed, Snapshots
+from enzpy.compiler.autodiff.companions import RuleDropper
 from enzpy.compiler.autodiff.context import PRIMAL, Context, Key
 from enzpy.compiler.autodiff.matrices import SavedOperands, differentiate
 from enzpy.compiler.autodiff.per_iteration import PerIteration, only_sums
-from enzpy.compiler.ir import ops
+from enzpy.compiler.ir import logs, ops
 from enzpy.compiler.ir.attributes import Rule, StackSlot
 from enzpy.compiler.ir.builder import Builder, Kind, Scope
 from enzpy.compiler.ir.calls import called_outside
 from enzpy.compiler.ir.matrices import MATRIX_OPS
-from enzpy.compiler.ir.nodes import FALSE, Access, Block, Stmt, Value, const, zero
+from enzpy.compiler.ir.nodes import FALSE, ZERO, Access, Block, Stmt, Value, const, zero
 from enzpy.compiler.ir.regions import Batch, Region, flat, grouped
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import BOOL, CODE, INT
@@ -93,7 +94,7 @@ class Adjoints:
             elif stmt in self.per_iteration:
                 self.fused(stmt)
             elif stmt in self.per_iteration.checkpointed:
-                reverse_steps(self, self.per_iteration.checkpointed[stmt])
+                self.checkpointed(self.per_iteration.checkpointed[stmt])
             elif stmt.op is not ops.FUNCTION and self.context.touches_derivatives(stmt):
                 _ADJOINTS.get(stmt.op, Adjoints.opaque)(self, stmt)
 
@@ -280,6 +281,64 @@ class Adjoints:
     def opaque(self, stmt: Stmt) -> None:
         if stmt.op is not ops.CLOBBER:
             self.context.refuse_opaque(stmt)
+
+    # Checkpointed loops, one step at a time: see `checkpointing.py`.
+
+    def checkpointed(self, restart: Checkpointed) -> None:
+        b, loop, body, context = self.b, restart.loop, restart.replays.later, self.context
+        described = (value for whole in (*restart.state, *restart.put_back) for value in whole.values)
+        known = {value: self.primal(value) for value in (loop.args[0], *body.free, *described, *restart.values)}
+        snapshots, count = Snapshots(restart, b, lambda value: known.get(value, value)), known[loop.args[0]]
+        outer, pick = self.outer_floats(loop), self.positions(body.params[1:])
+        pointers = [value for value in body.free if value.type.is_pointer and value in self.active]
+        shadows, seeds = [self.shadows(value) for value in pointers], self.read(pick(loop.results))
+        guarded = any(map(self.active.guarded, (*pick(body.results), *self.written(loop, pointers))))
+        settings = replace(context.settings, piece=True, large=True, guarded=guarded, split=False)
+
+        def copier(drops_rules: bool) -> RuleDropper:
+            replay = RuleDropper(lambda stmt: drops_rules and governs(stmt, settings.level), b)
+            replay.env = dict(known)
+            return replay
+
+        def reverse_one(counter: Value, carried: Sequence[Value], seeds: Sequence[Value]) -> Sequence[Value]:
+            """Gives the adjoints of the carried floats, and then of the outer ones."""
+            olds = [*pick(body.params[1:]), *outer, *pointers]
+            inputs = (*pick(carried), *(known[value] for value in (*outer, *pointers)))
+            partners = (*(() for _ in olds[: len(olds) - len(pointers)]), *shadows)
+            region = Region(settings, inputs, partners, len(pick(carried)), tuple(grouped(seeds, settings.width)))
+            with b.inside(b.open(Kind.SEALED, [value.like() for value in olds])) as scope:
+                inner = copier(drops_rules=False)
+                inner.bind(body.params, [counter, *carried])
+                inner.bind(olds, scope.params)
+                block = scope.block(pick(inner.inline(body, inner.values(body.params))))
+            b.span, region = loop.span, region.knowing(context.zeros.renamed(inner.__getitem__))
+            lanes = [Value(value.type) for value in olds if value.type.is_float for _ in context.lanes]
+            b.add_stmt(ops.REVERSE, region.args, [*(x.like() for x in block.results), *lanes], (block,), region.attrs)
+            return lanes
+
+        def iteration(done: Value, state: Sequence[Value]) -> list[Value]:
+            slot, counter = state[0], b.sub(b.sub(count, 1), done)
+            carried: Sequence[Value] = snapshots.restore(counter if restart.every_step else slot)
+            if not restart.every_step:
+                start = b.load(snapshots.at(restart.steps, slot))
+                slot, carried = snapshots.advance(
+                    slot, start, counter, b.add(counter, 1), carried, lambda params: copier(True).inline(body, params)
+                )
+                slot = b.sub(slot, b.cast(b.eq(start, counter), INT))
+            lanes = reverse_one(counter, carried, state[1 : 1 + len(seeds)])
+            with b.contracting():
+                return [slot, *lanes[: len(seeds)], *map(b.add, state[1 + len(seeds) :], lanes[len(seeds) :])]
+
+        finals = [b.alloc(whole.base.type.pointee, snapshots.size(whole)) for whole in restart.put_back]
+        for whole, final in zip(restart.put_back, finals, strict=True):
+            snapshots.transfer(whole, final, ZERO, saving=True)
+        _, *finish = b.loop(count, [known[restart.last], *seeds, *self.read(outer)], iteration)
+        for whole, final in zip(restart.put_back, finals, strict=True):
+            snapshots.transfer(whole, final, ZERO, saving=False)
+        if restart.replays.log:
+            logs.ask(b, "close_log", known[restart.replays.log])
+        self.write(outer, finish[len(seeds) :])
+        self.add_each(pick(loop.args[1:]), finish[: len(seeds)])
 
     # Fused statements: see `per_iteration.py`.
 

@@ -1,4 +1,4 @@
-"""Reverses a checkpointed loop one step at a time, each from a state that was saved or is computed again.
+"""The states from which a checkpointed loop is reversed, one step at a time. Each was saved or is computed again.
 
 A state is what the loop carries and the arrays that it changes. Steps are replayed in those arrays themselves, and
 what they held at the end is put back afterwards. Snapshots are placed by Griewank's binomial rule, which needs the
@@ -8,26 +8,18 @@ fewest replays for a given number of them.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from enzpy.compiler.analysis.activity import governs
 from enzpy.compiler.analysis.aliases import bases_of
 from enzpy.compiler.analysis.extents import Extents, Whole
 from enzpy.compiler.analysis.lists import refuse_lists_of_arrays
-from enzpy.compiler.autodiff.companions import RuleDropper
 from enzpy.compiler.autodiff.context import Context
 from enzpy.compiler.autodiff.replays import Replays
 from enzpy.compiler.ir import logs, ops
 from enzpy.compiler.ir.attributes import Failure
-from enzpy.compiler.ir.builder import Builder, Kind
+from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.nodes import FOREVER, ONE, TRUE, ZERO, Access, Stmt, Value
-from enzpy.compiler.ir.regions import Region, grouped
 from enzpy.compiler.ir.types import INT, pointer
 from enzpy.errors import CompileError
-
-if TYPE_CHECKING:
-    from enzpy.compiler.autodiff.adjoint import Adjoints
 
 _TOO_LARGE = Failure("MemoryError", "the snapshots of a checkpointed loop would not fit in memory")
 Getter = Callable[[Value], Value]
@@ -179,60 +171,3 @@ def _first_stretch(b: Builder, steps: Value, slots: Value) -> Value:
 
     _, reach, before, earlier = b.loop(FOREVER, [TRUE, ONE, ZERO, ZERO], another_replay, ops.WHILE)
     return b.max(b.max(earlier, b.sub(steps, b.sub(reach, before))), 1)
-
-
-def reverse_steps(adjoints: Adjoints, restart: Checkpointed) -> None:
-    b, loop, body, context = adjoints.b, restart.loop, restart.replays.later, adjoints.context
-    described = (value for whole in (*restart.state, *restart.put_back) for value in whole.values)
-    known = {value: adjoints.primal(value) for value in (loop.args[0], *body.free, *described, *restart.values)}
-    snapshots, count = Snapshots(restart, b, lambda value: known.get(value, value)), known[loop.args[0]]
-    outer, pick = adjoints.outer_floats(loop), adjoints.positions(body.params[1:])
-    pointers = [value for value in body.free if value.type.is_pointer and value in adjoints.active]
-    shadows, seeds = [adjoints.shadows(value) for value in pointers], adjoints.read(pick(loop.results))
-    guarded = any(map(adjoints.active.guarded, (*pick(body.results), *adjoints.written(loop, pointers))))
-    settings = replace(context.settings, piece=True, large=True, guarded=guarded, split=False)
-
-    def copier(drops_rules: bool) -> RuleDropper:
-        replay = RuleDropper(lambda stmt: drops_rules and governs(stmt, settings.level), b)
-        replay.env = dict(known)
-        return replay
-
-    def reverse_one(counter: Value, carried: Sequence[Value], seeds: Sequence[Value]) -> Sequence[Value]:
-        """Gives the adjoints of the carried floats, and then of the outer ones."""
-        olds = [*pick(body.params[1:]), *outer, *pointers]
-        inputs = (*pick(carried), *(known[value] for value in (*outer, *pointers)))
-        partners = (*(() for _ in olds[: len(olds) - len(pointers)]), *shadows)
-        region = Region(settings, inputs, partners, len(pick(carried)), tuple(grouped(seeds, settings.width)))
-        with b.inside(b.open(Kind.SEALED, [value.like() for value in olds])) as scope:
-            inner = copier(drops_rules=False)
-            inner.bind(body.params, [counter, *carried])
-            inner.bind(olds, scope.params)
-            block = scope.block(pick(inner.inline(body, inner.values(body.params))))
-        b.span, region = loop.span, region.knowing(context.zeros.renamed(inner.__getitem__))
-        lanes = [Value(value.type) for value in olds if value.type.is_float for _ in context.lanes]
-        b.add_stmt(ops.REVERSE, region.args, [*(x.like() for x in block.results), *lanes], (block,), region.attrs)
-        return lanes
-
-    def iteration(done: Value, state: Sequence[Value]) -> list[Value]:
-        slot, counter = state[0], b.sub(b.sub(count, 1), done)
-        carried: Sequence[Value] = snapshots.restore(counter if restart.every_step else slot)
-        if not restart.every_step:
-            start = b.load(snapshots.at(restart.steps, slot))
-            slot, carried = snapshots.advance(
-                slot, start, counter, b.add(counter, 1), carried, lambda params: copier(True).inline(body, params)
-            )
-            slot = b.sub(slot, b.cast(b.eq(start, counter), INT))
-        lanes = reverse_one(counter, carried, state[1 : 1 + len(seeds)])
-        with b.contracting():
-            return [slot, *lanes[: len(seeds)], *map(b.add, state[1 + len(seeds) :], lanes[len(seeds) :])]
-
-    finals = [b.alloc(whole.base.type.pointee, snapshots.size(whole)) for whole in restart.put_back]
-    for whole, final in zip(restart.put_back, finals, strict=True):
-        snapshots.transfer(whole, final, ZERO, saving=True)
-    _, *finish = b.loop(count, [known[restart.last], *seeds, *adjoints.read(outer)], iteration)
-    for whole, final in zip(restart.put_back, finals, strict=True):
-        snapshots.transfer(whole, final, ZERO, saving=False)
-    if restart.replays.log:
-        logs.ask(b, "close_log", known[restart.replays.log])
-    adjoints.write(outer, finish[len(seeds) :])
-    adjoints.add_each(pick(loop.args[1:]), finish[: len(seeds)])
