@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from enum import Enum, auto
 
 from enzpy.compiler.ir import fold, ops, size
@@ -177,6 +177,10 @@ class Builder:
                 home = scope.parent
             scope = scope.parent
         return home
+
+    def hoisted(self, args: Sequence[Value]) -> AbstractContextManager[None]:
+        """Build where a pure op on these lands, with only the facts that hold there."""
+        return self.outside(self.landing(args))
 
     def decide(self, condition: Value) -> Value:
         """The condition, or a literal if the enclosing branches and earlier checks settle it."""

@@ -7,19 +7,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from enzpy.compiler.ir import ops
+from enzpy.compiler.ir.facts import Facts
 from enzpy.compiler.ir.linear import Linear, linear
 from enzpy.compiler.ir.nodes import FALSE, TRUE, ZERO, Const, Value, const, literal
 from enzpy.compiler.ir.ops import Op
 from enzpy.compiler.ir.types import BOOL, F32, INT, INT_MAX, INT_MIN, Type
-
-if TYPE_CHECKING:
-    from enzpy.compiler.ir.builder import Builder
 
 _Rule = Callable[..., Value | None]
 _RULES: dict[Op, _Rule] = {}
@@ -28,7 +27,25 @@ _EXACT = {wrapping: exact for exact, wrapping in ops.WRAPPING.items()}
 _TESTED = {fits: exact for exact, fits in ops.FITS.items()}
 
 
-def simplify(b: Builder, op: Op, args: Sequence[Value], type_: Type) -> Value | None:
+class Emitter(Protocol):
+    """What a rule needs of the builder."""
+
+    facts: Facts
+    contracts: bool
+
+    def emit(self, op: Op, *operands: Value | float) -> Value: ...
+    def add(self, x: Value, y: Value) -> Value: ...
+    def mul(self, x: Value, y: Value) -> Value: ...
+    def lt(self, x: Value, y: Value) -> Value: ...
+    def not_(self, x: Value) -> Value: ...
+    def and_(self, x: Value, y: Value) -> Value: ...
+    def or_(self, x: Value, y: Value) -> Value: ...
+    def select(self, condition: Value, x: Value, y: Value) -> Value: ...
+    def decide(self, condition: Value) -> Value: ...
+    def hoisted(self, args: Sequence[Value]) -> AbstractContextManager[None]: ...
+
+
+def simplify(b: Emitter, op: Op, args: Sequence[Value], type_: Type) -> Value | None:
     """Something simpler that has the value of `op(*args)` here, if there is anything."""
     if op is ops.CAST:
         return _cast(args[0], type_)
@@ -127,7 +144,7 @@ def _cast(x: Value, type_: Type) -> Value | None:
 
 
 @_rule(ops.ADD, ops.SUB)
-def _sum(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
+def _sum(b: Emitter, op: Op, x: Value, y: Value) -> Value | None:
     if literal(y) != 0:
         return None
     # Adding 0.0 changes -0.0 alone, which is of no account in a derivative.
@@ -146,7 +163,7 @@ def _may_be_minus_zero(x: Value, depth: int = 3) -> bool:
 
 
 @_rule(ops.MUL)
-def _product(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
+def _product(b: Emitter, op: Op, x: Value, y: Value) -> Value | None:
     if x is y and x.type.is_float and (kinked := x.made_by(ops.ABS, *_LENGTHS)):
         # The square has no kink, and would otherwise lose its second derivative at 0.
         return kinked.args[0] if kinked.op is ops.NORM else reduce(b.add, (b.mul(arg, arg) for arg in kinked.args))
@@ -158,7 +175,7 @@ def _product(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
 
 
 @_rule(ops.STRONG_MUL)
-def _strong_product(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
+def _strong_product(b: Emitter, op: Op, x: Value, y: Value) -> Value | None:
     if literal(x) == 0:
         return x
     harmless = isinstance(x, Const) or (isinstance(y, Const) and math.isfinite(y.value))
@@ -166,14 +183,14 @@ def _strong_product(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
 
 
 @_rule(ops.DIV)
-def _quotient(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
+def _quotient(b: Emitter, op: Op, x: Value, y: Value) -> Value | None:
     if isinstance(y, Const) and abs(math.frexp(y.value)[0]) == 0.5 and 1e-30 < abs(y.value) < 1e30:
         return b.mul(x, 1 / y.value)  # exact, for a power of two
     return None
 
 
 @_rule(ops.POW)
-def _power(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
+def _power(b: Emitter, op: Op, x: Value, y: Value) -> Value | None:
     exponent = literal(y)
     if exponent == 0.5:
         return b.emit(ops.SQRT, x)
@@ -188,7 +205,7 @@ def _power(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
     return b.emit(ops.WITH_SLOPE, value, _multiplied_out(b, b.emit(ops.DIV, 1.0, x), count))
 
 
-def _multiplied_out(b: Builder, x: Value, count: int) -> Value:
+def _multiplied_out(b: Emitter, x: Value, count: int) -> Value:
     power: Value = const(x.type, 1)
     for bit in format(count, "b"):
         power = b.mul(power, power)
@@ -197,7 +214,7 @@ def _multiplied_out(b: Builder, x: Value, count: int) -> Value:
 
 
 @_rule(ops.NEG, ops.NOT)
-def _involution(b: Builder, op: Op, x: Value) -> Value | None:
+def _involution(b: Emitter, op: Op, x: Value) -> Value | None:
     if inner := x.made_by(op):
         return inner.args[0]
     if (test := x.made_by(ops.LT, ops.LE)) and test.args[0].type is INT:
@@ -208,7 +225,7 @@ def _involution(b: Builder, op: Op, x: Value) -> Value | None:
 
 
 @_rule(ops.MIN, ops.MAX)
-def _extreme(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
+def _extreme(b: Emitter, op: Op, x: Value, y: Value) -> Value | None:
     if x is y:
         return x
     if x.type is INT:
@@ -219,7 +236,7 @@ def _extreme(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
 
 
 @_rule(ops.AND, ops.OR)
-def _logic(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
+def _logic(b: Emitter, op: Op, x: Value, y: Value) -> Value | None:
     if x is y:
         return x
     if x.type is BOOL and isinstance(y, Const):
@@ -228,7 +245,7 @@ def _logic(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
 
 
 @_rule(ops.LT, ops.LE)
-def _ordering(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
+def _ordering(b: Emitter, op: Op, x: Value, y: Value) -> Value | None:
     if x.type is not INT:
         return None
     gap = linear(y) - linear(x) - (op is ops.LT)
@@ -236,7 +253,7 @@ def _ordering(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
 
 
 @_rule(ops.EQ, ops.NE)
-def _equality(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
+def _equality(b: Emitter, op: Op, x: Value, y: Value) -> Value | None:
     if x.type is not INT:
         return None
     gap, holds = linear(y) - linear(x), b.facts.nonnegative
@@ -246,7 +263,7 @@ def _equality(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
 
 
 @_rule(ops.SELECT)
-def _select(b: Builder, op: Op, condition: Value, x: Value, y: Value) -> Value | None:
+def _select(b: Emitter, op: Op, condition: Value, x: Value, y: Value) -> Value | None:
     condition = b.decide(condition)
     if isinstance(condition, Const) or x is y:
         return y if condition is FALSE else x
@@ -261,7 +278,7 @@ def _select(b: Builder, op: Op, condition: Value, x: Value, y: Value) -> Value |
     return None
 
 
-def _cannot_overflow(b: Builder, exact: Op, x: Value, y: Value) -> bool:
+def _cannot_overflow(b: Emitter, exact: Op, x: Value, y: Value) -> bool:
     low, high = interval(exact, (x, y))
     if low >= INT_MIN and high <= INT_MAX:
         return True
@@ -270,17 +287,17 @@ def _cannot_overflow(b: Builder, exact: Op, x: Value, y: Value) -> bool:
 
 
 @_rule(*_TESTED)
-def _fits(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
+def _fits(b: Emitter, op: Op, x: Value, y: Value) -> Value | None:
     return TRUE if _cannot_overflow(b, _TESTED[op], x, y) else None
 
 
 @_rule(*_EXACT)
-def _wrapping(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
+def _wrapping(b: Emitter, op: Op, x: Value, y: Value) -> Value | None:
     return b.emit(_EXACT[op], x, y) if _cannot_overflow(b, _EXACT[op], x, y) else None
 
 
 @_rule(ops.FLOOR_DIV, ops.MOD, ops.UNSIGNED_DIV, ops.UNSIGNED_MOD)
-def _division(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
+def _division(b: Emitter, op: Op, x: Value, y: Value) -> Value | None:
     divides = op in (ops.FLOOR_DIV, ops.UNSIGNED_DIV)
     if literal(y) == 1:
         return x if divides else ZERO
@@ -291,31 +308,31 @@ def _division(b: Builder, op: Op, x: Value, y: Value) -> Value | None:
     unsigned = ops.UNSIGNED_DIV if divides else ops.UNSIGNED_MOD
     if op is ops.FLOOR_DIV:
         # Hoisted above the check that vouches for its sign, a loop's count would be vast, and so would its tape.
-        with b.outside(b.landing((x, y))):
+        with b.hoisted((x, y)):
             if not b.facts.nonnegative(linear(x)):
                 return None
     return None if op is unsigned else b.emit(unsigned, x, y)
 
 
 @_rule(ops.IN_BOUNDS)
-def _in_bounds(b: Builder, op: Op, index: Value, extent: Value) -> Value | None:
+def _in_bounds(b: Emitter, op: Op, index: Value, extent: Value) -> Value | None:
     return b.lt(index, extent) if b.facts.nonnegative(linear(index) + linear(extent)) else None
 
 
 @_rule(ops.WRAP_INDEX)
-def _wrap_index(b: Builder, op: Op, index: Value, extent: Value) -> Value | None:
+def _wrap_index(b: Emitter, op: Op, index: Value, extent: Value) -> Value | None:
     if b.facts.nonnegative(linear(index)):
         return index
     return b.add(index, extent) if b.facts.nonnegative(-linear(index) - 1) else None
 
 
 @_rule(ops.OFFSET)
-def _offset(b: Builder, op: Op, pointer: Value, elements: Value) -> Value | None:
+def _offset(b: Emitter, op: Op, pointer: Value, elements: Value) -> Value | None:
     return pointer if elements is ZERO else None
 
 
 @_rule(ops.DISTANCE)
-def _distance(b: Builder, op: Op, pointer: Value, base: Value) -> Value | None:
+def _distance(b: Emitter, op: Op, pointer: Value, base: Value) -> Value | None:
     if pointer is base:
         return ZERO
     if moved := pointer.made_by(ops.OFFSET):
