@@ -16,7 +16,8 @@ from enzpy.compiler.backend.cpu.outlining import pieces
 from enzpy.compiler.backend.cpu.routines.calls import call_routine
 from enzpy.compiler.backend.cpu.vecmath import MathLibrary
 from enzpy.compiler.backend.cpu.vector.lanes import LaneLoop
-from enzpy.compiler.backend.lowering import Lowering, Program
+from enzpy.compiler.backend.cpu.vector.scalar import ScalarLowering
+from enzpy.compiler.backend.lowering import Program
 from enzpy.compiler.backend.text import Code, Module, llvm_type
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Callback, Failure
@@ -83,7 +84,7 @@ class CpuProgram(Program):
         return shift
 
 
-class CpuLowering(Lowering):
+class CpuLowering(ScalarLowering):
     program: CpuProgram
 
     def __init__(self, program: CpuProgram, module: Module) -> None:

@@ -7,11 +7,11 @@ it may be done just as in scalar code.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from enzpy.compiler.analysis.lanes import STACK_OPS, Carry, Lanes
 from enzpy.compiler.backend.cpu.vector.lane_memory import LaneMemory
 from enzpy.compiler.backend.cpu.vector.lane_stacks import LaneStacks
+from enzpy.compiler.backend.cpu.vector.scalar import ScalarLowering
 from enzpy.compiler.backend.cpu.vector.vectors import Vectors
 from enzpy.compiler.backend.scalars import lower_pure
 from enzpy.compiler.backend.text import llvm_type
@@ -20,12 +20,9 @@ from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.nodes import Block, Stmt, Value
 from enzpy.compiler.ir.types import BOOL, INT, INT_MAX
 
-if TYPE_CHECKING:
-    from enzpy.compiler.backend.cpu.lowering import CpuLowering
-
 
 class LaneLoop(Vectors):
-    def __init__(self, scalar: CpuLowering, lanes: Lanes) -> None:
+    def __init__(self, scalar: ScalarLowering, lanes: Lanes) -> None:
         super().__init__(scalar, lanes, lanes.loop.loop.lanes or 1)
         self.memory, self.stacks = LaneMemory(self), LaneStacks(self)
         self.delays: dict[Value, tuple[str, Value]] = {}  # for a parameter: the last block's vector, and this one's

@@ -9,19 +9,16 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from enzpy.compiler.analysis.lanes import Lanes
+from enzpy.compiler.backend.cpu.vector.scalar import ScalarLowering
 from enzpy.compiler.backend.text import literal_text, llvm_type, memory_type, suffix
 from enzpy.compiler.ir.nodes import Const, Value
 from enzpy.compiler.ir.types import BOOL, INT, Type
 
-if TYPE_CHECKING:
-    from enzpy.compiler.backend.cpu.lowering import CpuLowering
-
 
 class Vectors:
-    def __init__(self, scalar: CpuLowering, lanes: Lanes, width: int) -> None:
+    def __init__(self, scalar: ScalarLowering, lanes: Lanes, width: int) -> None:
         self.scalar, self.code, self.lanes, self.width = scalar, scalar.code, lanes, width
         self.names = scalar.names  # uniform values, and the first lane of each integer that has a step
         self.vectors: dict[Value, str] = {}
