@@ -12,13 +12,13 @@ from enzpy.compiler.frontend.python.binding import bind
 from enzpy.compiler.frontend.python.numba_calls import matching_loop
 from enzpy.compiler.frontend.values.cases import holder
 from enzpy.compiler.frontend.values.describe import describe
-from enzpy.compiler.frontend.values.numba_types import Dispatcher, boxed, cast, dtype_of
+from enzpy.compiler.frontend.values.numba_types import boxed, cast, dtype_of
 from enzpy.compiler.frontend.values.numbers import promote, type_of
 from enzpy.compiler.frontend.values.objects import DType, Function, Known, Maybe, Object, is_list, is_number, recompose
 from enzpy.compiler.frontend.values.pandas_series import Labelled
 from enzpy.compiler.frontend.values.registry import intrinsic, primitive
 from enzpy.compiler.frontend.values.tagged import beside_arrays
-from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.tracer import Dispatcher, Tracer
 from enzpy.compiler.frontend.values.views import View
 from enzpy.errors import CompileError
 from enzpy.library.numpy.conversion import as_operand, scalar_if_0d

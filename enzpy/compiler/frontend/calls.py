@@ -23,7 +23,6 @@ from enzpy.compiler.frontend.values.cases import Tagged
 from enzpy.compiler.frontend.values.describe import describe
 from enzpy.compiler.frontend.values.empty_lists import follow_rows
 from enzpy.compiler.frontend.values.narrow_arrays import follow_integers
-from enzpy.compiler.frontend.values.numba_types import Dispatcher
 from enzpy.compiler.frontend.values.objects import (
     Cell,
     Either,
@@ -41,7 +40,7 @@ from enzpy.compiler.frontend.values.objects import (
 from enzpy.compiler.frontend.values.pandas_series import PREFIX, REMEDY, holds_labelled
 from enzpy.compiler.frontend.values.registry import Intrinsic
 from enzpy.compiler.frontend.values.tagged import as_one_number, beside_arrays, in_holders_type
-from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.tracer import Dispatcher, Tracer
 from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.job.identities import resolve
 from enzpy.errors import CompileError, Span

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from enzpy.activities import Annotation
@@ -55,7 +56,8 @@ def trace(job: Job, arguments: Arguments, fix_globals: bool = True, tables: bool
     trial = None
     while True:
         t, known = Tracer(hints, call), hints.about_sharing()
-        t.importer, t.inputs = Importer(t, convert, merge_arrays=job.overlap == "identical"), NativeInputs(t)
+        t.importer = Importer(t.b, t.written, partial(convert, t), hints.fixed_integers, job.overlap == "identical")
+        t.inputs = NativeInputs(t)
         helpers = hints.about_helpers()
         t.nodes = handicap = wasted // 5
         try:

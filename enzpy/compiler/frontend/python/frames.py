@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from enzpy.compiler.frontend.flow.control import require
 from enzpy.compiler.frontend.python.scopes import Definition, variables
+from enzpy.compiler.frontend.values import numba_types
 from enzpy.compiler.frontend.values.objects import UNBOUND, Cell, Function, Object, Scalar
 from enzpy.compiler.frontend.values.tracer import Tracer
 from enzpy.compiler.frontend.values.views import View
@@ -69,7 +70,7 @@ class Frame:
             b.span, self.t.numba = outer, dialect
 
     def declared(self, name: str, value: Object) -> Object:
-        return self.numba.declared(self.t, self.function, name, value) if self.numba else value
+        return numba_types.declared(self.t, self.numba, self.function, name, value) if self.numba else value
 
     def cell(self, name: str) -> Cell:
         if name in self.cells and name not in self.variables.globals:

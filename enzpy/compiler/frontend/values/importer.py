@@ -20,9 +20,8 @@ from enzpy.compiler.frontend.values.objects import (
     Unusable,
     decompose,
 )
-from enzpy.compiler.frontend.values.registry import Intrinsic
-from enzpy.compiler.frontend.values.tracer import Tracer
 from enzpy.compiler.frontend.values.views import View
+from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.job import classification, manifest
 from enzpy.compiler.job.classification import Kind
 from enzpy.compiler.job.identities import resolve
@@ -37,8 +36,15 @@ _MOST_STEPS = 50_000
 
 
 class Importer:
-    def __init__(self, t: Tracer, convert: Callable[[Importer, Host, Kind, str], Object], merge_arrays: bool) -> None:
-        self.t, self._convert = t, convert
+    def __init__(
+        self,
+        b: Builder,
+        written: dict[Cell, Cell],
+        convert: Callable[[Host, Kind, str], Object],
+        fixed_integers: str,
+        merge_arrays: bool,
+    ) -> None:
+        self._b, self._written, self._convert, self._fixed_integers = b, written, convert, fixed_integers
         self.steps: list[Step] = []
         self.objects: list[Any] = []
         self.labels: list[str] = []
@@ -88,12 +94,12 @@ class Importer:
     def own(self, x: Any) -> Object:
         """An object of enzpy's own or of a library that it trusts, which is taken as it is."""
         kind = classification.constant_kind(x) or classification.describe(x)
-        if isinstance(x, Intrinsic) or x is NotImplemented:
+        if x is NotImplemented:
             return x
         if isinstance(x, types.FunctionType) and x.__module__.startswith("enzpy.library"):
             kind = ("function",)
         if ("own", id(x)) not in self._loaded:
-            self._loaded["own", id(x)] = (x, self._convert(self, Host(x, None), kind, STATIC))
+            self._loaded["own", id(x)] = (x, self._convert(Host(x, None), kind, STATIC))
         return self._loaded["own", id(x)][1]
 
     def label(self, host: Host) -> str:
@@ -120,8 +126,8 @@ class Importer:
         index = self.record(x, step._replace(kind=kind), label)
         if shared:
             self._first_seen[identity] = index
-        with self.t.b.outside(self.t.b.root):
-            self._loaded[index] = value = self._convert(self, Host(x, index), kind, role)
+        with self._b.outside(self._b.root):
+            self._loaded[index] = value = self._convert(Host(x, index), kind, role)
         return value
 
     def _kind(self, x: Any, role: str) -> Kind:
@@ -129,7 +135,7 @@ class Importer:
         if role == SHADOW:
             return ("any",) if kind[0] in ("array", "refused") else kind
         if kind[0] in ("int", "bool") or (kind[0] == "scalar" and not kind[1].startswith("float")):
-            policy = self.t.hints.fixed_integers
+            policy = self._fixed_integers
             fixed = role == STATIC or abs(int(x)) >= 2**63
             fixed |= role != ARGUMENT and (
                 kind[0] == "bool" or policy == "all" or (role, policy) == (GLOBAL, "globals")
@@ -167,7 +173,7 @@ class Importer:
         else:
             self.slots[cell] = (value, owner.step, access, key)
             if _has_identity(value):
-                self.t.written[cell] = Cell(False, -1)
+                self._written[cell] = Cell(False, -1)
         return cell
 
     def global_cell(self, function: Host, name: str) -> Cell:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Protocol
 
-from enzpy.compiler.frontend.values.importer import STATIC
+from enzpy.compiler.frontend.values.importer import STATIC, Importer
 from enzpy.compiler.frontend.values.objects import (
     FLOAT32,
     DType,
@@ -12,9 +13,9 @@ from enzpy.compiler.frontend.values.objects import (
     Scalar,
     storage,
 )
-from enzpy.compiler.frontend.values.tracer import Tracer
 from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir.attributes import Failure
+from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.nodes import Extent, Value, const
 from enzpy.compiler.ir.types import INT, MAX_EXTENT, NARROW_RANGES, pointer
 from enzpy.compiler.job.description import Parameter
@@ -28,8 +29,23 @@ class ShadowArray:
         self.host = host
 
 
+class _LayoutHints(Protocol):
+    unit_axes: bool
+    fixed_extents: set[str]
+    real_orders: bool
+
+
+class _Tracing(Protocol):
+    b: Builder
+    importer: Importer
+    seen_float32: bool
+
+    @property
+    def hints(self) -> _LayoutHints: ...
+
+
 class NativeInputs:
-    def __init__(self, t: Tracer) -> None:
+    def __init__(self, t: _Tracing) -> None:
         self.t = t
         self.parameters: list[Parameter] = []
         self.signature: list[list[Value]] = []  # the IR values of each parameter

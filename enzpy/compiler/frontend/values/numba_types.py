@@ -6,16 +6,13 @@ has one type. Two of Python's ints still raise where Numba's would wrap, so that
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-
 import numpy as np
 
 from enzpy.compiler.frontend.values import arithmetic
 from enzpy.compiler.frontend.values.cases import Case, Form, Home, Tagged
 from enzpy.compiler.frontend.values.numbers import as_bool, convert, narrowed, number, static_value, type_of
 from enzpy.compiler.frontend.values.objects import BOOL8, FLOAT64, INT64, UINT64, DType, Object, Scalar, is_number
-from enzpy.compiler.frontend.values.tracer import Tracer
+from enzpy.compiler.frontend.values.tracer import Dispatcher, Tracer
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.types import INT_MAX, INT_MIN
@@ -23,17 +20,10 @@ from enzpy.compiler.ir.types import INT_MAX, INT_MIN
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 
 
-@dataclass(frozen=True)
-class Dispatcher:
-    """The function of Numba's that is being traced."""
-
-    function: Object
-    locals: Mapping[str, str]  # the dtypes that it declares for its variables
-
-    def declared(self, t: Tracer, function: Object, name: str, value: Object) -> Object:
-        """A value as a variable of `function` keeps it."""
-        dtype = self.locals.get(name) if function is self.function and is_number(value) else None
-        return cast(t, value, np.dtype(dtype)) if dtype else value
+def declared(t: Tracer, owner: Dispatcher, function: Object, name: str, value: Object) -> Object:
+    """A value as a variable of `function` keeps it."""
+    dtype = owner.locals.get(name) if function is owner.function and is_number(value) else None
+    return cast(t, value, np.dtype(dtype)) if dtype else value
 
 
 def dtype_of(x: Object) -> DType:

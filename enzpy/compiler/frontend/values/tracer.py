@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
+from enzpy.compiler.frontend.values.importer import Importer
+from enzpy.compiler.frontend.values.inputs import NativeInputs
 from enzpy.compiler.frontend.values.objects import (
     Cell,
     Container,
@@ -19,18 +21,12 @@ from enzpy.compiler.frontend.values.objects import (
     ZeroDimensional,
 )
 from enzpy.compiler.frontend.values.rolling import Rolling, RollingHints
+from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.builder import Builder, Scope
 from enzpy.compiler.ir.nodes import FALSE, Stmt, Value
 from enzpy.errors import CompileError, Span
-
-if TYPE_CHECKING:
-    from enzpy.compiler.frontend.values.importer import Importer
-    from enzpy.compiler.frontend.values.inputs import NativeInputs
-    from enzpy.compiler.frontend.values.numba_types import Dispatcher
-    from enzpy.compiler.frontend.values.views import View
-    from enzpy.rules.custom import Rules
-
+from enzpy.rules.custom import Rules
 
 _REMEDY = "make a new object instead of changing it, or keep what changes in an array"
 _STALE = Unusable("this may be the same object as one that was changed, which only the running code can tell", _REMEDY)
@@ -59,6 +55,14 @@ class Parting(NamedTuple):
     site: Hashable
     arrays: list[tuple[View, View]]
     is_complete: bool = True  # if not, it has just those that were used, in the order of their use
+
+
+@dataclass(frozen=True)
+class Dispatcher:
+    """The function of Numba's that is being traced."""
+
+    function: Object
+    locals: Mapping[str, str]  # the dtypes that it declares for its variables
 
 
 @dataclass
