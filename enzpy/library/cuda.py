@@ -23,7 +23,7 @@ from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Allocation, Atomic, Failure, Launch, Loop, Shuffle
 from enzpy.compiler.ir.builder import Builder, Scope
 from enzpy.compiler.ir.launches import BARRIER, MOST_BLOCKS, SHUFFLE, THREADS, WARP
-from enzpy.compiler.ir.nodes import ONE, ZERO, Value, const, literal
+from enzpy.compiler.ir.nodes import ONE, ZERO, Op, Value, const, literal
 from enzpy.compiler.ir.types import INT, pointer
 from enzpy.compiler.job.launch_shape import (
     GRID_RULE,
@@ -302,7 +302,7 @@ def shfl_xor_sync(t: Tracer, mask: Object, value: Object, lane_mask: Object) -> 
     return Scalar(_shuffled(t, mask, value, bits, t.b.emit(ops.XOR, _lane(t), bits), "swap"), *type_of(value))
 
 
-def _shift(direction: ops.Op, t: Tracer, mask: Object, value: Object, delta: Object) -> Object:
+def _shift(direction: Op, t: Tracer, mask: Object, value: Object, delta: Object) -> Object:
     b, distance = t.b, as_index(t, delta, "a distance")
     source = b.emit(direction, _lane(t), b.emit(ops.AND, distance, WARP - 1))
     rotated = _shuffled(t, mask, value, distance, source, "rotate")

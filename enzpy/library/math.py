@@ -13,8 +13,7 @@ from enzpy.compiler.frontend.values.registry import intrinsic, overload, primiti
 from enzpy.compiler.frontend.values.tracer import Tracer
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
-from enzpy.compiler.ir.nodes import Value
-from enzpy.compiler.ir.ops import Op
+from enzpy.compiler.ir.nodes import Op, Value
 from enzpy.markers import stop_gradient
 
 ONE_OPERAND = (

@@ -22,7 +22,7 @@ from enzpy.compiler.frontend.values.registry import intrinsic, primitive
 from enzpy.compiler.frontend.values.tracer import Tracer
 from enzpy.compiler.frontend.values.views import View
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import Value
+from enzpy.compiler.ir.nodes import Op, Value
 from enzpy.compiler.ir.types import F32
 from enzpy.library.numpy.broadcasting import broadcast
 from enzpy.library.numpy.conversion import as_array, as_flag, as_floats, as_operand, call
@@ -58,7 +58,7 @@ def special(*names: str, in_double: bool = True) -> Callable[[Formula], Formula]
     return register
 
 
-def _of(op: ops.Op, x: Term) -> Term:
+def _of(op: Op, x: Term) -> Term:
     return x.apply(op, x)
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.matrices import Element, Matrix, multiply
-from enzpy.compiler.ir.nodes import FALSE, ONE, ZERO, Access, Value, zero
+from enzpy.compiler.ir.nodes import FALSE, ONE, ZERO, Access, Op, Value, zero
 from enzpy.compiler.ir.types import F64
 from enzpy.rules.linalg_maps import Change, LinearMap, Step
 
@@ -68,7 +68,7 @@ class Spectrum:
         """
         b, values, errors = self.b, self.values, Matrix.new(self.b, F64, self.values.rows, ONE)
 
-        def stopped(matrix: Matrix, op: ops.Op = ops.STOP) -> Matrix:
+        def stopped(matrix: Matrix, op: Op = ops.STOP) -> Matrix:
             return Matrix.generate(b, F64, *matrix.shape, lambda i, j: b.emit(op, b.load(matrix.at(i, j))))
 
         def measure() -> None:

@@ -11,8 +11,7 @@ from dataclasses import dataclass
 
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
-from enzpy.compiler.ir.nodes import FALSE, TRUE, Value, const
-from enzpy.compiler.ir.ops import Op
+from enzpy.compiler.ir.nodes import FALSE, TRUE, Op, Value, const
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from enzpy.compiler.analysis.staging import staged_loads
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.matrices import LINALG, MATMUL
-from enzpy.compiler.ir.nodes import Block, Stmt, Value, const
+from enzpy.compiler.ir.nodes import Block, Op, Stmt, Value, const
 from enzpy.compiler.ir.types import F64
 
 ASSUMED_TRIPS = 16  # of a loop or recursion whose count is not known
@@ -25,7 +25,7 @@ _ONE_LANE_AT_A_TIME = (ops.FLOOR_DIV, ops.MOD, ops.UNSIGNED_DIV, ops.UNSIGNED_MO
 @dataclass(frozen=True)
 class Machine:
     vector_bytes: int
-    vector_math: frozenset[ops.Op]  # the costly functions of floats that have vector forms
+    vector_math: frozenset[Op]  # the costly functions of floats that have vector forms
 
 
 @dataclass(frozen=True)

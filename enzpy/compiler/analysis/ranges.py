@@ -18,7 +18,7 @@ from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.facts import Facts, Stretch
 from enzpy.compiler.ir.linear import Linear, linear
-from enzpy.compiler.ir.nodes import FALSE, TRUE, ZERO, Block, Stmt, Value, const
+from enzpy.compiler.ir.nodes import FALSE, TRUE, ZERO, Block, Op, Stmt, Value, const
 from enzpy.compiler.ir.polynomials import Polynomial, expanded
 from enzpy.compiler.ir.types import INT, INT_MAX, INT_MIN
 
@@ -101,7 +101,7 @@ class Ranges:
             total = self.b.emit(ops.WRAPPING_ADD, total, reduce(partial(self.b.emit, ops.WRAPPING_MUL), factors))
         return total
 
-    def extreme(self, op: ops.Op, x: Polynomial, y: Polynomial) -> Polynomial:
+    def extreme(self, op: Op, x: Polynomial, y: Polynomial) -> Polynomial:
         for small, large in ((x, y), (y, x)):
             if self.nonnegative(large - small) is TRUE:
                 return small if op is ops.MIN else large

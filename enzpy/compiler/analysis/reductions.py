@@ -16,8 +16,7 @@ from typing import NamedTuple
 
 from enzpy.compiler.analysis.flow import definitions, use_counts
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import Block, Const, Stmt, Value, const
-from enzpy.compiler.ir.ops import Op
+from enzpy.compiler.ir.nodes import Block, Const, Op, Stmt, Value, const
 from enzpy.compiler.ir.types import BOOL, INT_MAX, INT_MIN, Type
 
 _COMBINERS = {op: op for op in (ops.ADD, ops.WRAPPING_ADD, ops.MIN, ops.MAX, ops.AND, ops.OR)} | {ops.SUB: ops.ADD}

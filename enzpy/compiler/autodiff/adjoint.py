@@ -18,7 +18,7 @@ from enzpy.compiler.ir.attributes import Rule, StackSlot
 from enzpy.compiler.ir.builder import Builder, Kind, Scope
 from enzpy.compiler.ir.calls import called_outside
 from enzpy.compiler.ir.matrices import MATRIX_OPS
-from enzpy.compiler.ir.nodes import FALSE, ZERO, Access, Block, Stmt, Value, const, zero
+from enzpy.compiler.ir.nodes import FALSE, ZERO, Access, Block, Op, Stmt, Value, const, zero
 from enzpy.compiler.ir.regions import Batch, Region, flat, grouped
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import BOOL, CODE, INT
@@ -413,7 +413,7 @@ class Adjoints:
         return [*results[region.outputs :], *added]
 
 
-_ADJOINTS: dict[ops.Op, Callable[[Adjoints, Stmt], None]] = {
+_ADJOINTS: dict[Op, Callable[[Adjoints, Stmt], None]] = {
     ops.LOAD: Adjoints.load,
     ops.STORE: Adjoints.store,
     ops.ACCUMULATE: Adjoints.store,

@@ -10,8 +10,7 @@ from enzpy.compiler.ir import fold, ops, size
 from enzpy.compiler.ir.attributes import CONTRACT, NONE, ZEROED, Attributes, Failure
 from enzpy.compiler.ir.facts import Facts
 from enzpy.compiler.ir.linear import Linear, linear
-from enzpy.compiler.ir.nodes import ONE, TRUE, ZERO, Access, Block, Const, Extent, Stmt, Value, const
-from enzpy.compiler.ir.ops import Op
+from enzpy.compiler.ir.nodes import ONE, TRUE, ZERO, Access, Block, Const, Extent, Op, Stmt, Value, const
 from enzpy.compiler.ir.types import BOOL, INT, INT_MAX, INT_MIN, NARROW_RANGES, Type, pointer
 from enzpy.errors import Span
 

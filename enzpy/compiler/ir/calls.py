@@ -19,7 +19,7 @@ from collections.abc import Iterator
 
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Callee
-from enzpy.compiler.ir.nodes import Block, Stmt, Value
+from enzpy.compiler.ir.nodes import Block, Op, Stmt, Value
 from enzpy.compiler.ir.types import CODE
 
 
@@ -53,6 +53,6 @@ class Functions(dict[Value, Stmt]):
                 pending += called_outside(function)
                 yield function
 
-    def ops_of(self, stmt: Stmt) -> frozenset[ops.Op]:
+    def ops_of(self, stmt: Stmt) -> frozenset[Op]:
         """Its own ops, and those of all that it calls."""
         return stmt.ops.union(*(function.ops for function in self.reached_from(stmt)))

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.linear import Linear, linear
-from enzpy.compiler.ir.nodes import Value, literal
+from enzpy.compiler.ir.nodes import Op, Value, literal
 from enzpy.compiler.ir.types import INT
 
 _STEPS = 40  # a proof that takes more is given up, which costs a check and nothing else
@@ -118,7 +118,7 @@ def implied_by(condition: Value, truth: bool) -> list[Linear]:
     return []
 
 
-def _implied(op: ops.Op, a: Linear, b: Linear, truth: bool) -> list[Linear]:
+def _implied(op: Op, a: Linear, b: Linear, truth: bool) -> list[Linear]:
     if op is ops.LT:
         return [b - a - 1 if truth else a - b]
     if op is ops.LE:

@@ -16,8 +16,7 @@ import numpy as np
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.facts import Facts
 from enzpy.compiler.ir.linear import Linear, linear
-from enzpy.compiler.ir.nodes import FALSE, TRUE, ZERO, Const, Value, const, literal
-from enzpy.compiler.ir.ops import Op
+from enzpy.compiler.ir.nodes import FALSE, TRUE, ZERO, Const, Op, Value, const, literal
 from enzpy.compiler.ir.types import BOOL, F32, INT, INT_MAX, INT_MIN, Type
 
 _Rule = Callable[..., Value | None]

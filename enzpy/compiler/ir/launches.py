@@ -15,8 +15,7 @@ from collections.abc import Callable, Sequence
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Launch, Loop, Phase, Shuffle
 from enzpy.compiler.ir.builder import Builder
-from enzpy.compiler.ir.nodes import Stmt, Value, const
-from enzpy.compiler.ir.ops import Op
+from enzpy.compiler.ir.nodes import Op, Stmt, Value, const
 from enzpy.compiler.ir.types import INT
 
 WARP = 32

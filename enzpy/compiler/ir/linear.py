@@ -81,6 +81,7 @@ NOTHING = Linear({})
 
 
 def linear(value: Value) -> Linear:
-    if value.form is None:
-        value.form = Linear({}, value.value) if isinstance(value, Const) else Linear({value: 1})
-    return value.form
+    form = value.form
+    if not isinstance(form, Linear):
+        form = value.form = Linear({}, value.value) if isinstance(value, Const) else Linear({value: 1})
+    return form

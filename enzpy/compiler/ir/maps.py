@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import PLAIN_LOOP, ArrayLoop, Loop
 from enzpy.compiler.ir.builder import Builder
-from enzpy.compiler.ir.nodes import ONE, ZERO, Stmt, Value
-from enzpy.compiler.ir.ops import Op
+from enzpy.compiler.ir.nodes import ONE, ZERO, Op, Stmt, Value
 from enzpy.compiler.ir.types import F32, F64, Type
 
 Index = tuple[Value, ...]

@@ -10,8 +10,7 @@ from enzpy.compiler.ir import ops, routines
 from enzpy.compiler.ir.attributes import MatrixFunction, Multiplication, Options, Product, Routine
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.maps import sum_type
-from enzpy.compiler.ir.nodes import ONE, Access, Stmt, Value, zero
-from enzpy.compiler.ir.ops import Op
+from enzpy.compiler.ir.nodes import ONE, Access, Op, Stmt, Value, zero
 from enzpy.compiler.ir.types import F64, INT, Type
 
 # (c, x, y): `c += x @ y`, in any order, where `c` overlaps neither.

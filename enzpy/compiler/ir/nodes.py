@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 from enzpy.compiler.ir.attributes import NONE, PLAIN_LOOP, Allocation, Attributes, Branch, Launch, Loop
@@ -13,14 +13,35 @@ from enzpy.compiler.ir.types import BOOL, INT, INT_MAX, INT_MIN, Type
 from enzpy.compiler.job.target import Target
 from enzpy.errors import Span
 
-if TYPE_CHECKING:
-    from enzpy.compiler.ir.linear import Linear
-    from enzpy.compiler.ir.ops import Op
-
 A = TypeVar("A", bound=Attributes)
 
 _PLAIN = (NONE, PLAIN_LOOP, Branch(), Allocation())
 _serials = itertools.count(1)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Op:
+    name: str
+    pure: bool = False  # a function of its operands that cannot fail, so it may run anywhere or never
+    fold: Callable[..., Any] | None = None  # its value on literals
+    predicate: bool = False  # its result is a bool
+    commutative: bool = False
+    cost: float = 1.0  # roughly, in additions
+    data_operands: int | None = None  # for an access to one element: how many operands follow the address
+    reads: bool = False  # through its pointer operands, or those that its attributes list
+    writes: bool = False  # likewise
+    attributes: type[Attributes] = Attributes  # the kind of record that it takes
+    observable: bool = False  # may raise, or do something besides touching the memory that it names
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Sum(Protocol):
+    """`constant + sum(coefficient * atom)`. The arithmetic is in `linear.py`."""
+
+    terms: Mapping[Value, int]
+    constant: int
 
 
 class Value:
@@ -32,7 +53,7 @@ class Value:
         self.type, self.name = type_, name
         self.serial = next(_serials)
         self.source: Stmt | None = None  # set for the results of pure ops alone
-        self.form: Linear | None = None  # an integer as a sum of other integers
+        self.form: Sum | None = None  # an integer as a sum of other integers
         self.low, self.high = low, high  # what holds of an integer wherever it is used
 
     def like(self) -> Value:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ import numpy as np
 from enzpy.compiler.ir.attributes import (
     Allocation,
     Atomic,
-    Attributes,
     Branch,
     Callback,
     Callee,
@@ -28,25 +26,7 @@ from enzpy.compiler.ir.attributes import (
     StackSlot,
     StaleView,
 )
-from enzpy.compiler.ir.nodes import Stmt, Value
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Op:
-    name: str
-    pure: bool = False  # a function of its operands that cannot fail, so it may run anywhere or never
-    fold: Callable[..., Any] | None = None  # its value on literals
-    predicate: bool = False  # its result is a bool
-    commutative: bool = False
-    cost: float = 1.0  # roughly, in additions
-    data_operands: int | None = None  # for an access to one element: how many operands follow the address
-    reads: bool = False  # through its pointer operands, or those that its attributes list
-    writes: bool = False  # likewise
-    attributes: type[Attributes] = Attributes  # the kind of record that it takes
-    observable: bool = False  # may raise, or do something besides touching the memory that it names
-
-    def __repr__(self) -> str:
-        return self.name
+from enzpy.compiler.ir.nodes import Op, Stmt, Value
 
 
 def _touched(stmt: Stmt, positions: Positions | None) -> tuple[Value, ...]:

@@ -12,8 +12,7 @@ from typing import Any
 from enzpy.compiler.ir import attributes, fold, launches, matrices, ops, types
 from enzpy.compiler.ir.attributes import CONTRACT, NONE, Attributes
 from enzpy.compiler.ir.exact import SIZE
-from enzpy.compiler.ir.nodes import ONE, Block, Extent, Function, Stmt, Value, const, zero
-from enzpy.compiler.ir.ops import Op
+from enzpy.compiler.ir.nodes import ONE, Block, Extent, Function, Op, Stmt, Value, const, zero
 from enzpy.compiler.ir.types import BOOL, F32, F64, INT, INT_MAX, INT_MIN, NARROW_RANGES, STACK, Type
 from enzpy.compiler.ir.verifier import MalformedError, verify
 

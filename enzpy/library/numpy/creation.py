@@ -30,7 +30,7 @@ from enzpy.compiler.frontend.values.views import Axis, View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.maps import Index, for_each_index
-from enzpy.compiler.ir.nodes import ONE, ZERO, Value
+from enzpy.compiler.ir.nodes import ONE, ZERO, Op, Value
 from enzpy.errors import CompileError
 from enzpy.library.numpy.broadcasting import broadcast_shape, read, require_fit, stretched
 from enzpy.library.numpy.conversion import (
@@ -266,7 +266,7 @@ def fromfunction(function: Object, shape: Object, *, dtype: Object = float) -> O
 # Matrices.
 
 
-def _band(op: ops.Op, t: Tracer, N: Object, M: Object = None, k: Object = 0, dtype: Object = None) -> View:
+def _band(op: Op, t: Tracer, N: Object, M: Object = None, k: Object = 0, dtype: Object = None) -> View:
     b, target, shift = t.b, as_dtype(t, dtype), as_index(t, k, "`k`")
     shape = as_shape(t, (N, N if M is None else M))
     one, nothing = convert(t, 1, target), convert(t, 0, target)

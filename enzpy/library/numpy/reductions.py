@@ -16,8 +16,7 @@ from enzpy.compiler.frontend.values.views import Axis, View
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Allocation, Failure
 from enzpy.compiler.ir.maps import FEW_TERMS, Index, fold, for_each_index, sum_type, unravel, walk
-from enzpy.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Value, const
-from enzpy.compiler.ir.ops import Op
+from enzpy.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Op, Value, const
 from enzpy.compiler.ir.types import F64, INT, INT_MAX, INT_MIN, pointer
 from enzpy.library.numpy.broadcasting import deliver
 from enzpy.library.numpy.conversion import as_array, as_axes, as_axis, as_dtype, as_flag, call, inexact

@@ -18,8 +18,7 @@ from enzpy.compiler.frontend.values.registry import intrinsic
 from enzpy.compiler.frontend.values.tracer import Tracer
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.builder import Builder
-from enzpy.compiler.ir.nodes import Value
-from enzpy.compiler.ir.ops import Op
+from enzpy.compiler.ir.nodes import Op, Value
 from enzpy.errors import CompileError
 from enzpy.library.math import CLASSIFIERS, ONE_OPERAND
 from enzpy.library.numpy.broadcasting import Kernel, as_target, assign, assign_where, broadcast

@@ -11,7 +11,7 @@ from enzpy.compiler.analysis.searches.influence import Influence, compared_by, p
 from enzpy.compiler.analysis.searches.probes import Probe, Samples, roots
 from enzpy.compiler.analysis.searches.recognition import Search
 from enzpy.compiler.ir import ops
-from enzpy.compiler.ir.nodes import Stmt, Value, literal
+from enzpy.compiler.ir.nodes import Op, Stmt, Value, literal
 
 _SUMS = (ops.ADD, ops.SUB, ops.ACCUMULATE)
 _ALGEBRA = frozenset((*_SUMS, ops.MUL, ops.DIV, ops.ABS))
@@ -114,7 +114,7 @@ class Corrections:
         makers = self.graph.makers.get(node, ())
         return any(stmt.op in _SUMS for stmt in makers) or all(map(_scales, makers))
 
-    def _functions(self, values: Collection[Value]) -> set[ops.Op]:
+    def _functions(self, values: Collection[Value]) -> set[Op]:
         """The ops that lie between the point and these values."""
         between = self.graph.data.back(values, lambda x: x in self.derived and x not in self.iterates)
         return {stmt.op for x in between - self.iterates for stmt in self.graph.makers.get(x, ()) if not _scales(stmt)}

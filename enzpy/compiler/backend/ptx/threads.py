@@ -20,7 +20,7 @@ from enzpy.compiler.backend.text import Code, Module, llvm_type
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import NONE, Phase
 from enzpy.compiler.ir.launches import WARP, is_phase
-from enzpy.compiler.ir.nodes import Stmt, Value
+from enzpy.compiler.ir.nodes import Op, Stmt, Value
 from enzpy.compiler.job import kernel_abi as abi
 
 _NARROW_DIVISIONS = {ops.UNSIGNED_DIV: "udiv", ops.UNSIGNED_MOD: "urem"}
@@ -144,7 +144,7 @@ class ThreadLowering(Lowering):
             total = self.count(part) if stmt.loop.grid == Phase(votes=True) else self.reduce(result, part, combine)
             self.names[result] = combine(self[initial], total)
 
-    def combine(self, op: ops.Op, like: Value, x: str, y: str) -> str:
+    def combine(self, op: Op, like: Value, x: str, y: str) -> str:
         return lower_pure(self.code, Stmt(op, (like, like), (like,), (), NONE, None), (x, y), "", self.math)
 
     def count(self, vote: str) -> str:

@@ -26,8 +26,7 @@ from enzpy.compiler.frontend.values.tagged import by_cases
 from enzpy.compiler.frontend.values.tracer import Tracer
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Failure
-from enzpy.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Value, const
-from enzpy.compiler.ir.ops import Op
+from enzpy.compiler.ir.nodes import FALSE, ONE, TRUE, ZERO, Op, Value, const
 from enzpy.compiler.ir.types import INT, INT_MIN
 from enzpy.errors import CompileError
 

@@ -19,8 +19,7 @@ from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.attributes import Failure
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.launches import is_launch, is_phase
-from enzpy.compiler.ir.nodes import Block, Function, Stmt, Value, const, literal
-from enzpy.compiler.ir.ops import Op
+from enzpy.compiler.ir.nodes import Block, Function, Op, Stmt, Value, const, literal
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import BOOL, INT
 from enzpy.errors import CompileError

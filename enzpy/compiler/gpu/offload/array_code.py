@@ -12,13 +12,13 @@ from enzpy.compiler.ir import matrices, ops
 from enzpy.compiler.ir.attributes import NONE, PARALLEL, ArrayLoop, Multiplication, Product
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.matrices import Matrix
-from enzpy.compiler.ir.nodes import Function, Stmt, Value, const
+from enzpy.compiler.ir.nodes import Function, Op, Stmt, Value, const
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import F64, INT, INT_MAX
 from enzpy.compiler.loops.collapse import Collapsed
 
 _LARGE_PRODUCT = 2.0**24  # multiplications, beside which a call into CuPy costs little
-_EXTREMES: dict[ArrayLoop | None, ops.Op] = {ArrayLoop(reduction=op.name): op for op in (ops.MIN, ops.MAX)}
+_EXTREMES: dict[ArrayLoop | None, Op] = {ArrayLoop(reduction=op.name): op for op in (ops.MIN, ops.MAX)}
 
 
 def spread_array_code(function: Function) -> Function:

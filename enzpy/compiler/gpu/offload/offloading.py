@@ -18,8 +18,7 @@ from enzpy.compiler.gpu.offload.strips import Strips, column_sums
 from enzpy.compiler.ir import matrices, ops
 from enzpy.compiler.ir.attributes import Atomic, Failure
 from enzpy.compiler.ir.launches import MOST_BLOCKS, add_phase, is_launch, over_blocks
-from enzpy.compiler.ir.nodes import FALSE, ONE, Access, Block, Function, Stmt, Value, literal
-from enzpy.compiler.ir.ops import Op
+from enzpy.compiler.ir.nodes import FALSE, ONE, Access, Block, Function, Op, Stmt, Value, literal
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import BOOL, INT, Type
 from enzpy.compiler.loops.collapse import Collapsed

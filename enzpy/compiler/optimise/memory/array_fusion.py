@@ -26,7 +26,7 @@ from enzpy.compiler.ir import maps, ops
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.linear import Linear, linear
 from enzpy.compiler.ir.maps import Index
-from enzpy.compiler.ir.nodes import Access, Block, Function, Stmt, Value, literal
+from enzpy.compiler.ir.nodes import Access, Block, Function, Op, Stmt, Value, literal
 from enzpy.compiler.ir.rewriter import Rewriter
 from enzpy.compiler.ir.types import INT
 
@@ -336,7 +336,7 @@ def _maximands(form: Linear) -> set[object]:
     return set().union(*(_maximands(linear(arg)) for arg in largest.args)) if largest else {form.key}
 
 
-def _sole(form: Linear, op: ops.Op) -> Stmt | None:
+def _sole(form: Linear, op: Op) -> Stmt | None:
     return form.newest.made_by(op) if list(form.terms.values()) == [1] and not form.constant else None
 
 

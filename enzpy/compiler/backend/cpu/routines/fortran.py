@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from enzpy.compiler.ir.attributes import Attributes
 from enzpy.compiler.ir.builder import Builder
 from enzpy.compiler.ir.matrices import Matrix
-from enzpy.compiler.ir.nodes import ONE, ZERO, Access, Value, const
-from enzpy.compiler.ir.ops import Op
+from enzpy.compiler.ir.nodes import ONE, ZERO, Access, Op, Value, const
 from enzpy.compiler.ir.types import F32, F64, INT, Type
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from enzpy.compiler import llvm
 from enzpy.compiler.backend.text import Code, Module, llvm_type
-from enzpy.compiler.ir.ops import Op
+from enzpy.compiler.ir.nodes import Op
 from enzpy.compiler.ir.types import Type
 
 # Takes `Operands`. The target's rows are dense, and no extent is zero.
