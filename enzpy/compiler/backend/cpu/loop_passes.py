@@ -30,12 +30,14 @@ def fills_with_zeros(loop: Stmt) -> bool:
 
 
 def _is_finished(block: Block, in_lanes: bool) -> bool:
+    has_vector_loop = any(stmt.loop.lanes for stmt in block.stmts)
     for stmt in block.stmts:
         vectorised = in_lanes or bool(stmt.loop.lanes)
+        seldom = stmt.loop.cold and not has_vector_loop  # or it is a peeled end of that one, and runs as often
         if stmt.op not in ops.LOOPS or not stmt.body.ops.isdisjoint(ops.LOOPS):
             if not all(_is_finished(nested, vectorised) for nested in stmt.blocks):
                 return False
-        elif not (stmt.loop.cold or fills_with_zeros(stmt)) and (not vectorised or _can_be_improved(stmt)):
+        elif not (seldom or fills_with_zeros(stmt)) and (not vectorised or _can_be_improved(stmt)):
             return False
     return True
 
