@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import gc
 import itertools
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import enzpy.library  # noqa: F401 (it fills the registry)
 from enzpy.compiler import llvm, pipeline
@@ -18,9 +18,9 @@ from enzpy.compiler.analysis.flow import sizes_of_allocations
 from enzpy.compiler.analysis.growth import refuse_large_derivatives
 from enzpy.compiler.autodiff.expand import Observer, regions_of
 from enzpy.compiler.backend.cpu.entry import lower_for_cpu
-from enzpy.compiler.backend.ptx import compilation as gpu
 from enzpy.compiler.checks.compared_roots import refuse_compared_roots
 from enzpy.compiler.frontend.trace import Traced, trace
+from enzpy.compiler.garbage import collecting_seldom
 from enzpy.compiler.ir import ops
 from enzpy.compiler.ir.calls import is_shared
 from enzpy.compiler.ir.inlining import inline_shared
@@ -29,15 +29,16 @@ from enzpy.compiler.ir.size import TooLarge, refuse_too_large, refuse_too_long
 from enzpy.compiler.job.description import Arguments, Job
 from enzpy.errors import CompileError
 
+if TYPE_CHECKING:  # a job for the CPU does not wait for the import
+    from enzpy.compiler.backend.ptx.compilation import Lowered
+
 _RECURSION_LIMIT = 12_000  # the compiler recurses once or more for each level of nesting in the user's code
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000  # or the collector takes a third of the time, on IR that is still in use
 
 
 @contextmanager
 def _room_to_work() -> Iterator[None]:
-    with llvm.lock:
-        limit, thresholds = sys.getrecursionlimit(), gc.get_threshold()
-        gc.set_threshold(thresholds[0] and max(thresholds[0], _OBJECTS_BETWEEN_COLLECTIONS), *thresholds[1:])
+    with llvm.lock, collecting_seldom():
+        limit = sys.getrecursionlimit()
         sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
         try:
             yield
@@ -49,7 +50,6 @@ def _room_to_work() -> Iterator[None]:
             raise error.explained() from None
         finally:
             sys.setrecursionlimit(limit)
-            gc.set_threshold(*thresholds)
 
 
 def trace_alone(job: Job, arguments: Arguments) -> Traced:
@@ -87,7 +87,7 @@ class Compilation:
         refuse_too_long(traced.function)
         refuse_large_derivatives(traced.function)
         traced.interface.differentiates = bool(regions_of(traced.function))
-        target = job.target.with_gpu() if gpu.uses_device(traced.interface) else job.target
+        target = job.target.with_gpu() if traced.interface.uses_device else job.target
         function = replace(traced.function, target=target)
         self.ir = _through_pipeline(function, job.optimise, observe)
         refuse_too_large(self.ir, final=True)
@@ -96,7 +96,9 @@ class Compilation:
         if job.mode and job.mode.split and job.mode.modified_between is not True:
             self._note_untaped(function)
         if function.on_device:
-            gpu.refuse_host_arrays(self.interface)
+            from enzpy.compiler.backend.ptx.compilation import refuse_host_arrays
+
+            refuse_host_arrays(self.interface)
             self.ir = pipeline.make_launches(self.ir)
 
     def _note_writes(self) -> None:
@@ -140,11 +142,11 @@ class Compilation:
         return text
 
     @cached_property
-    def for_gpu(self) -> gpu.Lowered:
+    def for_gpu(self) -> Lowered:
+        from enzpy.compiler.backend.ptx.compilation import lower
+
         with _room_to_work():
-            return gpu.lower(
-                self.ir, list(zip(self.interface.parameters, self._signature, strict=True)), self.interface
-            )
+            return lower(self.ir, list(zip(self.interface.parameters, self._signature, strict=True)), self.interface)
 
     def binary(self) -> bytes:
         return llvm.emit_object(self.llvm)

@@ -103,6 +103,10 @@ class Interface:
     differentiates: bool = False
     device: DeviceCode | None = None
 
+    @property
+    def uses_device(self) -> bool:
+        return any(map(is_on_device, self.steps))
+
     @staticmethod
     def from_json(data: dict[str, Any]) -> Interface:
         interface = Interface(**data)
@@ -111,6 +115,10 @@ class Interface:
         interface.outcomes = [Outcome(*outcome) for outcome in interface.outcomes]
         interface.device = interface.device and DeviceCode(*interface.device)
         return interface
+
+
+def is_on_device(step: Step) -> bool:
+    return step.kind[0] == "array" and "cuda" in step.kind
 
 
 def _tuples(data: Any) -> Any:

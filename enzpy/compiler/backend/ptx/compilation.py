@@ -9,7 +9,7 @@ from enzpy.compiler.backend.ptx import nvptx
 from enzpy.compiler.backend.ptx.entries import for_misaligned_arrays
 from enzpy.compiler.backend.ptx.host import lower_for_gpu
 from enzpy.compiler.ir.nodes import Function
-from enzpy.compiler.job.description import DeviceCode, Interface
+from enzpy.compiler.job.description import DeviceCode, Interface, is_on_device
 from enzpy.compiler.job.manifest import Step
 
 
@@ -19,24 +19,16 @@ class Lowered(NamedTuple):
     ptx: str
 
 
-def uses_device(interface: Interface) -> bool:
-    return any(map(_is_on_device, interface.steps))
-
-
 def refuse_host_arrays(interface: Interface) -> None:
     """Only a constant that a function captured, or a list of numbers, is copied to the device for the call."""
-    there = next(label for step, label in zip(interface.steps, interface.labels, strict=True) if _is_on_device(step))
+    there = next(label for step, label in zip(interface.steps, interface.labels, strict=True) if is_on_device(step))
     shadowed = {parameter.shadow_of for parameter in interface.parameters}
     for k, parameter in enumerate(interface.parameters):
         step, label = interface.steps[parameter.step], interface.labels[parameter.step]
-        if parameter.ndim is None or parameter.shadow_of is not None or _is_on_device(step):
+        if parameter.ndim is None or parameter.shadow_of is not None or is_on_device(step):
             continue
         if parameter.written or k in shadowed or (step.kind[0] == "array" and not _is_captured(step, interface)):
             raise TypeError(f"`{there}` is on the GPU, but `{label}` is not; move it there with `cupy.asarray`")
-
-
-def _is_on_device(step: Step) -> bool:
-    return step.kind[0] == "array" and "cuda" in step.kind
 
 
 def _is_captured(step: Step, interface: Interface) -> bool:
