@@ -1,4 +1,10 @@
-"""The reverse sweep: the adjoint of every statement, last to first."""
+"""The reverse sweep: the adjoint of every statement, last to first.
+
+It reads the values of the primal from a `Memory`, and adds to adjoints and shadows:
+
+    %v = load %x[%i]   =>   %d_v = mul %d_y, (cos %v)
+    %y = sin %v             accumulate %d_x[%i], %d_v
+"""
 
 from __future__ import annotations
 

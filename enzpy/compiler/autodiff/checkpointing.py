@@ -1,8 +1,14 @@
-"""The states from which a checkpointed loop is reversed, one step at a time. Each was saved or is computed again.
+"""Binomial checkpointing: reverses a loop one step at a time, each from a saved or recomputed state.
 
 A state is what the loop carries and the arrays that it changes. Steps are replayed in those arrays themselves, and
 what they held at the end is put back afterwards. Snapshots are placed by Griewank's binomial rule, which needs the
-fewest replays for a given number of them.
+fewest replays for a given number of them:
+
+    for %t in range(%n):   =>   for %t in range(%n): step(%t), saving some snapshots
+      step(%t)                  for %t from %n - 1 down to 0:
+                                  restore the last snapshot at or before %t
+                                  run the steps from there to %t, saving more
+                                  reverse: step(%t)
 """
 
 from __future__ import annotations

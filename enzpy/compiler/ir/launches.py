@@ -1,11 +1,13 @@
 """How a launch is spelled in the IR.
 
 Note [A launch is a nest of loops]
-A launch is a parallel `for` over blocks. The front end puts one parallel `for` over threads in it, which `phases.py`
-cuts at its barriers before any other pass runs. From then on the body of the block loop is ordinary serial code, with
-a loop over threads for each *phase*, and memory that it allocates is the block's. So the optimiser, both modes of
-differentiation and the CPU's back end need to know nothing of barriers. On the GPU each thread runs its own iteration
-of every phase and all the code between them, and `hazards.py` puts back the barriers that are needed.
+A launch is a parallel `for` over blocks. The front end puts one parallel `for` over threads in it, which
+`gpu/kernels/phases.py` cuts at its barriers before any other pass runs.
+
+From then on the body of the block loop is ordinary serial code, with a loop over threads for each *phase*, and memory
+that it allocates is the block's. So the optimiser, both modes of differentiation and the CPU's back end need to know
+nothing of barriers. On the GPU each thread runs its own iteration of every phase and all the code between them, and
+`backend/ptx/hazards.py` puts back the barriers that are needed.
 """
 
 from __future__ import annotations

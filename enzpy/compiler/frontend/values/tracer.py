@@ -176,7 +176,7 @@ class Tracer:
         # For each merge of two alias sets: the point by which both had been created.
         self.kinships: list[int] = []
         self.rules_met: list[Rules] | None = None  # collects the rules of the functions that are called
-        self.ruled_copies: dict[Value, Value] = {}  # see `ruled_copies.py`
+        self.ruled_copies: dict[Value, Value] = {}  # see `checks/ruled_copies.py`
         self.peeled: list[Scope] = []  # where a loop's first iteration was written out, with no way to undo it
         self.written: dict[Cell, Cell] = {}  # for a place in Python that holds arrays or objects: whether it was set
         self.mutates = False  # whether any function has changed an object or a container

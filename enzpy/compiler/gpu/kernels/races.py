@@ -1,4 +1,9 @@
-"""Refuses a kernel in which two threads are certain to race.
+"""Race detection: refuses a kernel in which two threads are certain to race.
+
+For example:
+
+    launch:
+      store %y[0], (load %x[%i])      # every thread stores another value in one element
 
 The integers of some threads are worked out one thread at a time, with large stand-ins for the sizes and the integer
 arguments. Whatever depends on data is left out. A float stands for the set of input elements that it comes from.

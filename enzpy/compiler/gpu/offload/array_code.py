@@ -1,4 +1,11 @@
-"""Prepares whole-array code for the GPU, so that its derivative is as parallel as it is."""
+"""Parallelisation of whole-array code for the GPU, so that its derivative is as parallel as it is.
+
+A long minimum or maximum finds its argmax first, and the matrix products that cuBLAS cannot do become loops. The
+library's elementwise loops become parallel:
+
+    for %i in range(%n):                  =>   for parallel %i in range(%n):
+      store %y[%i], (exp (load %x[%i]))          store %y[%i], (exp (load %x[%i]))
+"""
 
 from __future__ import annotations
 
@@ -22,7 +29,7 @@ _EXTREMES: dict[ArrayLoop | None, Op] = {ArrayLoop(reduction=op.name): op for op
 
 
 def spread_array_code(function: Function) -> Function:
-    """Make parallel loops of the library's independent ones."""
+    """Mark the library's independent loops as parallel."""
     return _Spreader().run(function) if function.on_device else function
 
 
@@ -126,7 +133,7 @@ class _Products(Rewriter):
 
 
 def _absorbing(b: Builder, c: Matrix, x: Matrix, y: Matrix, product: Product) -> None:
-    """A zero that should have won shows as a NaN in the plain product, and only such elements are done again."""
+    """Where a strong zero meets an infinity or a NaN, the plain product is NaN. Only those elements are redone."""
     plain = Matrix.new(b, c.element, *c.shape)
     matrices.matmul(b, plain, x, y, Product(product.negated))
 

@@ -1,7 +1,13 @@
-"""Turns the code that touches the device's memory into launches, none of which has results.
+"""GPU offloading: turns the code that touches the device's memory into launches, none of which has results.
 
 A nest of independent loops becomes a grid. A serial loop stays on the host if there is such a nest in it, and else
-runs on one thread. Sums are left in the device's memory, and read from there when the host needs them.
+runs on one thread. Sums are left in the device's memory, and read from there when the host needs them:
+
+    for %i in range(%n):   =>   for parallel %block in range(ceil(%n / 256)):
+      store %y[%i], ...           for parallel %thread in range(256):
+                                    %i = add (mul %block, 256), %thread
+                                    if (lt %i, %n):
+                                      store %y[%i], ...
 """
 
 from __future__ import annotations
