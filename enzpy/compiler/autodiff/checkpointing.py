@@ -1,4 +1,4 @@
-"""Binomial checkpointing: reverses a loop one step at a time, each from a saved or recomputed state.
+"""Binomial checkpointing: the saved or recomputed states from which a loop is reversed, one step at a time.
 
 A state is what the loop carries and the arrays that it changes. Steps are replayed in those arrays themselves, and
 what they held at the end is put back afterwards. Snapshots are placed by Griewank's binomial rule, which needs the
