@@ -121,7 +121,9 @@ class Cloning:
     def cloned(self, context: Context) -> Stmt:
         """`context` is that of `written_out`."""
         active, marks = context.active, defaultdict[Value, list[Hashable]](list)
-        for kind, members in enumerate(context.zeros):
+        # A strong zero matters only to a pure op, and in reverse mode only if that is not guarded anyway.
+        strong = (x for x in context.zeros.strong if x.source and not (context.reverse and active.guarded(x)))
+        for kind, members in enumerate(context.zeros._replace(strong=frozenset(strong))):
             for value, *rest in sorted(map(_as_tuple, members), key=lambda member: member[1:]):
                 marks[value].append((kind, *rest))
 
@@ -165,7 +167,7 @@ class Cloning:
         pairs = [(new, old) for new, old in self._counterparts.items() if (new.type.element or new.type).is_float]
         if any(new in context.active and old not in found.active for new, old in pairs):
             return False
-        context.active.guard_only({new for new, old in pairs if found.active.guarded(old)})
+        context.active.guard_only(guarded := {new for new, old in pairs if found.active.guarded(old)})
         standing_for = defaultdict(list)
         for new, old in pairs:
             standing_for[old].append(new)
@@ -177,7 +179,9 @@ class Cloning:
             )
             for members in found.zeros
         ]
-        context.zeros = TrueZeros(*zeros)
+        # A piece finds its own guards, and may miss one that has stood in for a strong zero.
+        strong = {x for x in guarded if x.source and x.source.op.cost >= ops.DIV.cost and context.reverse}
+        context.zeros = TrueZeros(zeros[0] | strong, *zeros[1:])
         return True
 
 

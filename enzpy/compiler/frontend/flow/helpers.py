@@ -336,12 +336,15 @@ def _ir_values(x: Object) -> Iterable[Value]:
 
 
 def _returned(parts: Sequence[Value], inside: set[Value]) -> list[Value]:
-    """The caller computes extents and addresses again as far as it can, so as to know what they are equal to."""
+    """The caller computes extents and addresses again, so as to know what they are equal to.
+
+    It stops at a choice, such as that of a broadcast: little follows from one, and a chain of them is slow to bound.
+    """
     returned, seen, pending = [], set(), list(parts)
     for x in pending:
         if x in inside and x not in seen:
             seen.add(x)
-            if x.source and not any(y.type.is_float for y in (x, *x.source.args)):
+            if x.source and x.source.op is not ops.SELECT and not any(y.type.is_float for y in (x, *x.source.args)):
                 pending += x.source.args
             else:
                 returned.append(x)
