@@ -49,11 +49,11 @@ def test_random_kernels_on_the_cpu(seed):
 
 
 @pytest.mark.slow(keep=1)
-@pytest.mark.parametrize("seeds", [range(4), range(4, 40)], ids=str)
+@pytest.mark.parametrize("seeds", [range(100, 104), range(104, 140)], ids=str)
 def test_random_calls_of_shared_helpers(seeds):
     with mock.patch.object(CpuProgram, "repeat_requests", autospec=True, side_effect=CpuProgram.repeat_requests) as spy:
         for seed in seeds:
-            assert check(random_helpers(random.Random(seed), statements=3))["reverse"]
+            assert check(random_helpers(random.Random(seed), statements=4))["reverse"]
     assert spy.call_count > len(seeds)  # of calls that were not inlined
 
 
