@@ -27,6 +27,7 @@ from enzpy.compiler.ir.inlining import inline_shared
 from enzpy.compiler.ir.nodes import Function
 from enzpy.compiler.ir.size import TooLarge, refuse_too_large, refuse_too_long
 from enzpy.compiler.job.description import Arguments, Job
+from enzpy.compiler.locks import compiler_lock
 from enzpy.errors import CompileError
 
 if TYPE_CHECKING:  # a job for the CPU does not wait for the import
@@ -37,7 +38,7 @@ _RECURSION_LIMIT = 12_000  # the compiler recurses once or more for each level o
 
 @contextmanager
 def _room_to_work() -> Iterator[None]:
-    with llvm.lock, collecting_seldom():
+    with compiler_lock, collecting_seldom():
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
         try:

@@ -9,7 +9,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 200_000  # or the collector takes a third of the 
 
 @contextmanager
 def collecting_seldom() -> Iterator[None]:
-    """To be entered under LLVM's lock, so that threads do not restore each other's settings."""
+    """To be entered under the compiler's lock, so that threads do not restore each other's settings."""
     thresholds = gc.get_threshold()
     gc.set_threshold(thresholds[0] and max(thresholds[0], _OBJECTS_BETWEEN_COLLECTIONS), *thresholds[1:])
     try:

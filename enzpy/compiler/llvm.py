@@ -2,20 +2,13 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
 from llvmlite import binding
 
-# llvmlite holds this re-entrant lock in every call, finalisers included. Holding it across fork keeps a child from
-# inheriting LLVM in the middle of another thread's work.
-lock: AbstractContextManager[None] = binding.ffi.lib._lock
-os.register_at_fork(
-    before=lock.__enter__,
-    after_in_parent=lambda: lock.__exit__(None, None, None),
-    after_in_child=lambda: lock.__exit__(None, None, None),
-)
+from enzpy.compiler.locks import compiler_lock, llvm_lock
 
 # What ENZPY_CPU may name, with (has_fma, vector_bits). The list is closed because LLVM aborts on an unknown CPU.
 _CPUS = {
@@ -100,7 +93,7 @@ def _module(text: str, level: int | None) -> Iterator[Any]:
         raise ValueError(f"the optimisation level must be 0, 1, 2 or 3, not {level!r}")
     if "\0" in text:
         raise RuntimeError("LLVM text must not hold a NUL character")
-    with lock:
+    with compiler_lock, llvm_lock:
         machine = _target_machine(level)
         # The parser needs the layout to give loads and stores their alignment. No newline, so errors keep their lines.
         target = f'target datalayout = "{machine.target_data}" target triple = "{machine.triple}" '

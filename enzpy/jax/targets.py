@@ -20,6 +20,7 @@ import jax
 from enzpy.bridge.operations import Prepared
 from enzpy.compiler import llvm
 from enzpy.compiler.job.description import NATIVE_ENTRY
+from enzpy.compiler.locks import compiler_lock
 from enzpy.jax.messages import message_of
 from enzpy.jax.writing import Result, Source, write_handler
 from enzpy.runtime import loader
@@ -54,7 +55,7 @@ def target_for(prepared: Prepared, sources: tuple[Source, ...], operands: int, h
         *(id(x.code if type(x) is _Code else x) for x in objects.values()),
         *watched,
     )
-    with llvm.lock:
+    with compiler_lock:
         names = _NAMES.setdefault(program, {})
         if key not in names:
             results = [

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
-from enzpy.compiler import llvm
+from enzpy.compiler.locks import compiler_lock
 
 T = TypeVar("T")
 _ENOUGH, _LENT = 2 * 2**20, 32 * 2**20  # bytes
@@ -27,7 +27,7 @@ def with_a_large_stack(work: Callable[[], T]) -> T:
             errors.append(error)
 
     helper = threading.Thread(target=contextvars.copy_context().run, args=(run,), name="enzpy compiler")
-    with llvm.lock:  # the size is one setting for the whole process
+    with compiler_lock:  # the size is one setting for the whole process
         usual = threading.stack_size(_LENT)
         try:
             helper.start()

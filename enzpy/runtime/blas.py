@@ -9,7 +9,7 @@ from functools import cache
 from importlib import import_module
 from typing import NamedTuple
 
-from enzpy.compiler import llvm
+from enzpy.compiler.locks import compiler_lock
 from enzpy.runtime import linker, store, support
 
 _ROUTINES = re.compile(rb"enzpy_matrix_([a-z0-9_]+)\0")
@@ -30,7 +30,7 @@ class Provider(NamedTuple):
 def symbols(obj: bytes) -> dict[str, int]:
     """The addresses of the routines that an object file calls."""
     names = {name.decode() for name in _ROUTINES.findall(obj)}
-    with llvm.lock:  # `cache` alone would let racing threads load one each, and unload it while it is in use
+    with compiler_lock:  # `cache` alone would let racing threads load one each, and unload it while it is in use
         return {f"enzpy_matrix_{name}": _routine(name, provider()).address(f"enzpy_matrix_{name}") for name in names}
 
 

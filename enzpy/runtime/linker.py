@@ -16,6 +16,7 @@ import numpy as np
 from llvmlite import binding
 
 from enzpy.compiler import llvm
+from enzpy.compiler.locks import compiler_lock, llvm_lock
 
 _METH_FASTCALL = 0x80
 _serial_numbers = itertools.count()  # ORC never lets a library's name be used again.
@@ -60,7 +61,7 @@ def link(obj: bytes, exports: Sequence[str], imports: Mapping[str, int]) -> Libr
         builder.export_symbol(name)
     for name, address in imports.items():
         builder.import_symbol(name, address)
-    with llvm.lock:
+    with compiler_lock, llvm_lock:
         _make_room()
         serial = next(_serial_numbers)
         jit = _jit(serial // _LIBRARIES_PER_JIT)

@@ -9,10 +9,10 @@ import time
 from collections.abc import Callable, Set
 from typing import Any, NamedTuple
 
-from enzpy.compiler import llvm
 from enzpy.compiler.garbage import collecting_seldom
 from enzpy.compiler.job import manifest
 from enzpy.compiler.job.description import Arguments, Interface, Job
+from enzpy.compiler.locks import compiler_lock
 from enzpy.runtime import linker, store
 from enzpy.runtime.big_stack import with_a_large_stack
 from enzpy.runtime.program import Program
@@ -41,7 +41,7 @@ def cache_info() -> CacheInfo:
 
 def clear_cache() -> None:
     """Forget all compiled code, in memory and on disk."""
-    with llvm.lock:
+    with compiler_lock:
         _clear_memory()
         store.clear()
 
@@ -79,7 +79,7 @@ def obtain(job: Job, arguments: Arguments) -> tuple[Program, list[Any]]:
 
 
 def _bring_in(job: Job, arguments: Arguments) -> tuple[Program, list[Any]]:
-    with llvm.lock, collecting_seldom():
+    with compiler_lock, collecting_seldom():
         if hit := _in_memory(job, arguments):
             return hit
         program, found = _from_disk(job, arguments) or _compile(job, arguments)

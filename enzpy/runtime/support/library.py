@@ -8,7 +8,7 @@ from ctypes import CFUNCTYPE, PYFUNCTYPE, c_int32, c_int64, c_void_p
 from functools import cache
 from pathlib import Path
 
-from enzpy.compiler import llvm
+from enzpy.compiler.locks import compiler_lock
 from enzpy.runtime import linker, store
 from enzpy.runtime.support import machine
 
@@ -57,7 +57,7 @@ class Native:
 @cache
 def native() -> Native:
     """The one loaded library. Threads run its code as they exit, so it is never unloaded."""
-    with llvm.lock:  # `cache` alone would let racing threads load one each.
+    with compiler_lock:  # `cache` alone would let racing threads load one each.
         return _load()
 
 

@@ -14,6 +14,7 @@ from typing import Any
 from llvmlite import binding
 
 from enzpy.compiler import llvm
+from enzpy.compiler.locks import compiler_lock, llvm_lock
 
 _TRIPLE = "nvptx64-nvidia-cuda"
 # The driver compiles PTX for the device that it finds, so that of the oldest one supported serves for all.
@@ -50,7 +51,7 @@ def _machine() -> Any:
 def _module(text: str) -> Iterator[Any]:
     if "\0" in text:
         raise RuntimeError("LLVM text must not hold a NUL character")
-    with llvm.lock:
+    with compiler_lock, llvm_lock:
         target = f'target datalayout = "{_machine().target_data}" target triple = "{_TRIPLE}" '
         with binding.create_context() as context, binding.parse_assembly(target + text, context=context) as module:
             module.verify()
