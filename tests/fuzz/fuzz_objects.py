@@ -79,6 +79,8 @@ class Objects:
 class LongLists(Objects):
     """Its loops run over `many`, a long list of such objects, and `named`, a dict of them. Most only read them."""
 
+    is_looping = False  # only a comprehension nests in such a loop, or some would take minutes to unroll
+
     def making(self):
         def value():
             return "x[1:] * (s + j / 9)" if self.of_arrays else self.pick(("x[j % 3] * (s + j / 9)", "x[0]", "0.5"))
@@ -96,7 +98,7 @@ class LongLists(Objects):
         return self.pick((*lines, super().simple()))
 
     def statement(self, depth, counter):
-        if depth > 1 or self.random.random() > (0.8, 0.15)[depth]:
+        if depth > 1 or self.is_looping or self.random.random() > 0.8:
             return super().statement(depth, counter)
         self.serial += 1
         i, name = f"i{self.serial}", self.name()
@@ -110,16 +112,18 @@ class LongLists(Objects):
             )
         )
         leaving = [f"    if {i} == k + 7: {self.pick(('break', 'continue'))}"] * (self.random.random() < 0.3)
-        return [head, *first, *leaving, *self.block(depth + 1, i)]
+        self.is_looping = True
+        body, self.is_looping = self.block(depth + 1, i), False
+        return [head, *first, *leaving, *body]
 
 
 def random_objects(random, statements=9, long_lists=None):
-    """Unless `long_lists` says, half of the larger ones have those."""
-    long_lists = statements > 3 and random.random() < 0.5 if long_lists is None else long_lists
+    """Unless `long_lists` says, a quarter of the larger ones have those."""
+    long_lists = statements > 3 and random.random() < 0.25 if long_lists is None else long_lists
     g = (LongLists if long_lists else Objects)(random)
     lines = ["s = 0.25", f"p = {g.new(g.first_value)}", f"q = {g.pick(('p', *[g.new(g.first_value)] * 2))}"]
     lines += g.making() if long_lists else []
-    body = [line for _ in range(1 + statements // 6) for line in g.block(0, "k")]
+    body = [line for _ in range(1 if long_lists else 1 + statements // 6) for line in g.block(0, "k")]
     terms = [f"{weight} * {g.number(name)}" for weight, name in enumerate("ppqq", 1)]
     terms += [g.number("many[2]"), g.number("many[k]")] if long_lists else []
     terms += [f"7 * len(p{g.list}) + 11 * len(q{g.list})"] * (g.list is not None)

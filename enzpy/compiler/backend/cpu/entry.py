@@ -23,6 +23,7 @@ _DATA, _SHAPE, _STRIDES = 16, 32, 40  # in NumPy's array object
 _C_CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400
 _SPEC = "{ ptr" + ", i32" * 9 + " }"  # `%ArraySpec` in `runtime/support/python.ll`
 _LONG_RUNNING = frozenset((*ops.LOOPS, ops.FUNCTION, *MATRIX_OPS))
+_MOST_OPTIMISED = 100  # parameters: to find registers for more takes LLVM long, and they end up on the stack
 Signature = Sequence[tuple[Parameter, Sequence[Value]]]
 
 
@@ -80,7 +81,8 @@ class _Entry(CpuLowering):
             )
         code.call("void", "enzpy_end", ("ptr", frame))
         code.do(f"ret ptr {self.box(outputs)}")
-        code.define(f"ptr @{name}(ptr %self, ptr %args, i64 %count)")
+        plain = " noinline optnone" * (len(body.params) > _MOST_OPTIMISED)
+        code.define(f"ptr @{name}(ptr %self, ptr %args, i64 %count){plain}")
 
     def define_native(self, callee: str, body: Block) -> None:
         code = self.code
