@@ -74,7 +74,7 @@ def test_threads_load_at_once():
 
 
 def test_a_warm_process_compiles_nothing(fresh_python):
-    script = "from enzpy import llvm; from enzpy.runtime import support; {}; support.symbols()"
+    script = "from enzpy.compiler import llvm; from enzpy.runtime.support import library; {}; library.symbols()"
     fresh_python(script.format("pass"))
     fresh_python(script.format("llvm.emit_object = None"))
 
