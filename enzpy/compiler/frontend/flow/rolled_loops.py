@@ -24,8 +24,8 @@ from enzpy.compiler.ir.types import MAX_EXTENT
 from enzpy.errors import CompileError
 
 REFUSALS = (CompileError, TypeError, ValueError)  # what the front end raises for a program that it cannot take
-_WORTH_ROLLING = 3000  # the weight of unrolled code that takes a second or a few to compile
-_FOR_FUSION = 4  # how much more of it is worth compiling where it also runs faster
+_WORTH_ROLLING = 1000  # the weight of unrolled code that takes about half a second to compile
+_FOR_FUSION = 12  # how much more of it is worth compiling where it also runs faster
 
 
 @contextmanager
