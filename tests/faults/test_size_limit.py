@@ -7,6 +7,7 @@ import pytest
 
 from enzpy import BatchDuplicated, CompileError, Forward, autodiff, grad, jit
 from enzpy.compiler import llvm, pipeline
+from enzpy.compiler.frontend.flow import tables
 from enzpy.compiler.frontend.python import frames
 from enzpy.compiler.ir import size
 
@@ -16,6 +17,7 @@ def low_limits(monkeypatch):
     jit(lambda x: x)(1.0)  # loads the support library
     monkeypatch.setattr(size, "MOST_OPERATIONS", 2000)
     monkeypatch.setattr(size, "MOST_VALUES", 6000)
+    monkeypatch.setattr(tables, "LONG", math.inf)  # so that the lists here are unrolled, as mixed ones would be
 
 
 def never(*args, **kwargs):
