@@ -20,6 +20,6 @@ def test_a_made_up_zero_is_noticed(monkeypatch):
     source = "def f(x, t):\n    return np.maximum(np.cos(np.sqrt(x[0])), 0.0)\n"
     program = Program(source, ("x",), checks=("grad",))
     assert check_singular(program)["grad is NaN"]
-    monkeypatch.setattr(expand, "mark_indeterminate", lambda function, _: function)
+    monkeypatch.setattr(expand, "_PREPARATIONS", ())
     with pytest.raises(Disagreement, match="zero"):
         check_singular(program)
