@@ -36,11 +36,8 @@ import enzpy
 _BATCH, _CPU_SECONDS, _WALL_SECONDS = 40, 30, 900
 
 
-def outcome(program):
+def outcome(program, judge):
     """The points judged, or the failure, as data."""
-    first = program.checks[0]
-    judge = check_singular if first in MODES else check_sharing if first in SHARING_CHECKS else check
-    judge = check_sums if first in SUMS else check_effects if first in EFFECT_MODES else judge
     try:
         return {"judged": judge(program)}
     except Exception as error:
@@ -57,7 +54,7 @@ def outcome(program):
         return {"kind": kind, "check": error.check, "size": error.size, "details": details[-3000:]}
 
 
-def outcomes(programs):
+def outcomes(programs, judge):
     """The outcome of each program, from as few child processes as survive them."""
     done = 0
     while done < len(programs):
@@ -69,7 +66,7 @@ def outcomes(programs):
                 for program in programs[done:]:
                     signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS)
                     signal.alarm(_WALL_SECONDS)
-                    os.write(writer, json.dumps(outcome(program)).encode() + b"\n")
+                    os.write(writer, json.dumps(outcome(program, judge)).encode() + b"\n")
             finally:
                 os._exit(0)
         os.close(writer)
@@ -83,9 +80,9 @@ def outcomes(programs):
             yield {"kind": f"died: {signal.Signals(-status).name if status < 0 else status}", "details": ""}
 
 
-def smallest(program, failure):
+def smallest(program, failure, judge):
     def fails(candidate):
-        (result,) = outcomes([candidate])
+        (result,) = outcomes([candidate], judge)
         if same := result.get("kind") == failure["kind"]:
             failure.update(result)
         return same
@@ -124,6 +121,8 @@ def main():
     generate = random_singular if options.singular else random_sharing if options.sharing else generate
     generate = random_sums if options.sums else random_effects if options.effects else generate
     generate = random_helpers if options.helpers else generate
+    own_judges = {random_singular: check_singular, random_sharing: check_sharing}
+    judge = {**own_judges, random_sums: check_sums, random_effects: check_effects}.get(generate, check)
     changes = {"checks": options.checks and tuple(options.checks), "level": options.level, "on_gpu": options.gpu}
     changes = {name: value for name, value in changes.items() if value is not None}
 
@@ -135,7 +134,7 @@ def main():
         seeds = range(start, min(start + _BATCH, options.end))
         batch = {seed: replace(generate(random.Random(seed), options.statements), **changes) for seed in seeds}
         batch = {seed: program for seed, program in batch.items() if re.search(options.having, program.source)}
-        for (seed, program), result in zip(batch.items(), list(outcomes(list(batch.values())))):
+        for (seed, program), result in zip(batch.items(), list(outcomes(list(batch.values()), judge))):
             if "judged" in result:
                 counts.update(["passed" if result["judged"] else "not judged", *result["judged"]])
                 continue
@@ -146,7 +145,7 @@ def main():
             print(f"seed {seed}: {result['kind']} ({result.get('check', 'no check named')})")
             if failures[result["kind"]] <= options.shrink:
                 valid = not result["kind"].startswith(("invalid", "died: SIGPROF", "died: SIGALRM", "refused"))
-                print(smallest(program, result) if valid else program, result["details"], sep="\n", flush=True)
+                print(smallest(program, result, judge) if valid else program, result["details"], sep="\n", flush=True)
     print(json.dumps({"seeds": [options.first, options.end], "programs": counts, "failures": failures}))
     return bool(failures)
 

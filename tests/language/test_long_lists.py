@@ -425,6 +425,7 @@ def test_in_reverse_mode(name):
 @pytest.mark.slow(keep=5)
 @pytest.mark.parametrize("name", ROLLED)
 def test_a_longer_list_adds_no_loop_and_no_arithmetic(name, monkeypatch):
+    jit(lambda x: x)(1.0)  # builds the support library, which is not to be counted
     texts, emit = [], llvm.emit_object
     monkeypatch.setattr(llvm, "emit_object", lambda text: texts.append(text) or emit(text))
     for n in (2 * N, 3 * N):
