@@ -425,13 +425,13 @@ def test_in_reverse_mode(name):
 @pytest.mark.slow(keep=5)
 @pytest.mark.parametrize("name", ROLLED)
 def test_a_longer_list_adds_no_loop_and_no_arithmetic(name, monkeypatch):
-    jit(lambda x: x)(1.0)  # builds the support library, which is not to be counted
     texts, emit = [], llvm.emit_object
-    monkeypatch.setattr(llvm, "emit_object", lambda text: texts.append(text) or emit(text))
+    monkeypatch.setattr(llvm, "emit_object", lambda text, **options: texts.append(text) or emit(text, **options))
     for n in (2 * N, 3 * N):
         f, *args = arguments(name, n)
         assert_close(jit(f)(*copy.deepcopy(args)), f(*args))
-    shorter, longer = (text.count("fmul") + text.count(" phi ") for text in texts)
+    programs = (text for text in texts if "@enzpy_entry" in text)  # a first call also builds libraries
+    shorter, longer = (text.count("fmul") + text.count(" phi ") for text in programs)
     assert longer == shorter
 
 
